@@ -1,0 +1,1 @@
+"""Fuzzing runs: batches, jobs, counts and the output folder."""

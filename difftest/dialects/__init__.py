@@ -1,0 +1,1 @@
+"""How a program is spelled in Relax and in Relay."""

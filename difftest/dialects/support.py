@@ -1,0 +1,47 @@
+"""Which bindings each path can take. What TVM refuses at run time is judged in `oracle.verdicts`."""
+
+from __future__ import annotations
+
+from collections.abc import Mapping
+
+from difftest.dialects import relax, relay
+from difftest.dialects.source import Abilities, Source, Unsupported
+from difftest.ir.outcome import dialect_of
+from difftest.ir.program import STRUCTURAL, Binding, Program
+from difftest.ir.types import Type, symbols_of, tensors_in
+
+_DIALECTS = {"relax": relax, "relay": relay}
+_FLAT_PATHS = ("relay.graph", "relay.graph-reload")
+_NOT_IN_TORCH = ("uint16", "uint32", "uint64", "bfloat16")
+
+
+def lower(program: Program, dialect: str, abilities: Abilities) -> Source:
+    source: Source = _DIALECTS[dialect].lower(program, abilities)
+    return source
+
+
+def obstacle(binding: Binding, types: Mapping[str, Type], path: str, abilities: Abilities) -> str | None:
+    """Why the path cannot take this binding, if it cannot."""
+    try:
+        _DIALECTS[dialect_of(path)].check(binding, types, abilities)
+    except Unsupported as error:
+        return str(error)
+    involved = [binding.type, *(types[name] for name in binding.args)]
+    if path in _FLAT_PATHS:
+        if binding.op in STRUCTURAL and binding.op not in ("const", "tuple", "item"):
+            return "the graph executor has no control flow"
+        if any(map(symbols_of, involved)) or binding.op in ("unique", "nonzero", "dynamic_strided_slice", "tensor_to_shape"):
+            return "the graph executor needs static shapes"
+    if path == "relax.pyfunc":
+        if binding.op not in (*STRUCTURAL, "match_cast", *abilities.converted):
+            return f"the converter has no entry for {binding.op}"
+        if any(t.dtype in _NOT_IN_TORCH for type_ in involved for t in tensors_in(type_)):
+            return "torch lacks arithmetic on this dtype, or cannot pass it to NumPy"
+    return None
+
+
+def program_obstacle(program: Program, path: str, abilities: Abilities) -> str | None:
+    types = program.types()
+    # A parameter is checked as if it were passed on, since it must cross into TVM even if unused.
+    params = [Binding(p.name, "tuple", (p.name,), type=p.type) for p in program.main.params]
+    return next(filter(None, (obstacle(b, types, path, abilities) for b in (*params, *program.walk()))), None)

@@ -1,0 +1,1 @@
+"""Programs, cases, specs and outcomes: plain data, free of TVM."""

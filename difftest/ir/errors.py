@@ -1,0 +1,34 @@
+"""The exceptions of the harness. A failure of TVM is never one of them: it is a returned value."""
+
+from __future__ import annotations
+
+import difflib
+from collections.abc import Iterable
+
+
+class BadInput(Exception):
+    """The user's arguments or files are at fault (exit code 2)."""
+
+
+class IllTyped(BadInput):
+    """A program breaks a type rule."""
+
+
+class Undefined(BadInput):
+    """Running the program on these inputs may trap, so no result of it can be judged."""
+
+
+class HarnessError(Exception):
+    """An install is broken, or difftest itself is at fault (exit code 3)."""
+
+
+def require(condition: object, reason: str) -> None:
+    if not condition:
+        raise IllTyped(reason)
+
+
+def unknown(kind: str, name: object, choices: Iterable[str]) -> BadInput:
+    """The error for a name that is not among `choices`, with the nearest one."""
+    nearest = difflib.get_close_matches(str(name), sorted(choices), n=1, cutoff=0)
+    hint = f"; did you mean {nearest[0]!r}?" if nearest else ""
+    return BadInput(f"unknown {kind} {name!r}{hint}")

@@ -1,0 +1,48 @@
+"""The paths through TVM, and what came of running a case on one."""
+
+from __future__ import annotations
+
+from dataclasses import dataclass
+
+from difftest.ir.dtypes import Array
+
+# A finding is filed under the first path that shows it, so the most ordinary ones come first.
+PATHS = (
+    "relax.vm",
+    "relax.vm-compiled",
+    "relax.reload",
+    "relax.json",
+    "relax.text",
+    "relax.pyfunc",
+    "relay.vm",
+    "relay.graph",
+    "relay.reload",
+    "relay.graph-reload",
+    "relay.json",
+    "relay.text",
+    "relay.interpreter",
+    "relay.pyfunc",
+)
+
+# A reloaded binary must give the very bits of the one that was saved.
+RELOADS = {"relax.reload": "relax.vm", "relay.reload": "relay.vm", "relay.graph-reload": "relay.graph"}
+
+SYMPTOMS = ("wrong-value", "wrong-shape", "wrong-dtype", "crash", "timeout", "error", "round-trip")
+
+
+def dialect_of(path: str) -> str:
+    return path.partition(".")[0]
+
+
+@dataclass(frozen=True, eq=False)
+class Outcome:
+    """status: `ok`, `unsupported`, `skipped`, or the symptom `error`, `crash`, `timeout` or `round-trip`.
+
+    results: for each input set, the tensors returned, flattened. A round trip that was structurally
+    equal and was not compiled again has none.
+    """
+
+    status: str
+    stage: str = ""
+    message: str = ""
+    results: tuple[tuple[Array, ...], ...] = ()

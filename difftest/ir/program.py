@@ -1,0 +1,121 @@
+"""Programs: functions made of blocks of bindings, each naming the result of one op.
+
+Every construct has the same form, so that one traversal serves them all. Besides the tensor ops:
+
+    const                   attrs: value
+    tuple a b ...
+    item t                  attrs: index
+    if c                    blocks: then, else
+    call a ...              attrs: function (a global one)
+    lambda                  blocks: body, which has parameters and may use outer values
+    apply f a ...
+    list a ...              a list of one or more elements
+    list.map f l
+    list.foldl f start l
+    match l                 blocks: empty, and one with the parameters head and tail
+
+Names are unique within a program. A symbol has one size throughout a run.
+"""
+
+from __future__ import annotations
+
+from collections.abc import Callable, Iterator, Mapping
+from dataclasses import dataclass, field, replace
+from typing import Any
+
+from difftest.ir.types import TupleType, Type
+
+STRUCTURAL = ("const", "tuple", "item", "if", "call", "lambda", "apply", "list", "list.map", "list.foldl", "match")
+UNTYPED = TupleType(())  # Stands in a new binding until `ops.typecheck.typed` has seen it.
+
+Attrs = Mapping[str, Any]
+
+
+@dataclass(frozen=True)
+class Param:
+    name: str
+    type: Type
+
+
+@dataclass(frozen=True, eq=False)
+class Binding:
+    name: str
+    op: str
+    args: tuple[str, ...] = ()
+    attrs: Attrs = field(default_factory=dict)
+    blocks: tuple[Block, ...] = ()
+    type: Type = UNTYPED
+
+    def uses(self) -> Iterator[str]:
+        """Every name read here or in the blocks inside."""
+        yield from self.args
+        for block in self.blocks:
+            for inner in block.bindings:
+                yield from inner.uses()
+            yield block.result
+
+    def walk(self) -> Iterator[Binding]:
+        """The bindings inside this one, then itself."""
+        for block in self.blocks:
+            yield from block.walk()
+        yield self
+
+
+@dataclass(frozen=True, eq=False)
+class Block:
+    """`dataflow` picks Relax's dataflow blocks and Relay's graph form over plain blocks and `let`."""
+
+    params: tuple[Param, ...]
+    bindings: tuple[Binding, ...]
+    result: str
+    dataflow: bool = True
+
+    def walk(self) -> Iterator[Binding]:
+        for binding in self.bindings:
+            yield from binding.walk()
+
+    def map(self, edit: Callable[[Binding], Binding]) -> Block:
+        """Apply `edit` to every binding at any depth, innermost first."""
+        edited = (
+            edit(replace(b, blocks=tuple(block.map(edit) for block in b.blocks)) if b.blocks else b)
+            for b in self.bindings
+        )
+        return replace(self, bindings=tuple(edited))
+
+
+@dataclass(frozen=True, eq=False)
+class Function:
+    """A global function other than `main`. It declares its result, since it may call itself."""
+
+    name: str
+    body: Block
+    result_type: Type
+
+
+@dataclass(frozen=True, eq=False)
+class Program:
+    """A function may call itself and those before it."""
+
+    main: Block
+    functions: tuple[Function, ...] = ()
+
+    def blocks(self) -> Iterator[Block]:
+        for body in (*(function.body for function in self.functions), self.main):
+            yield body
+            for binding in body.walk():
+                yield from binding.blocks
+
+    def walk(self) -> Iterator[Binding]:
+        for function in self.functions:
+            yield from function.body.walk()
+        yield from self.main.walk()
+
+    def map_bodies(self, edit: Callable[[Block], Block]) -> Program:
+        return Program(edit(self.main), tuple(replace(f, body=edit(f.body)) for f in self.functions))
+
+    def map(self, edit: Callable[[Binding], Binding]) -> Program:
+        return self.map_bodies(lambda body: body.map(edit))
+
+    def types(self) -> dict[str, Type]:
+        params = {param.name: param.type for block in self.blocks() for param in block.params}
+        return params | {binding.name: binding.type for binding in self.walk()}

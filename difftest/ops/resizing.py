@@ -1,0 +1,93 @@
+"""Image resizing, by the coordinate rules of ONNX's Resize, which TVM follows."""
+
+from __future__ import annotations
+
+from typing import Any
+
+import numpy as np
+
+from difftest.ir.dtypes import FLOATS, Array
+from difftest.ir.errors import require
+from difftest.ir.types import TensorType
+from difftest.ops import bounds, spatial
+from difftest.ops.op import REQUIRED, Named, Op, Sample, Sampler
+from difftest.ops.shapes import one_of, real, whole
+from difftest.ops.values import UNSETTLED, Value, make
+
+_METHODS = ("linear", "nearest_neighbor", "cubic")
+_COORDINATES: dict[str, Any] = {
+    "half_pixel": lambda i, old, new: (i + 0.5) * old / new - 0.5,
+    "asymmetric": lambda i, old, new: i * old / new,
+    "align_corners": lambda i, old, new: i * (old - 1) / (new - 1),
+    "pytorch_half_pixel": lambda i, old, new: ((i + 0.5) * old / new - 0.5) * (new > 1),
+}
+_ROUNDINGS: dict[str, Any] = {
+    "round": np.round,
+    "floor": np.floor,
+    "ceil": np.ceil,
+    "round_prefer_floor": lambda x: np.ceil(x - 0.5),
+    "round_prefer_ceil": lambda x: np.floor(x + 0.5),
+}
+
+
+def _nearest(a: Named, x: Value, axis: int, positions: Array) -> Value:
+    """A position that lies on a boundary goes whichever way float32 rounds it."""
+    index, below, above = (
+        np.clip(_ROUNDINGS[a.rounding_method](positions + nudge), 0, x.shape[axis] - 1).astype(np.intp)
+        for nudge in (0, -1e-4, 1e-4)
+    )
+    on_boundary = (below != above).reshape(-1, *(1,) * (x.data.ndim - axis - 1))
+    return x.map(lambda v: v.take(index, axis)).doubting(on_boundary, UNSETTLED)
+
+
+def _interpolated(a: Named, x: Value, axis: int, positions: Array) -> Value:
+    size = x.shape[axis]
+    taps = np.floor(positions)[:, None] + np.arange(-1, 3)
+    distance = np.abs(taps - positions[:, None])
+    weights = np.maximum(1 - distance, 0)
+    if a.method == "cubic":
+        near = ((a.cubic_alpha + 2) * distance - (a.cubic_alpha + 3)) * distance**2 + 1
+        weights = np.where(distance <= 1, near, a.cubic_alpha * (((distance - 5) * distance + 8) * distance - 4))
+    # Positions are float32 whatever the dtype: each is off by a few roundings at the size of the
+    # axis, and no weight changes faster than twice as fast as its position.
+    error = 8 * (size + 2) * max(bounds.eps("float32"), bounds.eps(x.dtype) / (size + 2))
+    index = np.clip(taps, 0, size - 1).astype(np.intp)
+    window = x.map(lambda v: np.moveaxis(v, axis, -1)[..., index])
+    result = bounds.multilinear(lambda v, w: (v * w).sum(-1), 4, window, make(x.dtype, weights, error))
+    return result.map(lambda v: np.moveaxis(v, -1, axis))
+
+
+def resize(rank: int) -> Op:
+    image = spatial.first(rank)
+
+    def infer(a: Named, x: TensorType) -> TensorType:
+        batch, channels, sizes = spatial.split(x, a.layout)
+        one_of(a.method, _METHODS)
+        one_of(a.rounding_method, list(_ROUNDINGS))
+        real(a.cubic_alpha)
+        corners = one_of(a.coordinate_transformation_mode, list(_COORDINATES)) == "align_corners"
+        require(len(sizes) == rank and min(sizes) > 0 and -1 <= a.cubic_alpha <= 0, "bad layout, size or alpha")
+        return spatial.join(batch, channels, whole(a.size, 1 + corners, rank), a.layout, x.dtype)
+
+    def evaluate(a: Named, x: Value) -> Value:
+        x = spatial.relaid(x, a.layout, image)
+        for axis, new in enumerate(a.size, 2):
+            positions = _COORDINATES[a.coordinate_transformation_mode](np.arange(new), x.shape[axis], new)
+            x = (_nearest if a.method == "nearest_neighbor" else _interpolated)(a, x, axis, positions)
+        return spatial.relaid(x, image, a.layout)
+
+    def sample(g: Sampler) -> Sample:
+        x, layout = spatial.draw_image(g, rank)
+        # A cubic kernel over three axes takes TVM many seconds to compile.
+        method = g.pick(_METHODS[: 5 - rank])
+        attrs = {"size": tuple(g.integer(1, 5) for _ in range(rank)), "layout": layout, "method": method}
+        attrs["coordinate_transformation_mode"] = g.pick(list(_COORDINATES))
+        if method == "nearest_neighbor":
+            attrs["rounding_method"] = g.pick(list(_ROUNDINGS))
+        return [x], attrs | ({"cubic_alpha": g.pick([-0.75, -0.5])} if method == "cubic" else {})
+
+    attrs = {"size": REQUIRED, "layout": image, "method": "linear", "coordinate_transformation_mode": "half_pixel"}
+    return Op(f"image.resize{rank}d", infer, evaluate, sample, FLOATS, attrs | {"rounding_method": "round", "cubic_alpha": -0.75})
+
+
+OPS = [resize(2), resize(3)]

@@ -1,0 +1,141 @@
+"""Reference values: a tensor, together with how far a correct implementation may be from it."""
+
+from __future__ import annotations
+
+from collections.abc import Callable, Sequence
+from dataclasses import dataclass, replace
+from functools import reduce
+from typing import Any
+
+import numpy as np
+
+from difftest.ir import dtypes
+from difftest.ir.dtypes import Array
+from difftest.ir.errors import Undefined
+
+# How much is in doubt about an element. Where two meet, the greater wins.
+SURE, UNSETTLED, UNDEFINED = 0, 1, 2
+
+
+@dataclass(frozen=True, eq=False)
+class Value:
+    """All four arrays have one shape.
+
+    data: the mathematical result; floats of every width are held as float64.
+    error: a correct implementation is within this of `data`.
+    scale: what the expression would come to if no terms cancelled. Optimizers regroup sums and
+        products across ops, so rounding errors grow with this, not with `data`.
+    doubt: UNDEFINED elements may be anything. UNSETTLED ones hold our reading of a rule that
+        TVM has not fixed, such as the order of NaN.
+    extent: if set, every element is an index and lies below this, even one that is in doubt.
+    """
+
+    dtype: str
+    data: Array
+    error: Array
+    scale: Array
+    doubt: Array
+    extent: int | None = None
+
+    @property
+    def shape(self) -> tuple[int, ...]:
+        return self.data.shape
+
+    @property
+    def is_float(self) -> bool:
+        return self.dtype in dtypes.FLOATS
+
+    def map(self, move: Callable[[Array], Any]) -> Value:
+        """Apply a function that only moves the elements of this one tensor."""
+        parts = (np.asarray(move(part)) for part in (self.data, self.error, self.scale, self.doubt))
+        return Value(self.dtype, *parts)  # type: ignore[arg-type]
+
+    def doubting(self, where: Any, level: Any = UNDEFINED) -> Value:
+        return replace(self, doubt=np.asarray(np.maximum(self.doubt, where * level), np.uint8))
+
+    def judged(self) -> Array:
+        """The elements that a comparison really checks: sure, and bounded to within a tenth."""
+        sure = self.doubt == SURE
+        return sure & (self.error <= 0.1 * np.maximum(np.abs(self.data), 1)) if self.is_float else sure
+
+    def array(self) -> Array:
+        with np.errstate(all="ignore"):
+            return self.data.astype(dtypes.numpy_dtype(self.dtype))
+
+    def certain(self, role: str) -> Array:
+        """The data, for a use in which any other value could trap or change the control flow."""
+        if self.doubt.any() or self.error.any():
+            raise Undefined(f"{role} is not certain")
+        return self.data
+
+
+def exact(array: Any, dtype: str | None = None) -> Value:
+    """A value known exactly, such as an input."""
+    data = np.asarray(array, dtypes.numpy_dtype(dtype) if dtype else None)
+    name = dtype or data.dtype.name
+    if name in dtypes.FLOATS:
+        data = data.astype(np.float64)
+    scale = np.asarray(np.abs(data.astype(np.float64)))
+    return Value(name, data, np.zeros(data.shape), scale, np.zeros(data.shape, np.uint8))
+
+
+def literal(number: float, dtype: str) -> Value:
+    """A number from an attribute or a formula. TVM may keep it in float32 on the way to `dtype`."""
+    if dtype not in dtypes.FLOATS:
+        return exact(number, dtype)
+    stored = float(np.float32(number).astype(dtypes.numpy_dtype(dtype)))
+    return make(dtype, number, 2 * abs(stored - number))
+
+
+def make(dtype: str, data: Any, error: Any = 0.0, scale: Any = None, doubt: Any = SURE) -> Value:
+    """The result of a computation. NaN is unsettled, and overflow, even on the way, is undefined."""
+    data = np.asarray(data)
+    shape = data.shape
+    size = np.abs(data.astype(np.float64))
+    scale = size if scale is None else np.fmax(scale, size)
+    error = np.asarray(error, np.float64)
+    if dtype in dtypes.FLOATS:
+        data = data.astype(np.float64)
+        _, tiny, top = dtypes.float_info(dtype)
+        overflow = np.where(np.isinf(data), error != 0, ~(scale + error <= top))
+        doubt = np.maximum(doubt, np.where(np.isnan(data), UNSETTLED, overflow * UNDEFINED))
+        # Where anything is rounded, results below the least normal number may be flushed to zero.
+        error = np.where(np.isfinite(error) & (error > 0), error + tiny, 0.0)
+    else:
+        if data.dtype != dtypes.numpy_dtype(dtype):
+            low, high = dtypes.int_range(dtype)
+            data = data.astype(np.int64) if data.dtype == bool else data
+            outside = np.asarray((data < low) | (data > high), bool)
+            doubt = np.maximum(doubt, outside * UNDEFINED)
+            data = np.where(outside, 0, data).astype(dtypes.numpy_dtype(dtype))
+        error = np.zeros(shape)
+    return Value(dtype, data, _fill(error, shape), _fill(scale, shape), _fill(doubt, shape, np.uint8))
+
+
+def _fill(part: Any, shape: tuple[int, ...], dtype: Any = np.float64) -> Array:
+    part = np.asarray(part, dtype)
+    return part if part.shape == shape else np.broadcast_to(part, shape)
+
+
+def doubt_of(*operands: Value) -> Array:
+    """The doubt of an elementwise result: that of its operands, and unsettled where one is NaN."""
+    levels = (np.maximum(v.doubt, np.isnan(v.data)) if v.is_float else v.doubt for v in operands)
+    return np.asarray(reduce(np.maximum, levels))
+
+
+def rearrange(move: Callable[..., Any], *operands: Value) -> Value:
+    """Apply a function that copies elements from several tensors, by running it on their positions."""
+    starts = np.cumsum([0, *(v.data.size for v in operands)])
+    positions = (np.arange(start, start + v.data.size).reshape(v.shape) for start, v in zip(starts, operands))
+    index = np.asarray(move(*positions), np.intp)
+    parts = zip(*((v.data, v.error, v.scale, v.doubt) for v in operands))
+    picked = (np.asarray(np.concatenate([p.ravel() for p in part])[index]) for part in parts)
+    return Value(operands[0].dtype, *picked)  # type: ignore[arg-type]
+
+
+def select(condition: Any, chosen: Value, other: Value) -> Value:
+    return rearrange(lambda a, b: np.where(condition, a, b), chosen, other)
+
+
+def worst(doubt: Array, axes: int | Sequence[int], keepdims: bool = False) -> Array:
+    return np.asarray(doubt.max(axes, keepdims=keepdims, initial=SURE))  # type: ignore[arg-type]

@@ -1,0 +1,1 @@
+"""The NumPy reference, and verdicts on what TVM returned."""

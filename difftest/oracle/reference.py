@@ -1,0 +1,184 @@
+"""The reference interpreter: runs a program on NumPy, carrying error bounds and doubts."""
+
+from __future__ import annotations
+
+from collections import ChainMap
+from collections.abc import Iterator, Mapping, MutableMapping, Sequence
+from dataclasses import dataclass, replace
+from functools import reduce
+from typing import Any
+
+import numpy as np
+
+from difftest.ir import arrays
+from difftest.ir.case import Case, Inputs
+from difftest.ir.dims import Symbolic, substitute
+from difftest.ir.documents import at
+from difftest.ir.errors import BadInput, Undefined, require, unknown
+from difftest.ir.limits import MAX_CALL_DEPTH, MAX_STEPS
+from difftest.ir.program import UNTYPED, Binding, Block, Function, Program
+from difftest.ir.types import TensorType, Type, tensors_in, with_sizes
+from difftest.ops.op import Named
+from difftest.ops.registry import OPS
+from difftest.ops.typecheck import typed
+from difftest.ops.values import Value, exact
+
+# A name stands for a Value, a tuple of such things, a Python list of Values, or a Closure.
+Scope = MutableMapping[str, Any]
+
+
+@dataclass(frozen=True)
+class Closure:
+    body: Block
+    scope: Scope
+
+
+def leaves(value: Any) -> Iterator[Value]:
+    if isinstance(value, Value):
+        yield value
+    elif not isinstance(value, Closure):
+        for part in value:
+            yield from leaves(part)
+
+
+def resolve(attr: Any, sizes: Mapping[str, int]) -> Any:
+    """An attribute with its symbols replaced by their sizes."""
+    if isinstance(attr, tuple):
+        return tuple(resolve(item, sizes) for item in attr)
+    return substitute(attr, sizes) if isinstance(attr, Symbolic) else attr
+
+
+class Run:
+    """One run on one set of inputs. `values` holds everything named at the top level of `main`."""
+
+    def __init__(self, functions: Sequence[Function] = ()) -> None:
+        self.functions = {function.name: function for function in functions}
+        self.values: Scope = {}
+        self.sizes: dict[str, int] = {}
+        self._depth = self._steps = 0
+
+    def bind_sizes(self, type_: Type, shape: Sequence[int]) -> None:
+        if isinstance(type_, TensorType):
+            for dim, size in zip(type_.shape, shape):
+                if isinstance(dim, Symbolic) and dim.name:
+                    self.sizes.setdefault(dim.name, size)
+
+    def block(self, block: Block, outer: Scope, args: Sequence[Any] = ()) -> Any:
+        scope: Scope = ChainMap({p.name: arg for p, arg in zip(block.params, args)}, outer)
+        self._depth += 1
+        try:
+            if self._depth > MAX_CALL_DEPTH:
+                raise Undefined(f"calls are nested deeper than the limit of {MAX_CALL_DEPTH}")
+            for binding in block.bindings:
+                scope[binding.name] = self.evaluate(binding, scope)
+        finally:
+            self._depth -= 1
+        return scope[block.result]
+
+    def evaluate(self, binding: Binding, scope: Scope) -> Any:
+        self._steps += 1
+        if self._steps > MAX_STEPS:
+            raise Undefined(f"the program takes more than the limit of {MAX_STEPS} steps")
+        args = [scope[name] for name in binding.args]
+        match binding.op:
+            case "const":
+                return exact(binding.attrs["value"])
+            case "tuple":
+                return tuple(args)
+            case "item":
+                return args[0][binding.attrs["index"]]
+            case "if":
+                return self.block(binding.blocks[0 if args[0].certain("a condition") else 1], scope)
+            case "call":
+                return self.block(self.functions[binding.attrs["function"]].body, {}, args)
+            case "lambda":
+                return Closure(binding.blocks[0], scope)
+            case "apply":
+                return self.apply(*args)
+            case "list":
+                return args
+            case "list.map":
+                return [self.apply(args[0], item) for item in args[1]]
+            case "list.foldl":
+                return reduce(lambda total, item: self.apply(args[0], total, item), args[2], args[1])
+            case "match" if args[0]:
+                return self.block(binding.blocks[1], scope, (args[0][0], args[0][1:]))
+            case "match":
+                return self.block(binding.blocks[0], scope)
+        return self.call(binding, args)
+
+    def apply(self, closure: Closure, *args: Any) -> Any:
+        return self.block(closure.body, closure.scope, args)
+
+    def call(self, binding: Binding, args: Sequence[Value]) -> Any:
+        attrs = Named(**{key: resolve(value, self.sizes) for key, value in binding.attrs.items()})
+        declared = list(tensors_in(with_sizes(binding.type, self.sizes)))
+        for tensor in declared:
+            arrays.check_size(tensor)
+        try:
+            with np.errstate(all="ignore"):
+                result = OPS[binding.op].evaluate(attrs, *args)
+        except (ValueError, ZeroDivisionError):
+            # A type rule cannot see that a symbol is zero.
+            if all(arg.data.size for arg in args):
+                raise
+            raise Undefined("an operand is empty") from None
+        for tensor, value in zip(declared, leaves(result), strict=True):
+            self.bind_sizes(tensor, value.shape)
+            if with_sizes(tensor, self.sizes) != TensorType(value.shape, value.dtype):
+                if not {"shape", "count"} & binding.attrs.keys():
+                    raise AssertionError(f"{binding.op} gave {value.dtype}{value.shape}, not {tensor}")
+                raise Undefined(f"the shape is {value.shape}, which does not fit {tensor}")
+        return result
+
+
+def run(program: Program, inputs: Inputs) -> Run:
+    state = Run(program.functions)
+    for name in inputs.keys() - {p.name for p in program.main.params}:
+        raise unknown("parameter", name, (p.name for p in program.main.params))
+    for param in program.main.params:
+        require(param.name in inputs, f"there is no value for {param.name}")
+        state.bind_sizes(param.type, inputs[param.name].shape)
+    for param in program.main.params:
+        given, wanted = arrays.type_of(inputs[param.name]), with_sizes(param.type, state.sizes)
+        require(given == wanted, f"{param.name} must be {wanted}, but the value given is {given}")
+        state.values[param.name] = exact(inputs[param.name])
+    for binding in program.main.bindings:
+        with at(f"{binding.name} = {binding.op}"):
+            state.values[binding.name] = state.evaluate(binding, state.values)
+    return state
+
+
+def runs(case: Case) -> list[Run]:
+    """The case's runs, one for each input set. They are kept with the case, which never changes."""
+    if "_runs" not in vars(case):
+        require(case.inputs, "there must be at least one set of inputs")
+        done = []
+        for index, inputs in enumerate(case.inputs):
+            with at(f"inputs[{index}]"):
+                done.append(run(case.program, inputs))
+        vars(case)["_runs"] = done
+    return vars(case)["_runs"]  # type: ignore[no-any-return]
+
+
+def expected(case: Case) -> list[list[Value]]:
+    """For each input set, the result's tensors, flattened."""
+    return [list(leaves(state.values[case.program.main.result])) for state in runs(case)]
+
+
+def retyped(case: Case) -> Case:
+    """The case with its types inferred afresh. Raises BadInput unless it is well typed and defined."""
+    case = replace(case, program=typed(case.program))
+    runs(case)
+    return case
+
+
+def validated(case: Case) -> Case:
+    """Like `retyped`, for a case from outside: the types that it states must be the right ones."""
+    program = typed(case.program)
+    for stated, inferred in zip(case.program.walk(), program.walk()):
+        if stated.type not in (UNTYPED, inferred.type):
+            raise BadInput(f"{stated.name} = {stated.op}: the type is {inferred.type}, not {stated.type}")
+    case = replace(case, program=program)
+    runs(case)
+    return case

@@ -1,0 +1,127 @@
+"""Judges each path's outcome against the reference, and reloaded binaries against their originals."""
+
+from __future__ import annotations
+
+import re
+from collections.abc import Mapping, Sequence
+from dataclasses import dataclass, replace
+
+import numpy as np
+
+from difftest.ir.dtypes import Array
+from difftest.ir.outcome import RELOADS, SYMPTOMS, Outcome
+from difftest.ir.text import show_array
+from difftest.ops.values import SURE, UNSETTLED, Value
+from difftest.oracle.refusals import is_refusal
+
+
+@dataclass(frozen=True, eq=False)
+class Verdict:
+    """status: `compared`, `inconclusive`, `unsupported`, or a symptom.
+
+    place: the input set and the result tensor at which a value is wrong.
+    judged, elements: how many of the result's elements were really checked, and of how many.
+    unsettled: whether the path differs from the reference where TVM has fixed no rule.
+    """
+
+    path: str
+    status: str
+    stage: str = ""
+    message: str = ""
+    place: tuple[int, int] | None = None
+    judged: int = 0
+    elements: int = 0
+    unsettled: bool = False
+    results: tuple[tuple[Array, ...], ...] = ()
+
+    @property
+    def failed(self) -> bool:
+        return self.status in SYMPTOMS
+
+    @property
+    def signature(self) -> str:
+        """What stays the same about a failure while its program is reduced."""
+        if self.status not in ("error", "crash"):
+            return self.status
+        return f"{self.status}: {_gist(self.message, self.status)}"
+
+    def describe(self) -> str:
+        where = f" in stage '{self.stage}'" if self.stage else ""
+        return f"{self.status}{where}" + (f": {self.message.splitlines()[0][:300]}" if self.message else "")
+
+
+def _gist(message: str, status: str) -> str:
+    """The start of a message, without the names, numbers and types of the program at hand."""
+    if status == "crash":
+        signal, _, printed = message.partition("\n")
+        reason = re.search(r"Assertion .*failed|LLVM ERROR.*", printed)
+        # Stray writes end in a fault or in an abort from malloc, as chance has it.
+        return re.sub(r"\d+", "", reason[0][:80]) if reason else "SIGFPE" * (signal == "SIGFPE")
+    line = re.sub(r"\s+", " ", message.partition("\n")[0])
+    line = re.sub(r"\b(b?float|u?int|[fi])\d+\b|\b(bool|Float|Double|Half|Long|Int|Short|Char|Byte|Bool)\b", "", line)
+    for _ in range(3):
+        line = re.sub(r"\([^()]*\)|\[[^\[\]]*\]", "", line)
+    words = re.findall(r"[A-Za-z][\w.]*", line.partition(" got ")[0])
+    return " ".join([word for word in words if not re.search(r"\d$|^fused_", word)][:10])
+
+
+def differs(actual: Array, value: Value) -> Array:
+    """Which elements are outside the reference's bounds, whether in doubt or not."""
+    if not value.is_float:
+        return np.asarray(actual != value.data)
+    with np.errstate(all="ignore"):
+        wide = actual.astype(np.float64)
+        close = (wide == value.data) | (np.abs(wide - value.data) <= value.error)
+    return np.asarray(~(close | (np.isnan(wide) & np.isnan(value.data))))
+
+
+def mismatch(actual: Array, value: Value) -> tuple[str, str] | None:
+    """The symptom and a description, if the tensor is wrong."""
+    if actual.shape != value.shape:
+        return "wrong-shape", f"expected shape {value.shape}, got {actual.shape}"
+    if actual.dtype.name != value.dtype:
+        return "wrong-dtype", f"expected {value.dtype}, got {actual.dtype.name}"
+    wrong = differs(actual, value) & (value.doubt == SURE)
+    if wrong.any():
+        return "wrong-value", f"expected {show_array(value.array()[wrong], 4)}, got {show_array(actual[wrong], 4)}"
+    if value.extent is not None and (outside := (actual < 0) | (actual >= value.extent)).any():
+        return "wrong-value", f"expected an index below {value.extent}, got {show_array(actual[outside], 4)}"
+    return None
+
+
+def judge(path: str, outcome: Outcome, expected: Sequence[Sequence[Value]]) -> Verdict:
+    if outcome.status != "ok":
+        refused = outcome.status == "error" and is_refusal(path, outcome.message)
+        status = "unsupported" if refused else "inconclusive" if outcome.status == "skipped" else outcome.status
+        return Verdict(path, status, outcome.stage, outcome.message)
+    verdict = Verdict(path, "compared", results=outcome.results)
+    judged = elements = 0
+    unsettled = False
+    for i, (result, values) in enumerate(zip(outcome.results, expected)):
+        if len(result) != len(values):
+            return replace(verdict, status="wrong-shape", message=f"expected {len(values)} tensors, got {len(result)}")
+        for j, (actual, value) in enumerate(zip(result, values)):
+            if problem := mismatch(actual, value):
+                return replace(verdict, status=problem[0], message=problem[1], place=(i, j))
+            judged, elements = judged + int(value.judged().sum()), elements + actual.size
+            unsettled |= bool(value.doubt.any() and (differs(actual, value) & (value.doubt == UNSETTLED)).any())
+    status = "inconclusive" if elements and not judged else "compared"
+    return replace(verdict, status=status, judged=judged, elements=elements, unsettled=unsettled)
+
+
+def _against_original(copy: Verdict, original: Verdict, expected: Sequence[Sequence[Value]]) -> Verdict:
+    for i, tensors in enumerate(zip(copy.results, original.results, expected)):
+        for j, (after, before, value) in enumerate(zip(*tensors)):
+            sure = (value.doubt == SURE) & ~np.isnan(value.data)
+            if after[sure].tobytes() != before[sure].tobytes():
+                message = f"the reloaded binary gives other bits than {original.path}"
+                return replace(copy, status="round-trip", message=message, place=(i, j))
+    return copy
+
+
+def judge_all(outcomes: Mapping[str, Outcome], expected: Sequence[Sequence[Value]]) -> list[Verdict]:
+    verdicts = {path: judge(path, outcome, expected) for path, outcome in outcomes.items()}
+    for path, original in RELOADS.items():
+        if all(p in verdicts and verdicts[p].status == "compared" for p in (path, original)):
+            verdicts[path] = _against_original(verdicts[path], verdicts[original], expected)
+    return list(verdicts.values())

@@ -1,0 +1,1 @@
+"""Structural reduction of a case against a predicate."""

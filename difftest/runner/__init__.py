@@ -1,0 +1,1 @@
+"""Installs, worker processes, and checking a case on them."""

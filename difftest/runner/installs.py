@@ -1,0 +1,105 @@
+"""The TVM installs that difftest knows, kept as one folder each under its home."""
+
+from __future__ import annotations
+
+import os
+import re
+import shutil
+import sys
+from collections.abc import Mapping
+from dataclasses import dataclass, field
+from pathlib import Path
+
+import platformdirs
+from filelock import FileLock
+
+from difftest.ir import documents
+from difftest.ir.errors import BadInput, unknown
+
+VERSION = 1
+DEFAULT = "default"
+RELEASES = ("0.19", "0.25", "0.26", "0.27")
+
+# These tell Python and TVM where a source build is. They are recorded when an install is added.
+LOCATING_VARIABLES = ("PYTHONPATH", "TVM_LIBRARY_PATH", "TVM_HOME", "LD_LIBRARY_PATH")
+
+
+@dataclass(frozen=True)
+class Install:
+    """An interpreter that can import TVM. A `pinned` one lives in an environment that difftest built."""
+
+    name: str
+    python: str
+    env: Mapping[str, str] = field(default_factory=dict)
+    pinned: bool = False
+
+    @property
+    def dir(self) -> Path:
+        return install_dir(self.name)
+
+
+def home() -> Path:
+    return Path(os.environ.get("DIFFTEST_HOME") or platformdirs.user_data_dir("difftest")).absolute()
+
+
+def install_dir(name: str) -> Path:
+    if not re.fullmatch(r"[A-Za-z0-9][\w.+-]{0,63}", name, re.ASCII):
+        raise BadInput(f"{name!r} cannot name an install: use letters, digits, dots and dashes")
+    return home() / "installs" / name
+
+
+def lock(name: str) -> FileLock:
+    """Held while an install is built, changed or removed."""
+    file = install_dir(name).with_name(f".{name}.lock")
+    file.parent.mkdir(parents=True, exist_ok=True)
+    return FileLock(file)
+
+
+def locating_env() -> dict[str, str]:
+    """The locating variables as they are now, made independent of the working folder."""
+    return {
+        name: os.pathsep.join(map(os.path.abspath, filter(None, os.environ[name].split(os.pathsep))))
+        for name in LOCATING_VARIABLES
+        if os.environ.get(name)
+    }
+
+
+def names() -> list[str]:
+    return [DEFAULT, *sorted(file.parent.name for file in home().glob("installs/*/install.json"))]
+
+
+def find(name: str) -> Install:
+    if name == DEFAULT:
+        return Install(DEFAULT, sys.executable, locating_env())
+    if name not in names():
+        if name in RELEASES:
+            raise BadInput(f"TVM {name} is not installed; add it with `difftest tvm add {name}`")
+        raise unknown("install", name, names())
+    file = install_dir(name) / "install.json"
+    with documents.at(file):
+        data = documents.parse(documents.read_text(file))
+        documents.check_version(data, "install record", VERSION)
+        record = documents.record(data, {"version": int, "python": str, "env": dict, "pinned": bool})
+    return Install(name, record["python"], record["env"], record["pinned"])
+
+
+def select(asked: list[str] | None) -> list[Install]:
+    """The installs asked for; by default `default`, and 0.19 if it is there."""
+    return [find(name) for name in dict.fromkeys(asked or [n for n in names() if n in (DEFAULT, "0.19")])]
+
+
+def save(install: Install) -> None:
+    """Write the record. An install exists from this moment and no earlier."""
+    record = {"version": VERSION, "python": install.python, "env": dict(install.env), "pinned": install.pinned}
+    documents.write(install.dir / "install.json", record)
+
+
+def remove(name: str) -> None:
+    """Forget an install. Nothing outside difftest's home is touched."""
+    if name == DEFAULT:
+        raise BadInput("`default` is the TVM in difftest's own environment and cannot be removed")
+    if name not in names() and not install_dir(name).exists():
+        raise unknown("install", name, names())
+    with lock(name):
+        (install_dir(name) / "install.json").unlink(missing_ok=True)
+        shutil.rmtree(install_dir(name), ignore_errors=True)

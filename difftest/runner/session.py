@@ -1,0 +1,135 @@
+"""Runs cases on installs and judges the outcomes."""
+
+from __future__ import annotations
+
+from collections import Counter
+from collections.abc import Sequence
+from dataclasses import replace
+from typing import Any, Literal
+
+from difftest.dialects import source as sources
+from difftest.dialects import support
+from difftest.dialects.source import Source
+from difftest.ir.case import Case
+from difftest.ir.dtypes import Array
+from difftest.ir.outcome import Outcome, dialect_of
+from difftest.ir.spec import DIALECTS, Spec
+from difftest.oracle import reference
+from difftest.oracle.verdicts import Verdict, judge_all
+from difftest.runner.profiles import Profile
+from difftest.runner.workers import Limits, Reply, Worker
+
+# fast: see `worker.shortcuts`. stock: TVM's public API, with one build shared by a path and its reload.
+# alone: stock, each path in a fresh process.
+Route = Literal["fast", "stock", "alone"]
+
+
+def spec_for(path: str, spec: Spec) -> Spec:
+    """The converter takes high-level modules only, so no pass is applied on its way."""
+    return Spec() if path == "relax.pyfunc" else spec.for_dialect(dialect_of(path))
+
+
+def positional_inputs(case: Case) -> list[list[Array]]:
+    return [[values[param.name] for param in case.program.main.params] for values in case.inputs]
+
+
+class Session:
+    """One worker for each install, started when first needed. Use it as a context manager."""
+
+    def __init__(self, limits: Limits | None = None) -> None:
+        self.limits = limits or Limits()
+        self.compiles = 0
+        self.passes: Counter[tuple[str, str, bool]] = Counter()  # By dialect, name, and whether it changed.
+        self._workers: dict[str, Worker] = {}
+
+    def __enter__(self) -> Session:
+        return self
+
+    def __exit__(self, *_: object) -> None:
+        for worker in self._workers.values():
+            worker.close()
+
+    def worker(self, tvm: Profile) -> Worker:
+        return self._workers.setdefault(tvm.name, Worker(tvm.install, self.limits))
+
+    def ask(self, tvm: Profile, **request: Any) -> Reply:
+        """Send a request to a process of its own."""
+        worker = self.worker(tvm)
+        worker.retire()
+        reply = worker.request(**request)
+        worker.retire()
+        return reply
+
+    def check(
+        self, tvm: Profile, case: Case, paths: Sequence[str], route: Route = "stock", patience: float = 1
+    ) -> list[Verdict]:
+        """One verdict for each path, in the order given."""
+        outcomes: dict[str, Outcome] = {}
+        for path in paths:
+            if reason := support.program_obstacle(case.program, path, tvm.abilities):
+                outcomes[path] = Outcome("unsupported", message=reason)
+        for dialect in DIALECTS:
+            if able := [path for path in paths if dialect_of(path) == dialect and path not in outcomes]:
+                source = support.lower(case.program, dialect, tvm.abilities)
+                outcomes |= self.run(tvm, source, positional_inputs(case), case.spec, able, route, patience)
+        return judge_all({path: outcomes[path] for path in paths}, reference.expected(case))
+
+    def run(
+        self,
+        tvm: Profile,
+        source: Source,
+        inputs: Sequence[Sequence[Array]],
+        spec: Spec,
+        paths: Sequence[str],
+        route: Route = "stock",
+        patience: float = 1,
+    ) -> dict[str, Outcome]:
+        """Run paths of one dialect. After a crash, the paths that are left go on in a new process."""
+        worker, outcomes = self.worker(tvm), dict[str, Outcome]()
+        fast = route == "fast" and tvm.facts["fast"] and spec.llvm_opt_level is None
+        while waiting := [path for path in paths if path not in outcomes]:
+            own = spec_for(waiting[0], spec)
+            group = waiting[:1] if route == "alone" else [path for path in waiting if spec_for(path, spec) == own]
+            if route == "alone":
+                worker.retire()
+            self.compiles += 1
+            reply = worker.request(
+                patience,
+                kind="check",
+                dialect=source.dialect,
+                code=source.code,
+                transforms=sources.transforms(own, source.dialect),
+                target=sources.target(replace(own, llvm_opt_level=0) if fast else own),
+                context=sources.context(own),
+                paths=group,
+                inputs=inputs,
+                fast=fast,
+                share=route != "alone",
+            )
+            outcomes |= self._outcomes(reply, source.dialect, group, worker)
+        return outcomes
+
+    def _outcomes(self, reply: Reply, dialect: str, paths: list[str], worker: Worker) -> dict[str, Outcome]:
+        outcomes, begun = {}, None
+        for message in reply.messages:
+            if "pass" in message:
+                self.passes[dialect, message["pass"], message["changed"]] += 1
+            elif "begin" in message:
+                begun = message["begin"]
+            else:
+                results = tuple(map(tuple, message.get("results", ())))
+                outcomes[message["path"]] = Outcome(message["status"], message.get("stage", ""), message.get("message", ""), results)
+        if reply.ending:
+            if reply.ending.status == "timeout":
+                # The paths that are left would each wait for the same build.
+                outcomes |= {path: Outcome("skipped") for path in paths if path not in outcomes}
+            outcomes |= dict.fromkeys([begun] if begun else paths, reply.ending)
+        return {path: _with_diagnostics(outcome, worker) for path, outcome in outcomes.items()}
+
+
+def _with_diagnostics(outcome: Outcome, worker: Worker) -> Outcome:
+    """TVM's parsers and Relay's type checker print the real error, and raise a placeholder."""
+    if "check diagnostic render for output" not in outcome.message:
+        return outcome
+    printed = worker.output().replace("\x1b", "")
+    return replace(outcome, message=f"DiagnosticError: {printed[max(printed.find('error: '), 0):]}")

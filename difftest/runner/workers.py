@@ -1,0 +1,170 @@
+"""The harness's end of a worker: starts it, sends requests, and survives whatever TVM does in it."""
+
+from __future__ import annotations
+
+import contextlib
+import os
+import shutil
+import signal
+import socket
+import subprocess
+import tempfile
+from dataclasses import dataclass
+from pathlib import Path
+from typing import Any
+
+import difftest.worker
+from difftest.ir.errors import HarnessError
+from difftest.ir.outcome import Outcome
+from difftest.runner.installs import LOCATING_VARIABLES, Install
+from difftest.worker.protocol import Channel, Message
+
+# Without the first, every Relay build tries to download tuning logs.
+ENVIRONMENT = {"TOPHUB_LOCATION": "NONE", "TVM_NUM_THREADS": "1", "OMP_NUM_THREADS": "1", "OPENBLAS_NUM_THREADS": "1"}
+
+_START_SECONDS = 300
+_REQUESTS_PER_CHILD = 60  # TVM leaks, and a wild write should not outlive many cases.
+
+
+@dataclass(frozen=True)
+class Limits:
+    """seconds: for any one stage. memory: address space beyond what importing TVM takes."""
+
+    seconds: float = 30
+    memory: int = 4 * 2**30
+
+
+@dataclass(frozen=True)
+class Reply:
+    """What came back. `ending` is set if the request stopped short."""
+
+    messages: list[Message]
+    ending: Outcome | None
+
+
+class Worker:
+    """One server process, and at most one child of it."""
+
+    def __init__(self, install: Install, limits: Limits) -> None:
+        self.install, self.limits = install, limits
+        self.child_pid = 0
+        self._server: subprocess.Popen[bytes] | None = None
+        self._child: Channel | None = None
+        self._served = 0
+
+    def start(self) -> None:
+        """Begin importing TVM, without waiting for it."""
+        if self._server is not None:
+            return
+        self._scratch = Path(tempfile.mkdtemp(prefix="difftest-"))
+        self._log = tempfile.TemporaryFile("a+b")  # noqa: SIM115
+        ours, theirs = socket.socketpair()
+        env = {name: value for name, value in os.environ.items() if name not in LOCATING_VARIABLES[:3]}
+        env |= {**self.install.env, **ENVIRONMENT, "TMPDIR": str(self._scratch), "PYTHONHASHSEED": "0"}
+        boot = Path(difftest.worker.__file__).with_name("boot.py")
+        self._control, self._ready = Channel(ours), False
+        with theirs:
+            try:
+                self._server = subprocess.Popen(
+                    [self.install.python, boot, str(theirs.fileno()), self._scratch],
+                    pass_fds=[theirs.fileno()],
+                    env=env,
+                    cwd=self._scratch,
+                    stdin=subprocess.DEVNULL,
+                    stdout=self._log,
+                    stderr=self._log,
+                    start_new_session=True,
+                )
+            except OSError as error:
+                self._release()
+                raise HarnessError(f"cannot start {self.install.python}: {error.strerror}") from None
+
+    def _await_server(self) -> None:
+        self.start()
+        if self._ready:
+            return
+        try:
+            problem = self._control.receive(_START_SECONDS).get("broken")
+        except (EOFError, TimeoutError):
+            problem = self.output() or "the process ended or hung"
+        if problem:
+            self.close()
+            raise HarnessError(f"{self.install.python} cannot import TVM: {problem}")
+        self._ready = True
+
+    def _fork(self) -> Channel:
+        for _ in range(2):
+            self._await_server()
+            ours, theirs = socket.socketpair()
+            try:
+                with theirs:
+                    socket.send_fds(self._control.socket, [b"fork%d" % self.limits.memory], [theirs.fileno()])
+                self.child_pid, self._served = self._control.receive(_START_SECONDS)["pid"], 0
+                return Channel(ours)
+            except (OSError, EOFError):
+                ours.close()
+                self.close()
+        raise HarnessError(f"the worker of {self.install.name} keeps dying")
+
+    def retire(self) -> int | None:
+        """End the child, so that the next request gets a fresh one. Returns its exit code."""
+        if self._child is None:
+            return None
+        child, self._child, self.child_pid = self._child, None, 0
+        try:
+            self._control.socket.sendall(b"reap")
+            return int(self._control.receive(_START_SECONDS)["code"])
+        except (OSError, EOFError):
+            return -signal.SIGKILL  # The server is gone too; the next fork replaces it.
+        finally:
+            child.socket.close()
+
+    def request(self, patience: float = 1, **request: Any) -> Reply:
+        if self._served >= _REQUESTS_PER_CHILD:
+            self.retire()
+        self._child = child = self._child or self._fork()
+        self._served += 1
+        self._log.truncate(0)
+        messages: list[Message] = []
+        stage, seconds = "start", self.limits.seconds * patience
+        try:
+            child.socket.settimeout(seconds)
+            child.send(**request)
+            while "done" not in (message := child.receive(seconds)):
+                if message.keys() == {"stage"}:
+                    stage = message["stage"]
+                else:
+                    messages.append(message)
+        except TimeoutError:
+            self.retire()
+            return Reply(messages, Outcome("timeout", stage, f"no answer within {seconds:g} s"))
+        except (EOFError, ConnectionError):
+            code = self.retire() or 0
+            how = signal.Signals(-code).name if code < 0 else f"exit code {code}"
+            return Reply(messages, Outcome("crash", stage, f"{how}\n{self.output()}".strip()))
+        return Reply(messages, Outcome(**message["done"]) if message["done"] else None)
+
+    def output(self) -> str:
+        """The end of what TVM printed during the last request."""
+        size = os.fstat(self._log.fileno()).st_size
+        return os.pread(self._log.fileno(), 4000, max(size - 4000, 0)).decode(errors="replace").strip()
+
+    def close(self) -> None:
+        if self._server is None:
+            return
+        server, self._server = self._server, None
+        if self._child is not None:
+            self._child.socket.close()
+        self._child, self.child_pid = None, 0
+        # A server that is ready ends its child when the socket closes, so that its CPU time is counted.
+        self._control.socket.close()
+        with contextlib.suppress(subprocess.TimeoutExpired):
+            server.wait(2 if self._ready else 0)
+        server.kill()
+        server.wait()
+        self._release()
+
+    def _release(self) -> None:
+        self._control.socket.close()
+        self._log.close()
+        shutil.rmtree(self._scratch, ignore_errors=True)

@@ -1,0 +1,14 @@
+"""Starts a worker in an interpreter where difftest is not installed. Run as a script."""
+
+import importlib
+import os
+import sys
+import types
+
+if __name__ == "__main__":
+    # Only this package becomes importable. The folder that holds it may hold another TVM too.
+    here = os.path.dirname(os.path.abspath(__file__))
+    sys.path[:] = [entry for entry in sys.path if os.path.realpath(entry) != os.path.realpath(here)]
+    package = sys.modules["difftest"] = types.ModuleType("difftest")
+    package.__path__ = [os.path.dirname(here)]
+    importlib.import_module("difftest.worker.server").main(int(sys.argv[1]), sys.argv[2])

@@ -1,0 +1,41 @@
+"""Everything that differs between TVM versions, found by probing.
+
+Repro scripts copy definitions from here, so each stands alone and uses only the public API.
+"""
+
+from __future__ import annotations
+
+import importlib
+from typing import Any
+
+import tvm
+from tvm import script
+
+try:
+    from tvm import relay
+except ImportError:
+    relay = None
+
+tensor = getattr(tvm.runtime, "tensor", None) or tvm.nd.array
+T = getattr(script, "tirx", None) or script.tir
+
+
+def optional(module: str) -> Any:
+    try:
+        return importlib.import_module(module)
+    except ImportError:
+        return None
+
+
+def type_of(expr: Any) -> Any:
+    """The type of a Relax expression, with its shape."""
+    return expr.struct_info if hasattr(expr, "struct_info") else expr.ty
+
+
+def same_structure(a: Any, b: Any) -> bool:
+    equal = getattr(tvm.ir, "structural_equal", None) or optional("tvm_ffi").structural_equal
+    return bool(equal(a, b))
+
+
+def imports_of(module: Any) -> list[Any]:
+    return list(module.imports if hasattr(module, "imports") else module.imported_modules)

@@ -1,0 +1,29 @@
+"""Turns source code from the harness into a TVM module."""
+
+from __future__ import annotations
+
+import sys
+import tempfile
+import types
+from pathlib import Path
+from typing import Any
+
+import numpy as np
+import tvm
+from tvm import relax
+from tvm.script import ir as I  # noqa: N812
+from tvm.script import relax as R  # noqa: N812
+
+from difftest.worker.compat import T, relay
+
+IMPORTS = {"np": np, "tvm": tvm, "relax": relax, "relay": relay, "I": I, "R": R, "T": T}
+
+
+def execute(code: str, name: str = "difftest_source") -> dict[str, Any]:
+    """Run the code as a module with a file, since TVMScript's decorators read their own source."""
+    file = Path(tempfile.mkdtemp()) / "source.py"
+    file.write_text(code, encoding="utf-8")
+    module = sys.modules[name] = types.ModuleType(name)
+    vars(module).update(IMPORTS if name != "__main__" else {}, __file__=str(file))
+    exec(compile(code, file, "exec", dont_inherit=True), vars(module))
+    return vars(module)

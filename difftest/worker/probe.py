@@ -1,0 +1,96 @@
+"""The self-check of an install, and the survey of what it can do."""
+
+from __future__ import annotations
+
+import inspect
+import os
+import platform
+from collections.abc import Iterator
+from typing import Any
+
+import numpy as np
+import tvm
+from tvm import relax
+
+from difftest.ir.dtypes import numpy_dtype
+from difftest.worker import modules, paths, shortcuts
+from difftest.worker.compat import optional, relay, tensor
+from difftest.worker.protocol import Message
+from difftest.worker.stages import current, stage
+
+_SOURCE = """
+@I.ir_module
+class Module:
+    @R.function
+    def main(x: R.Tensor((2,), "float32")):
+        return R.concat((x, x))
+"""
+
+# Imported here so that every child inherits them.
+_CONVERTER = optional("tvm.relax.relax_to_pyfunc_converter")
+if relay is not None:
+    optional("tvm.relay.testing")
+
+
+def _signatures() -> dict[str, list[str]]:
+    spaces = {"": relax.op, "nn.": relax.op.nn, "image.": relax.op.image}
+    return {
+        prefix + name: list(inspect.signature(function).parameters)
+        for prefix, space in spaces.items()
+        for name, function in inspect.getmembers(space, inspect.isfunction)
+    }
+
+
+def _works(attempt: Any) -> bool:
+    try:
+        return bool(attempt())
+    except Exception:
+        return False
+
+
+def _locations() -> list[str]:
+    """The folders and libraries whose change calls for a new check."""
+    packages = [os.path.dirname(module.__file__) for module in (tvm, optional("tvm_ffi")) if module]
+    try:
+        with open("/proc/self/maps") as maps:
+            mapped = {line.split(None, 5)[-1].strip() for line in maps}
+    except OSError:
+        mapped = set()
+    return packages + sorted(file for file in mapped if os.path.basename(file).startswith("libtvm"))
+
+
+def probe(_: Message) -> Iterator[Message]:
+    """The harness names the cause of a failure from the last `check` sent. Values are not checked."""
+    ffi = optional("tvm_ffi")
+    yield {"check": "llvm", "version": tvm.__version__, "ffi": ffi and getattr(ffi, "__version__", None)}
+    tvm.get_global_func("target.build.llvm")
+    yield {"check": "ffi"}
+    stage("construct")
+    mod = modules.execute(_SOURCE)["Module"]
+    paths.through_json(mod)
+    yield {"check": "build"}
+    inputs, target = [np.ones(2, "float32")], tvm.target.Target("llvm")
+    current.builds = {}
+    paths.relax_vm(mod, target)(inputs)
+    yield {"check": "linker"}
+    paths.relax_reload(mod, target)(inputs)
+    yield {"check": "survey"}
+    half = np.ones(1, numpy_dtype("bfloat16")) if optional("ml_dtypes") else None
+    converted = _CONVERTER.RelaxToPyFuncConverter(mod).operator_map if _CONVERTER else {}
+    yield {
+        "python": platform.python_version(),
+        "llvm": str(tvm.target.codegen.llvm_version_major()),
+        "relay": relay is not None,
+        "converter": _CONVERTER is not None,
+        "signatures": _signatures(),
+        "converted": [name.removeprefix("relax.") for name in converted],
+        "registered": sorted(map(str, tvm.ir.Op.list_op_names())),
+        "passes": {
+            dialect: [name for name in dir(space.transform) if name[0].isupper()]
+            for dialect, space in (("relax", relax), ("relay", relay))
+            if space
+        },
+        "bfloat16": _works(lambda: half is not None and tensor(half).numpy().dtype == half.dtype),
+        "fast": _works(lambda: shortcuts.RUNNERS["relax.vm"](mod, target)(inputs) is not None),
+        "locations": _locations(),
+    }

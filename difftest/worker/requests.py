@@ -1,0 +1,103 @@
+"""What a worker's child does with each kind of request."""
+
+from __future__ import annotations
+
+import linecache
+import re
+import shutil
+import sys
+import tempfile
+import traceback
+from collections.abc import Callable, Iterator
+from typing import Any
+
+import tvm
+
+from difftest.worker import modules, paths, probe, shortcuts
+from difftest.worker.compat import same_structure
+from difftest.worker.protocol import Channel, Message
+from difftest.worker.stages import current, stage
+
+
+def describe(error: BaseException) -> str:
+    """The exception's type and message, without the stack trace that TVM 0.19 puts in front."""
+    text = str(error)
+    parts = re.split(r"^  (?:File \".*\", line \d+.*|\d+: .*|      at .*)\n", text, flags=re.MULTILINE)
+    message = (parts[-1].strip() or text.strip()) if text.startswith("Traceback") else text.strip()
+    if not message:
+        frame = traceback.extract_tb(error.__traceback__)[-1]
+        message = f"in {frame.name}: {frame.line}"
+    return message[:2000] if re.match(r"\w+Error: ", message) else f"{type(error).__name__}: {message[:2000]}"
+
+
+def _failure(error: BaseException) -> Message:
+    status = "round-trip" if current.stage == "comparison" else "error"
+    return {"status": status, "stage": current.stage, "message": describe(error)}
+
+
+def _run_path(path: str, mod: Any, target: Any, request: Message) -> Message:
+    if path in paths.ROUND_TRIPS:
+        mod = paths.checked_copy(mod, paths.ROUND_TRIPS[path])
+        if request["fast"]:
+            return {"status": "ok"}
+        path = f"{request['dialect']}.vm"
+    run = (shortcuts if request["fast"] else paths).RUNNERS[path](mod, target)
+    stage("run")
+    results = [paths.flatten(run(inputs)) for inputs in request["inputs"]]
+    for array in (array for result in results for array in result):
+        if array.dtype.kind not in "biuf" and array.dtype.name != "bfloat16":
+            raise TypeError(f"the result is not a tensor: {str(array)[:200]}")
+    return {"status": "ok", "results": results}
+
+
+def _check(request: Message) -> Iterator[Message]:
+    """Build the module, apply the passes, and run each path."""
+    current.builds = {} if request["share"] else None
+    target = tvm.target.Target(request["target"])
+    with tvm.transform.PassContext(**request["context"]), target:
+        stage("construct")
+        mod = modules.execute(request["code"])["mod"]
+        apply = paths.relax_pass if request["dialect"] == "relax" else paths.relay_pass
+        for name, expression in request["transforms"]:
+            stage(name)
+            before, mod = mod, apply(mod, eval(expression, dict(modules.IMPORTS)))
+            yield {"pass": name, "changed": not same_structure(before, mod)}
+        for path in request["paths"]:
+            yield {"begin": path}
+            try:
+                yield {"path": path, **_run_path(path, mod, target, request)}
+            except Exception as error:
+                yield {"path": path, **_failure(error)}
+
+
+def _script(request: Message) -> Iterator[Message]:
+    """Run a repro script as `python` would."""
+    stage("script")
+    try:
+        modules.execute(request["code"], "__main__")
+    except SystemExit as leaving:
+        if leaving.code:
+            raise AssertionError(leaving.code) from None
+    yield from ()
+
+
+_KINDS: dict[str, Callable[[Message], Iterator[Message]]] = {"check": _check, "script": _script, "probe": probe.probe}
+
+
+def serve(channel: Channel) -> None:
+    current.announce = lambda name: channel.send(stage=name)
+    root = tempfile.gettempdir()
+    while True:
+        request = channel.receive()
+        tempfile.tempdir = scratch = tempfile.mkdtemp(dir=root)
+        ending: Message = {}
+        try:
+            for message in _KINDS[request["kind"]](request):
+                channel.send(**message)
+        except Exception as error:
+            ending = _failure(error)
+        current.builds = None
+        linecache.clearcache()
+        sys.stdout.flush()
+        shutil.rmtree(scratch, ignore_errors=True)
+        channel.send(done=ending)

@@ -1,0 +1,91 @@
+"""The long-lived part of a worker: it imports TVM, then forks a child whenever one is needed."""
+
+from __future__ import annotations
+
+import contextlib
+import ctypes
+import gc
+import importlib
+import os
+import resource
+import shutil
+import signal
+import socket
+import sys
+import traceback
+from collections.abc import Callable
+
+from difftest.worker.protocol import Channel
+
+_PR_SET_PDEATHSIG = 1
+
+
+def die_with_parent() -> None:
+    if sys.platform == "linux":
+        ctypes.CDLL(None).prctl(_PR_SET_PDEATHSIG, signal.SIGKILL)
+
+
+def _limit_memory(extra_bytes: int) -> None:
+    """Cap the address space at what the imports have taken, plus `extra_bytes`."""
+    resource.setrlimit(resource.RLIMIT_CORE, (0, 0))
+    with contextlib.suppress(OSError, ValueError), open("/proc/self/statm") as sizes:
+        cap = int(sizes.read().split()[0]) * resource.getpagesize() + extra_bytes
+        resource.setrlimit(resource.RLIMIT_AS, (cap, cap))
+
+
+def _child(descriptor: int, memory: int, serve: Callable[[Channel], None]) -> None:
+    try:
+        os.setpgid(0, 0)
+        die_with_parent()
+        _limit_memory(memory)
+        os.set_inheritable(descriptor, False)
+        serve(Channel(socket.socket(fileno=descriptor)))
+    except EOFError:
+        pass
+    except BaseException:
+        traceback.print_exc()
+    finally:
+        os._exit(1)
+
+
+def _reap(pid: int) -> int:
+    """End the child and whatever it started, and return its exit code."""
+    for kill in (os.killpg, os.kill):
+        with contextlib.suppress(OSError):
+            kill(pid, signal.SIGKILL)
+    return os.waitstatus_to_exitcode(os.waitpid(pid, 0)[1])
+
+
+def main(descriptor: int, scratch: str) -> None:
+    """Serve until the harness closes the socket, as it does by dying."""
+    control = socket.socket(fileno=descriptor)
+    channel, child = Channel(control), 0
+    try:
+        try:
+            serve = importlib.import_module("difftest.worker.requests").serve
+        except BaseException as error:
+            channel.send(broken=f"{type(error).__name__}: {error}")
+            return
+        gc.freeze()  # The collector would otherwise touch, and so copy, every page in every child.
+        channel.send(ready=True)
+        while True:
+            command, descriptors, _, _ = socket.recv_fds(control, 64, 1)
+            if command.startswith(b"fork"):
+                child = os.fork()
+                if child == 0:
+                    control.close()
+                    _child(descriptors[0], int(command[4:]), serve)
+                os.close(descriptors[0])
+                channel.send(pid=child)
+            elif command == b"reap":
+                code, child = _reap(child), 0
+                channel.send(code=code)
+            else:
+                return
+    except ConnectionError:
+        pass
+    finally:
+        if child:
+            _reap(child)
+        shutil.rmtree(scratch, ignore_errors=True)
+        os._exit(0)

@@ -1,0 +1,44 @@
+"""The state of the request at hand: its stage, and the builds that its paths share."""
+
+from __future__ import annotations
+
+from collections.abc import Callable
+from functools import wraps
+from typing import Any
+
+
+class _Request:
+    stage = ""
+    announce: Callable[[str], None] = print
+    builds: dict[Any, Any] | None = None
+
+
+current = _Request()
+
+
+def stage(name: str) -> None:
+    """Say what starts now, so that a crash has a place."""
+    current.stage = name
+    current.announce(name)
+
+
+def shared(build: Callable[[Any, Any], Any]) -> Callable[[Any, Any], Any]:
+    """Build a module once for all the paths of a request, unless the request forbids sharing."""
+
+    @wraps(build)
+    def once(mod: Any, target: Any) -> Any:
+        if current.builds is None:
+            return build(mod, target)
+        key = build, id(mod)
+        if key not in current.builds:
+            try:
+                current.builds[key] = mod, build(mod, target), None
+            except Exception as error:
+                current.builds[key] = mod, current.stage, error
+        _, result, failure = current.builds[key]
+        if failure is not None:
+            stage(result)
+            raise failure
+        return result
+
+    return once
