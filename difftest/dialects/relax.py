@@ -24,7 +24,12 @@ from difftest.ir.types import FunctionType, TensorType, TupleType, Type, symbols
 
 _TAKES_A_TUPLE = ("concat", "stack", "meshgrid", "einsum")
 _OWN_SPELLING = ("match_cast", "call_tir")
-_KERNEL_STEPS = {"add": "({} + {})", "subtract": "({} - {})", "multiply": "({} * {})", "maximum": "{max}({}, {})"}
+_KERNEL_STEPS = {
+    "add": "({} + {})",
+    "subtract": "({} - {})",
+    "multiply": "({} * {})",
+    "maximum": "{max}({}, {})",
+}
 
 
 def _attrs(binding: Binding, abilities: Abilities) -> dict[str, Any]:
@@ -40,7 +45,11 @@ def _attrs(binding: Binding, abilities: Abilities) -> dict[str, Any]:
     for key in ("mode", "training"):
         if key in attrs and key not in accepted:
             raise Unsupported(f"{binding.op} has no {key} here")
-    if binding.op == "nn.pad" and accepted.index("pad_value") < accepted.index("pad_mode") and attrs["pad_mode"] in ("replicate", "circular"):
+    if (
+        binding.op == "nn.pad"
+        and accepted.index("pad_value") < accepted.index("pad_mode")
+        and attrs["pad_mode"] in ("replicate", "circular")
+    ):
         raise Unsupported("nn.pad lacks this mode here")
     return attrs
 
@@ -78,7 +87,10 @@ class _Writer:
     def type(self, type_: Type, in_signature: bool = False) -> str:
         match type_:
             case TensorType(shape, dtype):
-                dims = (quoted(self.dim(d)) if in_signature and not isinstance(d, int) else self.dim(d) for d in shape)
+                dims = (
+                    quoted(self.dim(d)) if in_signature and not isinstance(d, int) else self.dim(d)
+                    for d in shape
+                )
                 return f"R.Tensor({tuple_of(dims)}, {quoted(dtype)})"
             case TupleType(fields):
                 return f"R.Tuple({', '.join(self.type(field, in_signature) for field in fields)})"
@@ -100,7 +112,9 @@ class _Writer:
             if b.op == "const":
                 self.names[b.name] = self.constant(b.attrs["value"])
         bindings = [b for b in block.bindings if b.op != "const"]
-        last_use = {name: i for i, b in enumerate(bindings) for name in b.uses()} | {block.result: len(bindings)}
+        last_use = {name: i for i, b in enumerate(bindings) for name in b.uses()} | {
+            block.result: len(bindings)
+        }
         done = 0
         for dataflow, members in groupby(bindings, lambda b: block.dataflow and self.fits_dataflow(b)):
             group = list(members)
@@ -175,7 +189,10 @@ class _Writer:
                 number: Callable[[Any], Any] = float if "float" in _dtype(b) else int
                 attrs = {key: number(value) for key, value in attrs.items()}
             case "one_hot":
-                args += [f"R.prim_value(T.{_dtype(b)}({literal(attrs.pop(key))}))" for key in ("on_value", "off_value")]
+                args += [
+                    f"R.prim_value(T.{_dtype(b)}({literal(attrs.pop(key))}))"
+                    for key in ("on_value", "off_value")
+                ]
             case "nn.attention" | "nn.attention_bias" if attrs["scale"] is not None:
                 args.append(f"scale=T.float32({literal(attrs.pop('scale'))})")
             case "full":
@@ -188,12 +205,16 @@ class _Writer:
 
     def kernel(self, b: Binding, args: list[str]) -> str:
         name = f"kernel{len(self.preamble)}"
-        x, y, maximum = ("a[i]", "b[i]", "tvm.te.max") if b.op == "call_tir" else ("a.numpy()", "b.numpy()", "np.maximum")
+        x, y, maximum = (
+            ("a[i]", "b[i]", "tvm.te.max") if b.op == "call_tir" else ("a.numpy()", "b.numpy()", "np.maximum")
+        )
         formula = x
         for i, step in enumerate(b.attrs["steps"]):
             formula = _KERNEL_STEPS[step].format(formula, (y, x)[i % 2], max=maximum)
         if b.op == "call_tir":
-            self.preamble.append(f"def {name}(a, b):\n    return tvm.te.compute(a.shape, lambda *i: {formula})\n")
+            self.preamble.append(
+                f"def {name}(a, b):\n    return tvm.te.compute(a.shape, lambda *i: {formula})\n"
+            )
             return call("R.emit_te", name, *args)
         self.preamble.append(
             f'@(getattr(tvm, "register_global_func", None) or tvm.register_func)("{name}", override=True)\n'
@@ -223,4 +244,9 @@ def lower(program: Program, abilities: Abilities) -> Source:
     # The default pipeline requires that local functions have been lifted.
     lifted = any(binding.op == "lambda" for binding in program.walk())
     module = "relax.transform.LambdaLift()(Module)" if lifted else "Module"
-    return Source("relax", "\n".join([*writer.preamble, "@I.ir_module", "class Module:", *_indented(lines), "", f"mod = {module}"]))
+    return Source(
+        "relax",
+        "\n".join(
+            [*writer.preamble, "@I.ir_module", "class Module:", *_indented(lines), "", f"mod = {module}"]
+        ),
+    )

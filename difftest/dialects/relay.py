@@ -14,7 +14,9 @@ from difftest.ir.types import FunctionType, ListType, TensorType, TupleType, Typ
 def _spell(binding: Binding, args: list[str], types: Mapping[str, Any]) -> str:
     need(binding.op in SPELLINGS, binding.op)
     operands = [types[name] for name in binding.args]
-    return SPELLINGS[binding.op](Call(binding.op, args, operands, binding.attrs, next(tensors_in(binding.type))))
+    return SPELLINGS[binding.op](
+        Call(binding.op, args, operands, binding.attrs, next(tensors_in(binding.type)))
+    )
 
 
 def check(binding: Binding, types: Mapping[str, Type], abilities: Abilities) -> None:
@@ -52,7 +54,11 @@ class _Writer:
         """Write the block's bindings, and return an expression for the whole of it."""
         for p in block.params:
             name, type_ = self.names[p.name], p.type
-            kind = f"shape={_shape(type_.shape)}, dtype={quoted(type_.dtype)}" if isinstance(type_, TensorType) else _type(type_)
+            kind = (
+                f"shape={_shape(type_.shape)}, dtype={quoted(type_.dtype)}"
+                if isinstance(type_, TensorType)
+                else _type(type_)
+            )
             self.lines.append(f'{name} = relay.var("{name}", {kind})')
         scope = f"let{len(self.lines)}"
         if not block.dataflow:
@@ -68,13 +74,17 @@ class _Writer:
 
     def function(self, body: Block, typed: bool = True) -> str:
         params = ", ".join(self.names[p.name] for p in body.params)
-        return call("relay.Function", f"[{params}]", self.block(body), *[_type(self.types[body.result])] * typed)
+        return call(
+            "relay.Function", f"[{params}]", self.block(body), *[_type(self.types[body.result])] * typed
+        )
 
     def expression(self, b: Binding) -> str:
         args = [self.names[name] for name in b.args]
         match b.op:
             case "const":
-                return f"relay.const({array_literal(b.attrs['value'])}, {quoted(b.attrs['value'].dtype.name)})"
+                return (
+                    f"relay.const({array_literal(b.attrs['value'])}, {quoted(b.attrs['value'].dtype.name)})"
+                )
             case "tuple":
                 return f"relay.Tuple([{', '.join(args)}])"
             case "item":

@@ -26,6 +26,7 @@ class Call:
         return {key: value for key, value in self.attrs.items() if key not in keys}
 
     def axis(self, key: str = "axis") -> int:
+        """An axis counted from the front, for the ops of Relay that take no other."""
         return int(self[key] % self.types[0].rank)
 
 
@@ -42,7 +43,9 @@ def relay(function: str, /, *args: str, **attrs: Any) -> str:
 
 
 def renamed(name: str | None = None, /, **keys: str) -> Spelling:
-    return lambda c: relay(name or c.op, *c.args, **{keys.get(key, key): value for key, value in c.attrs.items()})
+    return lambda c: relay(
+        name or c.op, *c.args, **{keys.get(key, key): value for key, value in c.attrs.items()}
+    )
 
 
 def _scalar(value: Any, dtype: str) -> str:
@@ -93,10 +96,28 @@ def _matmul(c: Call) -> str:
 
 
 def _convolution(c: Call) -> str:
+    layouts = c["data_layout"], c["kernel_layout"]
+    usual = layouts[0][:2] == "NC" and layouts[1][:2] == ("IO" if "transpose" in c.op else "OI")
+    channels_last = "transpose" not in c.op and layouts[0][-1] == "C" and layouts[1][-2:] == "IO"
+    need((usual or channels_last) and c["out_layout"] in (None, layouts[0]), "CPU kernel for these layouts")
     sizes = dict(zip(c["kernel_layout"], c.types[1].shape))
     channels = c.result.shape[(c["out_layout"] or c["data_layout"]).index("C")]
     kernel = tuple(sizes[letter] for letter in "DHW" if letter in sizes)
     return relay(c.op, *c.args, channels=channels, kernel_size=kernel, **c.attrs)
+
+
+def _pool(c: Call) -> str:
+    need(c["out_layout"] in (None, c["layout"]), "pooling into another layout")
+    return relay(c.op, *c.args, **c.without("out_layout"))
+
+
+def _searchsorted(c: Call) -> str:
+    need(c.result.rank, "searchsorted of a scalar")
+    return relay("searchsorted", c.args[1], c.args[0], right=c["right"], dtype=c.result.dtype)
+
+
+def _slice(c: Call) -> str:
+    return relay(c.op, *c.args, axes=tuple(axis % c.result.rank for axis in c["axes"]), **c.without("axes"))
 
 
 def _pad(c: Call) -> str:
@@ -124,7 +145,8 @@ def _norm(c: Call) -> str:
 
 def _batch_norm(c: Call) -> str:
     need(not c["training"], "batch_norm in training mode")
-    return f"relay.Tuple([{relay(c.op, *c.args, **c.without('training', 'momentum'))}[0], {c.args[3]}, {c.args[4]}])"
+    normalized = relay(c.op, *c.args, axis=c.axis(), **c.without("axis", "training", "momentum"))
+    return f"relay.Tuple([{normalized}[0], {c.args[3]}, {c.args[4]}])"
 
 
 def _topk(c: Call) -> str:
@@ -153,8 +175,9 @@ def _pixel_shuffle(c: Call) -> str:
 
 
 def _quantize(c: Call) -> str:
-    need(c.types[0].dtype == "float32", "quantize of this dtype")
-    return renamed("qnn.quantize")(c)
+    need(c.types[0].dtype != "float16", "quantize of this dtype")
+    zero = c.args[2] if c.types[2].dtype == "int32" else relay("cast", c.args[2], '"int32"')
+    return relay(f"qnn.{c.op}", *c.args[:2], zero, **c.attrs)
 
 
 def _entropy(c: Call) -> str:
@@ -162,27 +185,32 @@ def _entropy(c: Call) -> str:
     return renamed()(c)
 
 
-_ALIKE = """
+ALIKE = """
     abs negative sign floor ceil trunc round bitwise_not logical_not isnan isinf isfinite exp log sqrt rsqrt
     sin cos tan asin acos atan sinh cosh tanh asinh acosh atanh erf sigmoid nn.relu nn.prelu add subtract
     multiply divide floor_divide mod floor_mod maximum minimum power left_shift right_shift bitwise_and
     bitwise_or bitwise_xor logical_and logical_or logical_xor equal not_equal less less_equal greater
-    greater_equal where sum prod max min mean variance std cumsum cumprod collapse_sum_like squeeze
-    nn.batch_flatten take strided_slice scatter_elements reverse_sequence nn.softmax nn.log_softmax
+    greater_equal where sum prod max min mean variance std cumsum collapse_sum_like squeeze
+    nn.batch_flatten take scatter_elements reverse_sequence nn.softmax nn.log_softmax
     nn.nll_loss image.resize2d image.resize3d
-"""
+""".split()  # noqa: SIM905
 
 SPELLINGS: dict[str, Spelling] = {
-    **dict.fromkeys(_ALIKE.split(), renamed()),
-    **{f"nn.{kind}_pool{n}d": renamed() for kind in ("max", "avg", "adaptive_avg") for n in (1, 2, 3)},
+    **dict.fromkeys(ALIKE, renamed()),
+    **{f"nn.{kind}_pool{n}d": _pool for kind in ("max", "avg", "adaptive_avg") for n in (1, 2, 3)},
     **{f"nn.conv{n}d{kind}": _convolution for kind in ("", "_transpose") for n in (1, 2, 3)},
     **dict.fromkeys(("reshape", "flatten"), _reshape),
     **dict.fromkeys(("argmax", "argmin"), _arg_reduction),
     **dict.fromkeys(("nn.layer_norm", "nn.group_norm", "nn.instance_norm"), _norm),
     **dict.fromkeys(("zeros", "ones"), lambda c: relay(c.op, shape=_static(c), dtype=c["dtype"])),
-    **dict.fromkeys(("zeros_like", "ones_like"), lambda c: _as_result(c, relay(c.op, *c.args), c.types[0].dtype)),
+    **dict.fromkeys(
+        ("zeros_like", "ones_like"), lambda c: _as_result(c, relay(c.op, *c.args), c.types[0].dtype)
+    ),
     **dict.fromkeys(("broadcast_to", "collapse_sum_to"), lambda c: relay(c.op, *c.args, shape=_static(c))),
-    **dict.fromkeys(("sort", "argsort"), lambda c: relay(c.op, *c.args, is_ascend=not c["descending"], **c.without("descending"))),
+    **dict.fromkeys(
+        ("sort", "argsort"),
+        lambda c: relay(c.op, *c.args, is_ascend=not c["descending"], **c.without("descending")),
+    ),
     **dict.fromkeys(("tril", "triu"), lambda c: relay("trilu", *c.args, k=c["k"], upper=c.op == "triu")),
     "astype": renamed("cast"),
     "clip": renamed(min="a_min", max="a_max"),
@@ -193,7 +221,9 @@ SPELLINGS: dict[str, Spelling] = {
     "expand_dims": _expand_dims,
     "layout_transform": _layout_transform,
     "nn.pixel_shuffle": _pixel_shuffle,
-    "repeat": lambda c: relay("repeat", _flat(c), repeats=c["repeats"], axis=0) if c["axis"] is None else renamed()(c),
+    "repeat": lambda c: (
+        relay("repeat", _flat(c), repeats=c["repeats"], axis=0) if c["axis"] is None else renamed()(c)
+    ),
     "concat": lambda c: relay("concatenate", _all(c.args), **c.attrs),
     "stack": lambda c: relay("stack", _all(c.args), **c.attrs),
     "split": lambda c: renamed()(c) + ".astuple()",
@@ -201,23 +231,30 @@ SPELLINGS: dict[str, Spelling] = {
     "nn.pad": _pad,
     "dynamic_strided_slice": lambda c: relay("strided_slice", *c.args),
     "gather_elements": lambda c: relay("gather", c.args[0], literal(c["axis"]), c.args[1]),
-    "gather_nd": lambda c: relay(c.op, c.args[0], _coordinates_first(c), index_rank=c.types[1].shape[-1], **c.attrs),
+    "gather_nd": lambda c: relay(
+        c.op, c.args[0], _coordinates_first(c), index_rank=c.types[1].shape[-1], **c.attrs
+    ),
     "scatter_nd": lambda c: relay(c.op, c.args[0], _coordinates_first(c), c.args[2], mode=c["reduction"]),
     "index_tensor": lambda c: relay("adv_index", _all(c.args)),
     "one_hot": _one_hot,
     "full": lambda c: relay("full", *c.args, shape=_static(c), dtype=c.result.dtype),
     "full_like": lambda c: relay("full_like", _as_result(c, c.args[0], c.types[0].dtype), c.args[1]),
-    "arange": lambda c: relay("arange", *(_scalar(c[k], c["dtype"]) for k in ("start", "end", "step")), dtype=c["dtype"]),
+    "arange": lambda c: relay(
+        "arange", *(_scalar(c[k], c["dtype"]) for k in ("start", "end", "step")), dtype=c["dtype"]
+    ),
     "matmul": _matmul,
     "einsum": lambda c: relay("einsum", _all(c.args), quoted(c["subscripts"])),
     "topk": _topk,
-    "bucketize": lambda c: relay("searchsorted", c.args[1], c.args[0], right=c["right"], dtype=c.result.dtype),
+    "bucketize": _searchsorted,
+    "strided_slice": _slice,
+    # Its default for `exclusive`, None, is refused by its own constructor.
+    "cumprod": lambda c: relay(c.op, *c.args, f"exclusive={c['exclusive']}", **c.without("exclusive")),
     "unique": _unique,
     "nonzero": lambda c: _as_result(c, relay("transpose", relay("argwhere", *c.args)), "int32"),
     "nn.batch_norm": _batch_norm,
     "nn.cross_entropy_with_logits": _entropy,
     "quantize": _quantize,
-    "dequantize": renamed("qnn.dequantize"),
+    "dequantize": _quantize,
     "match_cast": lambda c: relay("copy", *c.args),
     "shape_of": lambda c: relay("shape_of", *c.args, dtype="int64"),
     "size": lambda c: relay("ndarray_size", *c.args, dtype="int64"),

@@ -28,10 +28,12 @@ class Abilities:
 
     signatures: the parameters of each function under `relax.op`.
     converted: the ops that the Relax converter has an entry for.
+    unlowered: the Relax ops that have no legalization.
     """
 
     signatures: Mapping[str, list[str]] = field(default_factory=dict)
     converted: tuple[str, ...] = ()
+    unlowered: tuple[str, ...] = ()
     bfloat16: bool = True
 
 
@@ -89,7 +91,10 @@ def _implied(key: str, value: Any) -> bool:
 def array_literal(array: Array) -> str:
     """A NumPy expression for exactly this array."""
     dtype = quoted(array.dtype.name)
-    numbers = [repr(x) if math.isfinite(x) else str(x).replace("inf", "np.inf").replace("nan", "np.nan") for x in arrays.numbers(array)]
+    numbers = [
+        repr(x) if math.isfinite(x) else str(x).replace("inf", "np.inf").replace("nan", "np.nan")
+        for x in arrays.numbers(array)
+    ]
     if array.size > 4 and len(set(numbers)) == 1:
         return f"np.full({array.shape}, {numbers[0]}, {dtype})"
     if array.size == 0:
@@ -106,13 +111,10 @@ def array_literal(array: Array) -> str:
 
 def transforms(spec: Spec, dialect: str) -> list[tuple[str, str]]:
     """The name of each pass that runs before the build, and the expression that makes it."""
-    spec = spec.for_dialect(dialect)
     steps = []
-    for p in spec.passes:
+    for p in spec.for_dialect(dialect).expanded().passes:
         args = ", ".join(f"{key}={value!r}" for key, value in p.args.items())
         steps.append((p.name, f"{dialect}.transform.{p.name}({args})"))
-    if spec.pipeline == "fused":
-        steps.append(("fused pipeline", 'relax.get_pipeline("zero")'))
     return steps
 
 

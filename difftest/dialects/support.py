@@ -12,12 +12,25 @@ from difftest.ir.types import Type, symbols_of, tensors_in
 
 _DIALECTS = {"relax": relax, "relay": relay}
 _FLAT_PATHS = ("relay.graph", "relay.graph-reload")
+_RELAX_BUILDS = ("relax.vm", "relax.vm-compiled", "relax.reload", "relax.json", "relax.text")
 _NOT_IN_TORCH = ("uint16", "uint32", "uint64", "bfloat16")
 
 
 def lower(program: Program, dialect: str, abilities: Abilities) -> Source:
     source: Source = _DIALECTS[dialect].lower(program, abilities)
     return source
+
+
+def _unlowered(binding: Binding, abilities: Abilities) -> str | None:
+    """What Relax's legalization declines, leaving it to external code generators."""
+    layout = binding.attrs.get("data_layout", binding.attrs.get("layout"))
+    if binding.op in abilities.unlowered:
+        return f"this TVM has no legalization of {binding.op}"
+    if binding.attrs.get("out_layout") not in (None, layout):
+        return "Relax legalizes no op whose output has another layout than its input"
+    if binding.op.endswith("_transpose") and (layout[:2], binding.attrs["kernel_layout"][:2]) != ("NC", "IO"):  # type: ignore[index]
+        return "Relax legalizes transposed convolutions with channels first only"
+    return None
 
 
 def obstacle(binding: Binding, types: Mapping[str, Type], path: str, abilities: Abilities) -> str | None:
@@ -30,8 +43,15 @@ def obstacle(binding: Binding, types: Mapping[str, Type], path: str, abilities: 
     if path in _FLAT_PATHS:
         if binding.op in STRUCTURAL and binding.op not in ("const", "tuple", "item"):
             return "the graph executor has no control flow"
-        if any(map(symbols_of, involved)) or binding.op in ("unique", "nonzero", "dynamic_strided_slice", "tensor_to_shape"):
+        if any(map(symbols_of, involved)) or binding.op in (
+            "unique",
+            "nonzero",
+            "dynamic_strided_slice",
+            "tensor_to_shape",
+        ):
             return "the graph executor needs static shapes"
+    if path in _RELAX_BUILDS and (reason := _unlowered(binding, abilities)):
+        return reason
     if path == "relax.pyfunc":
         if binding.op not in (*STRUCTURAL, "match_cast", *abilities.converted):
             return f"the converter has no entry for {binding.op}"

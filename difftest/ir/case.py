@@ -162,7 +162,9 @@ def _read_param(data: object) -> Param:
 
 
 def _read_binding(data: object, depth: int) -> Binding:
-    fields = record(data, {"name": str, "op": str}, {"type": str, "args": list, "attrs": dict, "blocks": list})
+    fields = record(
+        data, {"name": str, "op": str}, {"type": str, "args": list, "attrs": dict, "blocks": list}
+    )
     attrs = {}
     for key, value in fields.get("attrs", {}).items():
         with at(key):

@@ -95,7 +95,9 @@ def check_version(data: object, kind: str, newest: int) -> None:
     if type(version) is not int or version < 1:
         raise BadInput(f"this {kind} has no valid 'version' field")
     if version > newest:
-        raise BadInput(f"this {kind} has format version {version} and difftest reads up to {newest}: upgrade it")
+        raise BadInput(
+            f"this {kind} has format version {version} and difftest reads up to {newest}: upgrade it"
+        )
 
 
 def dumps(data: Any, indent: str = "") -> str:
@@ -115,12 +117,12 @@ def write(file: Path, data: Any) -> None:
     write_text(file, dumps(data) + "\n")
 
 
-def write_text(file: Path, text: str) -> None:
+def write_text(file: Path, text: str | bytes) -> None:
     """Replace the file in one step, so that a reader or a crash never meets half of it."""
     file.parent.mkdir(parents=True, exist_ok=True)
     draft = file.with_name(f".{file.name}.{os.getpid()}")
     try:
-        draft.write_text(text, encoding="utf-8")
+        draft.write_bytes(text.encode() if isinstance(text, str) else text)
         draft.replace(file)
     finally:
         draft.unlink(missing_ok=True)

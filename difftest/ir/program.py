@@ -25,7 +25,19 @@ from typing import Any
 
 from difftest.ir.types import TupleType, Type
 
-STRUCTURAL = ("const", "tuple", "item", "if", "call", "lambda", "apply", "list", "list.map", "list.foldl", "match")
+STRUCTURAL = (
+    "const",
+    "tuple",
+    "item",
+    "if",
+    "call",
+    "lambda",
+    "apply",
+    "list",
+    "list.map",
+    "list.foldl",
+    "match",
+)
 UNTYPED = TupleType(())  # Stands in a new binding until `ops.typecheck.typed` has seen it.
 
 Attrs = Mapping[str, Any]

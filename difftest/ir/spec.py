@@ -12,7 +12,11 @@ from difftest.ir.errors import BadInput, unknown
 
 VERSION = 1
 DIALECTS = ("relax", "relay")
-PIPELINES = ("default", "fused")
+# The passes that each pipeline runs before `relax.build`. `fused` is TVM's CPU pipeline.
+PIPELINES = {
+    "default": (),
+    "fused": ("LegalizeOps", "AnnotateTIROpPattern", "FoldConstant", "FuseOps", "FuseTIR"),
+}
 
 
 @dataclass(frozen=True)
@@ -44,6 +48,11 @@ class Spec:
         passes = tuple(p for p in self.passes if p.dialect == dialect)
         return replace(self, passes=passes, pipeline=self.pipeline if dialect == "relax" else "default")
 
+    def expanded(self) -> Spec:
+        """The same compilation, with the pipeline spelled out as passes."""
+        own = tuple(Pass("relax", name) for name in PIPELINES[self.pipeline])
+        return replace(self, passes=self.passes + own, pipeline="default")
+
     def options(self) -> dict[str, Any]:
         """The settings other than passes that differ from the default."""
         return {f.name: getattr(self, f.name) for f in fields(self)[1:] if getattr(self, f.name) != f.default}
@@ -64,7 +73,7 @@ class Spec:
         record = documents.record(data, {"version": int}, {f.name: object for f in fields(Spec)})
         documents.check_version(record, "spec", VERSION)
         pipeline = record.get("pipeline", "default")
-        if pipeline not in PIPELINES:
+        if pipeline not in list(PIPELINES):
             raise unknown("pipeline", pipeline, PIPELINES)
         for name, top in (("opt_level", 4), ("llvm_opt_level", 3)):
             level = record.get(name)

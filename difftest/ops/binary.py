@@ -102,7 +102,9 @@ OPS = [
     binary("add", bounds.add),
     binary("subtract", bounds.subtract),
     binary("multiply", bounds.multiply),
-    binary("divide", lambda a, b: bounds.divide(a, b) if a.is_float else _quotient(a, b, False), right=NONZERO),
+    binary(
+        "divide", lambda a, b: bounds.divide(a, b) if a.is_float else _quotient(a, b, False), right=NONZERO
+    ),
     binary("floor_divide", lambda a, b: _quotient(a, b, True), right=NONZERO),
     binary("mod", lambda a, b: _remainder(a, b, False), right=NONZERO),
     binary("floor_mod", lambda a, b: _remainder(a, b, True), right=NONZERO),

@@ -198,7 +198,9 @@ def variance(x: Value, axes: tuple[int, ...], keepdims: bool = True) -> Value:
 
 
 def greatest(x: Value, axes: tuple[int, ...], keepdims: bool = True, function: Any = np.max) -> Value:
-    return monotone(lambda a: function(a, axes, keepdims=keepdims), x, doubt=worst(doubt_of(x), axes, keepdims))
+    return monotone(
+        lambda a: function(a, axes, keepdims=keepdims), x, doubt=worst(doubt_of(x), axes, keepdims)
+    )
 
 
 def finite_only(result: Value, *operands: Value) -> Value:

@@ -23,7 +23,9 @@ def _sizes(a: Named, sizes: Any, kernel: Any, transposed: bool) -> list[int]:
         return [(n + lo + hi - span) // stride + 1 for n, (stride, _, span, lo, hi) in zip(sizes, rows)]
     extras = whole(a.output_padding, 0, len(sizes))
     require(all(extra < s for extra, s in zip(extras, a.strides)), "output_padding must be below the stride")
-    return [(n - 1) * s + span - lo - hi + extra for n, extra, (s, _, span, lo, hi) in zip(sizes, extras, rows)]
+    return [
+        (n - 1) * s + span - lo - hi + extra for n, extra, (s, _, span, lo, hi) in zip(sizes, extras, rows)
+    ]
 
 
 def _convolve(a: Named, x: Array, w: Array, transposed: bool) -> Array:
@@ -36,10 +38,15 @@ def _convolve(a: Named, x: Array, w: Array, transposed: bool) -> Array:
     w = w.reshape(a.groups, w.shape[0] // a.groups, *w.shape[1:])
 
     def under(tap: tuple[int, ...], counts: Any) -> Any:
-        return (..., *(slice(t * d, t * d + (n - 1) * s + 1, s) for t, n, (s, d, *_) in zip(tap, counts, rows)))
+        return (
+            ...,
+            *(slice(t * d, t * d + (n - 1) * s + 1, s) for t, n, (s, d, *_) in zip(tap, counts, rows)),
+        )
 
     if transposed:
-        result = np.zeros((batch, a.groups, w.shape[2], *(n + sum(p) for n, p in zip(out, padding[3:]))), x.dtype)
+        result = np.zeros(
+            (batch, a.groups, w.shape[2], *(n + sum(p) for n, p in zip(out, padding[3:]))), x.dtype
+        )
         for tap in np.ndindex(*kernel):
             result[under(tap, sizes)] += np.einsum("ngi...,gio->ngo...", x, w[(..., *tap)])
         result = result[(..., *(slice(lo, lo + n) for n, (lo, _) in zip(out, padding[3:])))]
@@ -47,7 +54,9 @@ def _convolve(a: Named, x: Array, w: Array, transposed: bool) -> Array:
         padded = np.zeros([n + sum(p) for n, p in zip(x.shape, padding)], x.dtype)
         padded[tuple(slice(lo, lo + n) for n, (lo, _) in zip(x.shape, padding))] = x
         taps = np.ndindex(*kernel)
-        result = np.asarray(sum(np.einsum("ngi...,goi->ngo...", padded[under(t, out)], w[(..., *t)]) for t in taps))
+        result = np.asarray(
+            sum(np.einsum("ngi...,goi->ngo...", padded[under(t, out)], w[(..., *t)]) for t in taps)
+        )
     return result.reshape(batch, a.groups * result.shape[2], *out)
 
 
@@ -61,7 +70,9 @@ def convolution(rank: int, transposed: bool) -> Op:
         whole_side, group_side, *kernel = map(static, permuted(w.shape, a.kernel_layout, filters))
         (groups,) = whole([a.groups], 1)
         inner, outer = (whole_side, group_side * groups) if transposed else (group_side * groups, whole_side)
-        require(len(sizes) == rank and channels == inner and whole_side % groups == 0, "the channels do not fit")
+        require(
+            len(sizes) == rank and channels == inner and whole_side % groups == 0, "the channels do not fit"
+        )
         out = _sizes(a, sizes, kernel, transposed)
         require(min(*out, *sizes, inner, outer) > 0, "the kernel does not fit")
         return spatial.join(batch, outer, out, a.out_layout or a.data_layout, widened(x, a.out_dtype))
@@ -90,7 +101,10 @@ def convolution(rank: int, transposed: bool) -> Op:
         if transposed:
             attrs["output_padding"] = tuple(g.integer(0, stride - 1) for stride in attrs["strides"])
         attrs |= {"groups": groups, "data_layout": layout, "kernel_layout": kernel_layout}
-        return [x, w], attrs | {"out_layout": spatial.draw_out_layout(g, rank), "out_dtype": draw_out_dtype(g, x.dtype)}
+        return [x, w], attrs | {
+            "out_layout": spatial.draw_out_layout(g, rank),
+            "out_dtype": draw_out_dtype(g, x.dtype),
+        }
 
     attrs = spatial.window_defaults(rank) | ({"output_padding": (0,) * rank} if transposed else {})
     attrs |= {"groups": 1, "data_layout": image, "kernel_layout": filters, "out_dtype": None}

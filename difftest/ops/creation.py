@@ -100,7 +100,13 @@ def _hamming(a: Named) -> Value:
 
 def _sample_hamming(g: Sampler) -> Sample:
     alpha, beta = g.pick([(0.54, 0.46), (0.5, 0.25)])
-    return [], {"window_size": g.integer(2, 9), "periodic": g.flag(), "alpha": alpha, "beta": beta, "dtype": g.dtype()}
+    return [], {
+        "window_size": g.integer(2, 9),
+        "periodic": g.flag(),
+        "alpha": alpha,
+        "beta": beta,
+        "dtype": g.dtype(),
+    }
 
 
 OPS = [
@@ -124,7 +130,10 @@ OPS = [
         "eye",
         lambda a: _infer_eye(a, TensorType(whole([a.n, a.m], 0), a.dtype)),
         lambda a: exact(np.eye(a.n, a.m, a.k), a.dtype),
-        lambda g: ([], {"n": g.integer(1, 4), "m": g.integer(1, 4), "k": g.pick([0, 1, -2]), "dtype": g.dtype()}),
+        lambda g: (
+            [],
+            {"n": g.integer(1, 4), "m": g.integer(1, 4), "k": g.pick([0, 1, -2]), "dtype": g.dtype()},
+        ),
         attrs={"n": REQUIRED, "m": REQUIRED, "k": 0, "dtype": "float32"},
     ),
     Op(
@@ -134,7 +143,14 @@ OPS = [
         lambda g: ([g.tensor(2, 2)], {"k": g.pick([0, 1, -2]), **_maybe_dtype(g)}),
         attrs={"k": 0, "dtype": None},
     ),
-    Op("arange", _infer_arange, _arange, _sample_arange, NUMBERS, {"start": 0, "end": REQUIRED, "step": 1, "dtype": "int64"}),
+    Op(
+        "arange",
+        _infer_arange,
+        _arange,
+        _sample_arange,
+        NUMBERS,
+        {"start": 0, "end": REQUIRED, "step": 1, "dtype": "int64"},
+    ),
     Op(
         "hamming_window",
         _infer_hamming,

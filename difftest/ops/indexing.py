@@ -77,7 +77,9 @@ def _slices(a: Named, rank: int) -> tuple[slice, ...]:
     axes = axes_of(a.axes, rank)
     strides = whole(a.strides or (1,) * len(axes), count=len(axes))
     require(axes and 0 not in strides, "there must be an axis, and no stride may be zero")
-    cuts = dict(zip(axes, map(slice, whole(a.begin, count=len(axes)), whole(a.end, count=len(axes)), strides)))
+    cuts = dict(
+        zip(axes, map(slice, whole(a.begin, count=len(axes)), whole(a.end, count=len(axes)), strides))
+    )
     return tuple(cuts.get(i, slice(None)) for i in range(rank))
 
 
@@ -105,7 +107,12 @@ def _sample_slice(g: Sampler) -> Sample:
     x = g.tensor(1, static=True)
     axes = g.axes(x.rank)
     begin, end, strides = _draw_cuts(g, [x.sizes[i] for i in axes])
-    return [x], {"axes": axes, "begin": begin, "end": end, "strides": strides if set(strides) != {1} else None}
+    return [x], {
+        "axes": axes,
+        "begin": begin,
+        "end": end,
+        "strides": strides if set(strides) != {1} else None,
+    }
 
 
 def _infer_dynamic_slice(a: Named, x: TensorType, *limits: TensorType) -> TensorType:
@@ -153,7 +160,9 @@ def _sample_slice_scatter(g: Sampler) -> Sample:
 
 
 def _infer_elements(a: Named, x: TensorType, indices: TensorType) -> TensorType:
-    require(with_dim(index_type(indices), a.axis) == with_dim(x.shape, a.axis), "the shapes differ off the axis")
+    require(
+        with_dim(index_type(indices), a.axis) == with_dim(x.shape, a.axis), "the shapes differ off the axis"
+    )
     return reshaped(x, indices.shape)
 
 
@@ -168,13 +177,21 @@ def _sample_elements(g: Sampler, scatter: bool = False) -> Sample:
     indices = _indices(g, with_dim(x.shape, axis, g.integer(1, 3)), x.sizes[axis])
     if not scatter:
         return [x, indices], {"axis": axis}
-    return [x, indices, g.of_type(indices.shape, x.dtype)], {"axis": axis, "reduction": g.pick(list(_COMBINE))}
+    return [x, indices, g.of_type(indices.shape, x.dtype)], {
+        "axis": axis,
+        "reduction": g.pick(list(_COMBINE)),
+    }
 
 
 def _infer_nd(x: TensorType, indices: TensorType, batch: int = 0) -> TensorType:
-    require(indices.dtype == "int64" and indices.rank > max(batch, 1), "the indices must be int64, of rank 2 or more")
+    require(
+        indices.dtype == "int64" and indices.rank > max(batch, 1),
+        "the indices must be int64, of rank 2 or more",
+    )
     depth = static(indices.shape[-1])
-    require(1 <= depth <= x.rank - batch and indices.shape[:batch] == x.shape[:batch], "the indices do not fit")
+    require(
+        1 <= depth <= x.rank - batch and indices.shape[:batch] == x.shape[:batch], "the indices do not fit"
+    )
     return reshaped(x, indices.shape[:-1] + x.shape[batch + depth :])
 
 
@@ -248,7 +265,9 @@ def _sample_index(g: Sampler) -> Sample:
 
 
 def _infer_put(a: Named, x: TensorType, updates: TensorType, *indices: TensorType) -> TensorType:
-    require(len(indices) == x.rank and all(i.shape == updates.shape for i in indices), "the indices do not fit")
+    require(
+        len(indices) == x.rank and all(i.shape == updates.shape for i in indices), "the indices do not fit"
+    )
     require(updates.rank == 1, "the updates must be a vector")
     return _infer_scatter("add", x, _infer_index(a, x, *indices), updates)
 
@@ -275,7 +294,9 @@ def _infer_one_hot(a: Named, x: TensorType) -> TensorType:
 
 def _one_hot(a: Named, x: Value) -> Value:
     dtype = "int64" if type(a.on_value) is int else "float32"
-    hot = select(x.data[..., None] == np.arange(a.depth), literal(a.on_value, dtype), literal(a.off_value, dtype))
+    hot = select(
+        x.data[..., None] == np.arange(a.depth), literal(a.on_value, dtype), literal(a.off_value, dtype)
+    )
     outside = (x.data < 0) | (x.data >= a.depth) | (x.doubt > 0)
     return hot.doubting(outside[..., None]).map(lambda v: np.moveaxis(v, -1, a.axis))
 
@@ -318,7 +339,13 @@ OPS = [
         _sample_slice,
         attrs={"axes": REQUIRED, "begin": REQUIRED, "end": REQUIRED, "strides": None},
     ),
-    Op("dynamic_strided_slice", _infer_dynamic_slice, _dynamic_slice, _sample_dynamic_slice, attrs={"shape": REQUIRED}),
+    Op(
+        "dynamic_strided_slice",
+        _infer_dynamic_slice,
+        _dynamic_slice,
+        _sample_dynamic_slice,
+        attrs={"shape": REQUIRED},
+    ),
     Op(
         "slice_scatter",
         _infer_slice_scatter,
@@ -336,7 +363,9 @@ OPS = [
     ),
     Op(
         "scatter_elements",
-        lambda a, x, indices, updates: _infer_scatter(a.reduction, x, _infer_elements(a, x, indices), updates),
+        lambda a, x, indices, updates: _infer_scatter(
+            a.reduction, x, _infer_elements(a, x, indices), updates
+        ),
         _scatter_elements,
         lambda g: _sample_elements(g, True),
         NUMBERS,
@@ -350,7 +379,12 @@ OPS = [
         NUMBERS,
         {"reduction": "update"},
     ),
-    Op("index_tensor", _infer_index, lambda _, x, *indices: x.map(lambda v: v[_index(x, indices)]), _sample_index),
+    Op(
+        "index_tensor",
+        _infer_index,
+        lambda _, x, *indices: x.map(lambda v: v[_index(x, indices)]),
+        _sample_index,
+    ),
     Op("index_put", _infer_put, _put, _sample_put, NUMBERS, {"accumulate": False}),
     Op(
         "one_hot",

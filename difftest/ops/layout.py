@@ -220,7 +220,9 @@ def triangle(name: str, function: Callable[..., Any]) -> Op:
     def evaluate(a: Named, x: Value) -> Value:
         return select(function(np.ones(x.shape[-2:], bool), a.k), x, exact(0, x.dtype))
 
-    return Op(name, infer, evaluate, lambda g: ([g.tensor(2)], {"k": g.pick([0, 1, -1, 2, -5])}), attrs={"k": 0})
+    return Op(
+        name, infer, evaluate, lambda g: ([g.tensor(2)], {"k": g.pick([0, 1, -1, 2, -5])}), attrs={"k": 0}
+    )
 
 
 _PAD_MODES = {"constant": "constant", "reflect": "reflect", "replicate": "edge", "circular": "wrap"}
@@ -232,7 +234,9 @@ def _infer_pad(a: Named, x: TensorType) -> TensorType:
     require(x.rank, "the operand must have an axis")
     if x.dtype not in FLOATS:
         low, high = int_range(x.dtype)
-        require(a.pad_value == int(a.pad_value) and low <= a.pad_value <= high, "the value is not of the dtype")
+        require(
+            a.pad_value == int(a.pad_value) and low <= a.pad_value <= high, "the value is not of the dtype"
+        )
     if one_of(a.pad_mode, list(_PAD_MODES)) != "constant":
         require(all(w < static(x.shape[i // 2]) for i, w in enumerate(widths)), "the padding is too wide")
     return reshaped(x, [d + widths[2 * i] + widths[2 * i + 1] for i, d in enumerate(x.shape)])
@@ -270,7 +274,13 @@ OPS = [
         1,
         axes=REQUIRED,
     ),
-    mover("broadcast_to", _broadcast_to, lambda a, v: np.broadcast_to(v, a.shape), _draw_broadcast, shape=REQUIRED),
+    mover(
+        "broadcast_to",
+        _broadcast_to,
+        lambda a, v: np.broadcast_to(v, a.shape),
+        _draw_broadcast,
+        shape=REQUIRED,
+    ),
     mover(
         "tile",
         _tile,
@@ -313,5 +323,12 @@ OPS = [
     Op("meshgrid", _infer_meshgrid, _meshgrid, _sample_meshgrid, attrs={"indexing": "ij"}),
     triangle("tril", np.tril),
     triangle("triu", np.triu),
-    Op("nn.pad", _infer_pad, _pad, _sample_pad, NUMBERS, {"pad_width": REQUIRED, "pad_mode": "constant", "pad_value": 0.0}),
+    Op(
+        "nn.pad",
+        _infer_pad,
+        _pad,
+        _sample_pad,
+        NUMBERS,
+        {"pad_width": REQUIRED, "pad_mode": "constant", "pad_value": 0.0},
+    ),
 ]

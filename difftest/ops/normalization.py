@@ -39,7 +39,10 @@ def _affine(a: Named, x: Value, gamma: Value, beta: Value) -> Value:
 def _infer(a: Named, x: TensorType, axes: Any, weights: tuple[TensorType, ...], count: int) -> TensorType:
     """Each of the weights has the shape of `x` along `axes`."""
     real(a.epsilon)
-    require(len(weights) == count and axes and 0 not in x.shape, "wrong number of operands, or nothing to normalize")
+    require(
+        len(weights) == count and axes and 0 not in x.shape,
+        "wrong number of operands, or nothing to normalize",
+    )
     for weight in weights:
         expect(weight, [x.shape[i] for i in axes_of(axes, x.rank)], x.dtype)
     return x
@@ -72,7 +75,10 @@ def _infer_channels(a: Named, x: TensorType, *weights: TensorType) -> TensorType
     channel = axis_of(a.channel_axis, x.rank)
     require(a.axes and channel not in axes_of(a.axes, x.rank), "the axes must leave out the channels")
     if hasattr(a, "num_groups"):
-        require(static(x.shape[channel]) % whole([a.num_groups], 1)[0] == 0, "the groups do not divide the channels")
+        require(
+            static(x.shape[channel]) % whole([a.num_groups], 1)[0] == 0,
+            "the groups do not divide the channels",
+        )
     return _infer(a, x, (channel,), weights, 2)
 
 
@@ -81,7 +87,9 @@ def _group_norm(a: Named, x: Value, *weights: Value) -> Value:
     rank, shape = x.data.ndim, x.shape
     channel = a.channel_axis % rank
     groups = getattr(a, "num_groups", shape[channel])
-    grouped = x.map(lambda v: v.reshape(*shape[:channel], groups, shape[channel] // groups, *shape[channel + 1 :]))
+    grouped = x.map(
+        lambda v: v.reshape(*shape[:channel], groups, shape[channel] // groups, *shape[channel + 1 :])
+    )
     axes = (channel + 1, *(i + (i > channel) for i in axes_of(a.axes, rank)))
     result = _over(grouped, axes, a.epsilon).map(lambda v: v.reshape(shape))
     return _affine(a, result, *(along(w, channel, rank) for w in weights))
@@ -110,7 +118,9 @@ def _batch_norm(a: Named, x: Value, *weights: Value) -> tuple[Value, ...]:
         axes = tuple(i for i in range(rank) if i != a.axis % rank)
         mean, variance = bounds.mean(x, axes), bounds.variance(x, axes)
         pairs = zip(moving, (mean, variance))
-        moving = [bounds.add(bounds.times(old, 1 - a.momentum), bounds.times(new, a.momentum)) for old, new in pairs]
+        moving = [
+            bounds.add(bounds.times(old, 1 - a.momentum), bounds.times(new, a.momentum)) for old, new in pairs
+        ]
     result = _affine(a, _standardize(x, mean, variance, a.epsilon), gamma, beta)
     return result, *(v.map(np.ravel) for v in moving)
 
@@ -142,7 +152,28 @@ OPS = [
         FLOATS,
         {"axes": (-1,), "epsilon": 1e-5},
     ),
-    Op("nn.group_norm", _infer_channels, _group_norm, lambda g: _sample_channels(g, True), FLOATS, {"num_groups": 1, **_CHANNELS}),
-    Op("nn.instance_norm", _infer_channels, _group_norm, lambda g: _sample_channels(g, False), FLOATS, _CHANNELS),
-    Op("nn.batch_norm", _infer_batch, _batch_norm, _sample_batch, FLOATS, {"axis": 1, **_AFFINE, "momentum": 0.1, "training": False}),
+    Op(
+        "nn.group_norm",
+        _infer_channels,
+        _group_norm,
+        lambda g: _sample_channels(g, True),
+        FLOATS,
+        {"num_groups": 1, **_CHANNELS},
+    ),
+    Op(
+        "nn.instance_norm",
+        _infer_channels,
+        _group_norm,
+        lambda g: _sample_channels(g, False),
+        FLOATS,
+        _CHANNELS,
+    ),
+    Op(
+        "nn.batch_norm",
+        _infer_batch,
+        _batch_norm,
+        _sample_batch,
+        FLOATS,
+        {"axis": 1, **_AFFINE, "momentum": 0.1, "training": False},
+    ),
 ]

@@ -70,7 +70,9 @@ def pooling(rank: int, average: bool) -> Op:
             tap = np.arange(count)[:, None] * stride + np.arange(0, span, dilation) - lo
             taps.append(tap)
             counted.append(tap < size + hi if average and a.count_include_pad else (tap >= 0) & (tap < size))
-        return spatial.relaid(_pool(x, taps, _outer(counted) if average else None), image, a.out_layout or a.layout)
+        return spatial.relaid(
+            _pool(x, taps, _outer(counted) if average else None), image, a.out_layout or a.layout
+        )
 
     def sample(g: Sampler) -> Sample:
         x, layout = spatial.draw_image(g, rank)
@@ -81,7 +83,9 @@ def pooling(rank: int, average: bool) -> Op:
 
     attrs = {"pool_size": (1,) * rank, **spatial.window_defaults(rank), "ceil_mode": False, "layout": image}
     if average:
-        return Op(f"nn.avg_pool{rank}d", infer, evaluate, sample, FLOATS, attrs | {"count_include_pad": False})
+        return Op(
+            f"nn.avg_pool{rank}d", infer, evaluate, sample, FLOATS, attrs | {"count_include_pad": False}
+        )
     return Op(f"nn.max_pool{rank}d", infer, evaluate, sample, NUMBERS, attrs)
 
 
@@ -103,7 +107,9 @@ def adaptive(rank: int) -> Op:
     def evaluate(a: Named, x: Value) -> Value:
         x = spatial.relaid(x, a.layout, image)
         taps = list(map(_adaptive_taps, x.shape[2:], a.output_size))
-        return spatial.relaid(_pool(x, taps, _outer([tap >= 0 for tap in taps])), image, a.out_layout or a.layout)
+        return spatial.relaid(
+            _pool(x, taps, _outer([tap >= 0 for tap in taps])), image, a.out_layout or a.layout
+        )
 
     def sample(g: Sampler) -> Sample:
         x, layout = spatial.draw_image(g, rank)

@@ -13,7 +13,18 @@ from difftest.ops import bounds
 from difftest.ops.indexing import in_range
 from difftest.ops.op import MODERATE, POSITIVE, Domain, Named, Op, Sample, Sampler
 from difftest.ops.products import matmul
-from difftest.ops.shapes import axis_of, broadcast, common_dtype, expect, index_type, one_of, real, reshaped, static, whole
+from difftest.ops.shapes import (
+    axis_of,
+    broadcast,
+    common_dtype,
+    expect,
+    index_type,
+    one_of,
+    real,
+    reshaped,
+    static,
+    whole,
+)
 from difftest.ops.values import UNSETTLED, Value, exact, literal, select, worst
 
 
@@ -49,7 +60,10 @@ def _infer_attention(a: Named, q: TensorType, k: TensorType, v: TensorType, *bia
         require(static(length) <= static(k.shape[1]), "some query would see no key")
     scores = (batch, heads, length, k.shape[1])
     for term in bias:
-        require(term.rank == 4 and broadcast(term.shape, scores) == scores, "the bias does not fit")
+        require(
+            term.rank == 4 and broadcast(term.shape, scores) == scores and term.shape[3] == scores[3],
+            "the bias does not fit",
+        )
     return TensorType((batch, length, heads, v.shape[3]), common_dtype(q, *bias))
 
 
@@ -78,7 +92,7 @@ def attention(name: str, biased: bool) -> Op:
         keys = g.integer(1, 4)
         shapes = [(batch, keys, heads, depth), (batch, keys, heads, g.integer(1, 3))]
         if biased:
-            shapes.append(tuple(1 if g.flag(25) else d for d in (batch, heads, length, keys)))
+            shapes.append(tuple(1 if g.flag(25) else d for d in (batch, heads, length)) + (keys,))
         attrs = {"scale": g.pick([None, 0.25]), "causal_mask": g.pick([None, "TopLeft", "BottomRight"])}
         return [q, *(g.of_type(shape, q.dtype, MODERATE) for shape in shapes)], attrs
 
@@ -86,7 +100,9 @@ def attention(name: str, biased: bool) -> Op:
 
 
 def _infer_entropy(_: Named, x: TensorType, labels: TensorType) -> TensorType:
-    require(x.rank in (1, 2) and x == labels and 0 not in x.shape, "the operands must be alike, of rank 1 or 2")
+    require(
+        x.rank in (1, 2) and x == labels and 0 not in x.shape, "the operands must be alike, of rank 1 or 2"
+    )
     return reshaped(x, ())
 
 

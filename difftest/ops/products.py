@@ -56,7 +56,9 @@ def _sample_outer(g: Sampler) -> Sample:
 
 
 def _infer_einsum(a: Named, *operands: TensorType) -> TensorType:
-    require(re.fullmatch(r"[a-z]+(,[a-z]+)*->[a-z]*", a.subscripts), "the subscripts must be like 'ij,jk->ik'")
+    require(
+        re.fullmatch(r"[a-z]+(,[a-z]+)*->[a-z]*", a.subscripts), "the subscripts must be like 'ij,jk->ik'"
+    )
     inputs, output = a.subscripts.split("->")
     require([len(term) for term in inputs.split(",")] == [x.rank for x in operands], "the ranks do not fit")
     sizes: dict[str, Dim] = {}
@@ -85,7 +87,20 @@ def _sample_einsum(g: Sampler) -> Sample:
 
 
 OPS = [
-    Op("matmul", _infer_matmul, lambda a, x, y: matmul(x, y, a.out_dtype), _sample_matmul, NUMBERS, {"out_dtype": None}),
-    Op("outer", _infer_outer, lambda _, x, y: bounds.multiply(x.map(lambda v: v[:, None]), y), _sample_outer, NUMBERS),
+    Op(
+        "matmul",
+        _infer_matmul,
+        lambda a, x, y: matmul(x, y, a.out_dtype),
+        _sample_matmul,
+        NUMBERS,
+        {"out_dtype": None},
+    ),
+    Op(
+        "outer",
+        _infer_outer,
+        lambda _, x, y: bounds.multiply(x.map(lambda v: v[:, None]), y),
+        _sample_outer,
+        NUMBERS,
+    ),
     Op("einsum", _infer_einsum, _einsum, _sample_einsum, NUMBERS, {"subscripts": REQUIRED}),
 ]

@@ -23,7 +23,7 @@ def _infer(a: Named, x: TensorType, scale: TensorType, zero: TensorType, results
     length = x.shape[axis_of(a.axis, x.rank)]
     require(scale.shape in ((), (length,)), "the scale must be a scalar, or have the axis's length")
     expect(scale, scale.shape, "float32")
-    expect(zero, scale.shape, "int32")
+    expect(zero, scale.shape, one_of(zero.dtype, ("int8", "int32")))
     return TensorType(x.shape, one_of(a.out_dtype, results))
 
 
@@ -36,7 +36,7 @@ def _quantize(a: Named, x: Value, scale: Value, zero: Value) -> Value:
 
 def _dequantize(a: Named, x: Value, scale: Value, zero: Value) -> Value:
     scale, zero = (along(v, a.axis, x.data.ndim) for v in (scale, zero))
-    offset = bounds.cast(bounds.subtract(bounds.cast(x, "int32"), zero), "float32")
+    offset = bounds.cast(bounds.subtract(bounds.cast(x, "int32"), bounds.cast(zero, "int32")), "float32")
     return bounds.cast(bounds.multiply(offset, scale), a.out_dtype)
 
 
@@ -44,7 +44,11 @@ def _sample(g: Sampler, results: Any) -> Sample:
     x = g.tensor(1, static=True, filled=True)
     axis = g.axis(x.rank)
     shape = (x.shape[axis],) if g.flag() else ()
-    operands = [x, g.of_type(shape, "float32", Domain(0.03125, 4)), g.of_type(shape, "int32", Domain(0, 100))]
+    operands = [
+        x,
+        g.of_type(shape, "float32", Domain(0.03125, 4)),
+        g.of_type(shape, g.pick(["int8", "int32"]), Domain(0, 100)),
+    ]
     return operands, {"axis": axis, "out_dtype": g.pick(results)}
 
 

@@ -48,7 +48,9 @@ def _product(x: Value, fold: Callable[[Any], Any], factors: int, doubt: Any) -> 
     highest = fold(np.maximum(size + x.error, 1))
     if not x.is_float:
         fits = np.asarray(highest < min(int_range(x.dtype)[1] + 1, 2**53))
-        return make(x.dtype, np.where(fits, fold(x.data * 1.0), 0).astype(np.int64), doubt=doubt).doubting(~fits)
+        return make(x.dtype, np.where(fits, fold(x.data * 1.0), 0).astype(np.int64), doubt=doubt).doubting(
+            ~fits
+        )
     epsilon, tiny, top = float_info(x.dtype)
     data, ceiling = fold(x.data), fold(size + x.error)
     error = ceiling - np.abs(data) + np.expm1(min((factors + 1) * epsilon, 50)) * ceiling
@@ -96,7 +98,9 @@ def scan(name: str, function: Callable[..., Any], start: int) -> Op:
     def infer(a: Named, x: TensorType) -> TensorType:
         if a.axis is not None:
             axis_of(a.axis, x.rank)
-        return TensorType((volume(x.shape),) if a.axis is None else x.shape, one_of(a.dtype or x.dtype, NUMBERS))
+        return TensorType(
+            (volume(x.shape),) if a.axis is None else x.shape, one_of(a.dtype or x.dtype, NUMBERS)
+        )
 
     def evaluate(a: Named, x: Value) -> Value:
         x, axis = flat_unless(bounds.cast(x, a.dtype or x.dtype), a.axis)

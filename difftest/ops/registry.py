@@ -40,4 +40,6 @@ def calls(program: Program) -> list[str]:
 def unusual_attrs(binding: Binding) -> list[str]:
     """The attributes that have a default and differ from it."""
     defaults = OPS[binding.op].attrs if binding.op in OPS else {}
-    return [key for key, default in defaults.items() if default is not REQUIRED and binding.attrs[key] != default]
+    return [
+        key for key, default in defaults.items() if default is not REQUIRED and binding.attrs[key] != default
+    ]

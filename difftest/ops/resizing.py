@@ -47,7 +47,9 @@ def _interpolated(a: Named, x: Value, axis: int, positions: Array) -> Value:
     weights = np.maximum(1 - distance, 0)
     if a.method == "cubic":
         near = ((a.cubic_alpha + 2) * distance - (a.cubic_alpha + 3)) * distance**2 + 1
-        weights = np.where(distance <= 1, near, a.cubic_alpha * (((distance - 5) * distance + 8) * distance - 4))
+        weights = np.where(
+            distance <= 1, near, a.cubic_alpha * (((distance - 5) * distance + 8) * distance - 4)
+        )
     # Positions are float32 whatever the dtype: each is off by a few roundings at the size of the
     # axis, and no weight changes faster than twice as fast as its position.
     error = 8 * (size + 2) * max(bounds.eps("float32"), bounds.eps(x.dtype) / (size + 2))
@@ -66,7 +68,9 @@ def resize(rank: int) -> Op:
         one_of(a.rounding_method, list(_ROUNDINGS))
         real(a.cubic_alpha)
         corners = one_of(a.coordinate_transformation_mode, list(_COORDINATES)) == "align_corners"
-        require(len(sizes) == rank and min(sizes) > 0 and -1 <= a.cubic_alpha <= 0, "bad layout, size or alpha")
+        require(
+            len(sizes) == rank and min(sizes) > 0 and -1 <= a.cubic_alpha <= 0, "bad layout, size or alpha"
+        )
         return spatial.join(batch, channels, whole(a.size, 1 + corners, rank), a.layout, x.dtype)
 
     def evaluate(a: Named, x: Value) -> Value:
@@ -86,8 +90,20 @@ def resize(rank: int) -> Op:
             attrs["rounding_method"] = g.pick(list(_ROUNDINGS))
         return [x], attrs | ({"cubic_alpha": g.pick([-0.75, -0.5])} if method == "cubic" else {})
 
-    attrs = {"size": REQUIRED, "layout": image, "method": "linear", "coordinate_transformation_mode": "half_pixel"}
-    return Op(f"image.resize{rank}d", infer, evaluate, sample, FLOATS, attrs | {"rounding_method": "round", "cubic_alpha": -0.75})
+    attrs = {
+        "size": REQUIRED,
+        "layout": image,
+        "method": "linear",
+        "coordinate_transformation_mode": "half_pixel",
+    }
+    return Op(
+        f"image.resize{rank}d",
+        infer,
+        evaluate,
+        sample,
+        FLOATS,
+        attrs | {"rounding_method": "round", "cubic_alpha": -0.75},
+    )
 
 
 OPS = [resize(2), resize(3)]

@@ -26,7 +26,9 @@ def _infer_cast(a: Named, x: TensorType) -> TensorType:
     one_of(a.forget, (None, "shape", "rank"))
     require(len(dims(a.shape)) == x.rank, "the rank changes")
     pairs = zip(a.shape, x.shape)
-    require(all(new == old or Symbolic in (type(new), type(old)) for new, old in pairs), "a dimension changes")
+    require(
+        all(new == old or Symbolic in (type(new), type(old)) for new, old in pairs), "a dimension changes"
+    )
     return reshaped(x, a.shape)
 
 
@@ -71,12 +73,21 @@ def _kernel(a: Named, x: Value, y: Value) -> Value:
 
 def _sample_kernel(g: Sampler) -> Sample:
     x = g.tensor()
-    return [x, g.of_type(x.shape, x.dtype)], {"steps": tuple(g.pick(list(_STEPS)) for _ in range(g.integer(1, 3)))}
+    return [x, g.of_type(x.shape, x.dtype)], {
+        "steps": tuple(g.pick(list(_STEPS)) for _ in range(g.integer(1, 3)))
+    }
 
 
 OPS = [
     # It may name new symbols. `forget` first casts to a type of unknown shape, or of unknown rank.
-    Op("match_cast", _infer_cast, lambda _, x: x, _sample_cast, attrs={"shape": REQUIRED, "forget": None}, calls=()),
+    Op(
+        "match_cast",
+        _infer_cast,
+        lambda _, x: x,
+        _sample_cast,
+        attrs={"shape": REQUIRED, "forget": None},
+        calls=(),
+    ),
     Op(
         "shape_of",
         lambda _, x: TensorType((x.rank,), "int64"),
@@ -84,7 +95,12 @@ OPS = [
         lambda g: ([g.tensor(1)], {}),
         calls=("shape_of", "shape_to_tensor"),
     ),
-    Op("size", lambda _, x: TensorType((), "int64"), lambda _, x: exact(x.data.size, "int64"), lambda g: ([g.tensor()], {})),
+    Op(
+        "size",
+        lambda _, x: TensorType((), "int64"),
+        lambda _, x: exact(x.data.size, "int64"),
+        lambda g: ([g.tensor()], {}),
+    ),
     # A reshape to a shape that is a tensor. The attribute names the dimensions that result.
     Op(
         "tensor_to_shape",

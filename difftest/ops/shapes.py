@@ -37,7 +37,9 @@ def dims(shape: Any) -> Shape:
 def whole(numbers: Any, least: int | None = None, count: int | None = None) -> tuple[int, ...]:
     """Integers from an attribute."""
     require(count in (None, len(numbers)), f"expected {count} numbers, not {numbers}")
-    require(all(type(n) is int and (least is None or n >= least) for n in numbers), f"bad number in {numbers}")
+    require(
+        all(type(n) is int and (least is None or n >= least) for n in numbers), f"bad number in {numbers}"
+    )
     return tuple(numbers)
 
 
@@ -108,7 +110,9 @@ def wider(dtype: str) -> tuple[str, ...]:
 
 def permuted(items: Sequence[T], source: str, target: str) -> tuple[T, ...]:
     """Items in the layout `source`, such as NHWC, put in the layout `target`."""
-    require(sorted(source) == sorted(target) and len(items) == len(source), f"bad layout or rank for {source}")
+    require(
+        sorted(source) == sorted(target) and len(items) == len(source), f"bad layout or rank for {source}"
+    )
     return tuple(items[source.index(letter)] for letter in target)
 
 

@@ -36,7 +36,9 @@ def _order(x: Value, axis: int, descending: bool, dtype: str) -> Value:
         tie = ranked[..., 1:] == ranked[..., :-1]
         near = (slack > 0) & (np.abs(np.diff(ranked.astype(np.float64))) <= slack)
         for side in ((0, 1), (1, 0)):
-            result = result.doubting(np.pad(tie, [*edges, side]), UNSETTLED).doubting(np.pad(near, [*edges, side]))
+            result = result.doubting(np.pad(tie, [*edges, side]), UNSETTLED).doubting(
+                np.pad(near, [*edges, side])
+            )
     return replace(result.map(lambda v: np.moveaxis(v, -1, axis)), extent=x.shape[-1])
 
 
@@ -85,7 +87,9 @@ def _median(a: Named, x: Value) -> Any:
     shape = reduced(TensorType(x.shape, x.dtype), a.axis, a.keepdims, True).shape
     x, axis = flat_unless(x, a.axis and a.axis[0])
     both = _sorted(x, axis, False), _order(x, axis, False, "int64")
-    values, index = (part.map(lambda v: v.take((x.shape[axis] - 1) // 2, axis).reshape(shape)) for part in both)
+    values, index = (
+        part.map(lambda v: v.take((x.shape[axis] - 1) // 2, axis).reshape(shape)) for part in both
+    )
     return values if a.axis is None else (values, replace(index, extent=x.shape[axis]))
 
 
@@ -148,7 +152,14 @@ OPS = [
         {"k": 1, "axis": -1, "ret_type": "both", "largest": True, "dtype": "int32"},
     ),
     Op("median", _infer_median, _median, _sample_median, FLOATS, {"axis": None, "keepdims": False}),
-    Op("bucketize", _infer_bucketize, _bucketize, _sample_bucketize, NUMBERS, {"out_int32": False, "right": False}),
+    Op(
+        "bucketize",
+        _infer_bucketize,
+        _bucketize,
+        _sample_bucketize,
+        NUMBERS,
+        {"out_int32": False, "right": False},
+    ),
     # `count` names the dimension that depends on the data.
     Op(
         "unique",

@@ -15,7 +15,16 @@ from difftest.ir.documents import at
 from difftest.ir.errors import BadInput, IllTyped, require, unknown
 from difftest.ir.limits import MAX_RANK
 from difftest.ir.program import STRUCTURAL, Attrs, Binding, Block, Param, Program
-from difftest.ir.types import FunctionType, ListType, TensorType, TupleType, Type, is_data, symbols_of, tensors_in
+from difftest.ir.types import (
+    FunctionType,
+    ListType,
+    TensorType,
+    TupleType,
+    Type,
+    is_data,
+    symbols_of,
+    tensors_in,
+)
 from difftest.ops.op import REQUIRED, Named
 from difftest.ops.registry import OPS
 
@@ -46,7 +55,10 @@ def type_call(name: str, types: Sequence[Type], given: Attrs) -> tuple[Type, dic
 
 
 def type_structure(
-    binding: Binding, args: Sequence[Type], blocks: Sequence[FunctionType], functions: Mapping[str, FunctionType]
+    binding: Binding,
+    args: Sequence[Type],
+    blocks: Sequence[FunctionType],
+    functions: Mapping[str, FunctionType],
 ) -> Type:
     """The type of a binding that is not a tensor op. Each block is given as a function's type."""
     attrs = dict(binding.attrs)
@@ -55,7 +67,9 @@ def type_structure(
             return arrays.type_of(attrs["value"])
         case "tuple", [_, *_], [], 0 if all(map(is_data, args)):
             return TupleType(tuple(args))
-        case "item", [TupleType(fields)], [], 1 if type(attrs.get("index")) is int and 0 <= attrs["index"] < len(fields):
+        case "item", [TupleType(fields)], [], 1 if type(attrs.get("index")) is int and 0 <= attrs[
+            "index"
+        ] < len(fields):
             return fields[attrs["index"]]  # type: ignore[no-any-return]
         case "if", [TensorType((), "bool")], [FunctionType((), result) as then, other], 0 if then == other:
             return result
@@ -75,11 +89,13 @@ def type_structure(
             params == (start, element) and result == start
         ):
             return result
-        case "match", [ListType(element) as items], [FunctionType((), result), cons], 0 if cons == FunctionType(
-            (element, items), result
+        case "match", [ListType(element) as items], [FunctionType((), result), cons], 0 if (
+            cons == FunctionType((element, items), result)
         ):
             return result
-    raise IllTyped(f"{binding.op} does not fit its operands ({', '.join(map(str, args))}), attributes or blocks")
+    raise IllTyped(
+        f"{binding.op} does not fit its operands ({', '.join(map(str, args))}), attributes or blocks"
+    )
 
 
 def _bound_by(params: Sequence[Param]) -> set[str]:
@@ -101,7 +117,9 @@ class _Checker:
     ) -> tuple[Block, FunctionType]:
         scope = outer.new_child()
         for param in block.params:
-            require(symbols_of(param.type) <= symbols, f"{param.name}: nothing gives the size of a symbol here")
+            require(
+                symbols_of(param.type) <= symbols, f"{param.name}: nothing gives the size of a symbol here"
+            )
             for tensor in tensors_in(param.type):
                 arrays.check_size(tensor)
             self.define(param.name, param.type, scope)
@@ -144,7 +162,9 @@ def typed(program: Program) -> Program:
             require(signature == declared, f"it returns {signature.result}, not {declared.result}")
         functions.append(replace(function, body=body))
     with at("main"):
-        require(all(isinstance(p.type, TensorType) for p in program.main.params), "a parameter is not a tensor")
+        require(
+            all(isinstance(p.type, TensorType) for p in program.main.params), "a parameter is not a tensor"
+        )
         main, signature = checker.block(program.main, ChainMap(), _bound_by(program.main.params), True)
         require(is_data(signature.result), "the result must be made of tensors and tuples")
     return Program(main, tuple(functions))

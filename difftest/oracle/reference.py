@@ -18,6 +18,7 @@ from difftest.ir.errors import BadInput, Undefined, require, unknown
 from difftest.ir.limits import MAX_CALL_DEPTH, MAX_STEPS
 from difftest.ir.program import UNTYPED, Binding, Block, Function, Program
 from difftest.ir.types import TensorType, Type, tensors_in, with_sizes
+from difftest.ops.facts import facts
 from difftest.ops.op import Named
 from difftest.ops.registry import OPS
 from difftest.ops.typecheck import typed
@@ -182,3 +183,10 @@ def validated(case: Case) -> Case:
     case = replace(case, program=program)
     runs(case)
     return case
+
+
+def facts_of(case: Case) -> dict[str, frozenset[str]]:
+    """See `ops.facts`. Like the runs, they are kept with the case."""
+    if "_facts" not in vars(case):
+        vars(case)["_facts"] = facts(case, [r.sizes for r in runs(case)], [r.values for r in runs(case)])
+    return vars(case)["_facts"]  # type: ignore[no-any-return]

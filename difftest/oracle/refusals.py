@@ -4,9 +4,30 @@ from __future__ import annotations
 
 import re
 
-_REFUSALS: dict[str, tuple[str, ...]] = {}
+# By the start of the path's name. Each is a check that TVM makes on purpose, in words that say so.
+# `difftest ops --check` notices if one of them starts to cover something that used to work.
+_REFUSALS = {
+    "": (r"Unsupported input dtype: u?int\d+", r"_norm: only support float32 and float16"),
+    "relax.": (
+        r"bfloat16 not supported for",
+        r"(have float dtype|only supports? float).*bfloat16",
+        r"Check failed: \((IsFloatType\(\w\.ty\(\)\)|\w\.dtype\(\)\.is_float\(\))\) is false",
+        r"zero_point param datatype should be",
+        # TVM 0.19 leaves dilated transposed convolutions, and symbolic channels, to external back ends.
+        r"cannot handle this intrinsic now:\s+Op\(relax\.nn\.conv\dd",
+    ),
+    "relax.pyfunc": (r"not implemented for '\w+'",),
+    "relay.": (
+        r"cannot find ShapeFunc for",
+        r"Calls out of a let block are not supported",
+        r"not support dilate now",
+        r"is currently only supported with Hexagon",
+    ),
+}
 
 
 def is_refusal(path: str, message: str) -> bool:
-    patterns = (pattern for prefix, group in _REFUSALS.items() if path.startswith(prefix) for pattern in group)
+    patterns = (
+        pattern for prefix, group in _REFUSALS.items() if path.startswith(prefix) for pattern in group
+    )
     return any(re.search(pattern, message) for pattern in patterns)

@@ -58,7 +58,9 @@ def _gist(message: str, status: str) -> str:
         # Stray writes end in a fault or in an abort from malloc, as chance has it.
         return re.sub(r"\d+", "", reason[0][:80]) if reason else "SIGFPE" * (signal == "SIGFPE")
     line = re.sub(r"\s+", " ", message.partition("\n")[0])
-    line = re.sub(r"\b(b?float|u?int|[fi])\d+\b|\b(bool|Float|Double|Half|Long|Int|Short|Char|Byte|Bool)\b", "", line)
+    line = re.sub(
+        r"\b(b?float|u?int|[fi])\d+\b|\b(bool|Float|Double|Half|Long|Int|Short|Char|Byte|Bool)\b", "", line
+    )
     for _ in range(3):
         line = re.sub(r"\([^()]*\)|\[[^\[\]]*\]", "", line)
     words = re.findall(r"[A-Za-z][\w.]*", line.partition(" got ")[0])
@@ -83,7 +85,10 @@ def mismatch(actual: Array, value: Value) -> tuple[str, str] | None:
         return "wrong-dtype", f"expected {value.dtype}, got {actual.dtype.name}"
     wrong = differs(actual, value) & (value.doubt == SURE)
     if wrong.any():
-        return "wrong-value", f"expected {show_array(value.array()[wrong], 4)}, got {show_array(actual[wrong], 4)}"
+        return (
+            "wrong-value",
+            f"expected {show_array(value.array()[wrong], 4)}, got {show_array(actual[wrong], 4)}",
+        )
     if value.extent is not None and (outside := (actual < 0) | (actual >= value.extent)).any():
         return "wrong-value", f"expected an index below {value.extent}, got {show_array(actual[outside], 4)}"
     return None
@@ -92,19 +97,25 @@ def mismatch(actual: Array, value: Value) -> tuple[str, str] | None:
 def judge(path: str, outcome: Outcome, expected: Sequence[Sequence[Value]]) -> Verdict:
     if outcome.status != "ok":
         refused = outcome.status == "error" and is_refusal(path, outcome.message)
-        status = "unsupported" if refused else "inconclusive" if outcome.status == "skipped" else outcome.status
+        status = (
+            "unsupported" if refused else "inconclusive" if outcome.status == "skipped" else outcome.status
+        )
         return Verdict(path, status, outcome.stage, outcome.message)
     verdict = Verdict(path, "compared", results=outcome.results)
     judged = elements = 0
     unsettled = False
     for i, (result, values) in enumerate(zip(outcome.results, expected)):
         if len(result) != len(values):
-            return replace(verdict, status="wrong-shape", message=f"expected {len(values)} tensors, got {len(result)}")
+            return replace(
+                verdict, status="wrong-shape", message=f"expected {len(values)} tensors, got {len(result)}"
+            )
         for j, (actual, value) in enumerate(zip(result, values)):
             if problem := mismatch(actual, value):
                 return replace(verdict, status=problem[0], message=problem[1], place=(i, j))
             judged, elements = judged + int(value.judged().sum()), elements + actual.size
-            unsettled |= bool(value.doubt.any() and (differs(actual, value) & (value.doubt == UNSETTLED)).any())
+            unsettled |= bool(
+                value.doubt.any() and (differs(actual, value) & (value.doubt == UNSETTLED)).any()
+            )
     status = "inconclusive" if elements and not judged else "compared"
     return replace(verdict, status=status, judged=judged, elements=elements, unsettled=unsettled)
 

@@ -90,7 +90,12 @@ def select(asked: list[str] | None) -> list[Install]:
 
 def save(install: Install) -> None:
     """Write the record. An install exists from this moment and no earlier."""
-    record = {"version": VERSION, "python": install.python, "env": dict(install.env), "pinned": install.pinned}
+    record = {
+        "version": VERSION,
+        "python": install.python,
+        "env": dict(install.env),
+        "pinned": install.pinned,
+    }
     documents.write(install.dir / "install.json", record)
 
 

@@ -54,11 +54,18 @@ class Profile:
 
     @cached_property
     def abilities(self) -> Abilities:
-        return Abilities(self.facts["signatures"], tuple(self.facts["converted"]), self.facts["bfloat16"])
+        facts = self.facts
+        return Abilities(
+            facts["signatures"], tuple(facts["converted"]), tuple(facts["unlowered"]), facts["bfloat16"]
+        )
 
     def describe(self) -> str:
         ffi = f", ffi {self.facts['ffi']}" if self.facts["ffi"] else ""
-        origin = " (third-party build xtc-tvm-python-bindings)" if self.install.pinned and self.facts["relay"] else ""
+        origin = (
+            " (third-party build xtc-tvm-python-bindings)"
+            if self.install.pinned and self.facts["relay"]
+            else ""
+        )
         return f"TVM {self.version}{origin}{ffi}, LLVM {self.facts['llvm']}, Python {self.facts['python']}"
 
 
@@ -67,7 +74,12 @@ def _stamp(install: Install, locations: list[str]) -> str:
     tools = [shutil.which(tool) for tool in ("ld", "g++", "gcc", "clang++", "c++")]
     files = [install.python, *locations, *(os.path.dirname(place) for place in locations[:1])]
     for place in (*locations, os.path.dirname(difftest.worker.__file__)):
-        files += (os.path.join(root, name) for root, _, names in os.walk(place) for name in names if name.endswith(".py"))
+        files += (
+            os.path.join(root, name)
+            for root, _, names in os.walk(place)
+            for name in names
+            if name.endswith(".py")
+        )
     states = []
     for file in sorted(files):
         with contextlib.suppress(OSError):
@@ -83,7 +95,9 @@ def _self_check(install: Install) -> dict[str, Any]:
     except HarnessError as error:
         hint = f" Check that apache-tvm-ffi fits: {_CAUSES['ffi'].partition('(')[2][:-1]}."
         fits = "No module named 'tvm'" in str(error) or "cannot start" in str(error)
-        raise HarnessError(f"the install {install.name!r} is broken: {error}.{'' if fits else hint}") from None
+        raise HarnessError(
+            f"the install {install.name!r} is broken: {error}.{'' if fits else hint}"
+        ) from None
     finally:
         worker.close()
     facts = {key: value for message in reply.messages for key, value in message.items()}

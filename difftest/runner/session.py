@@ -2,6 +2,7 @@
 
 from __future__ import annotations
 
+import re
 from collections import Counter
 from collections.abc import Sequence
 from dataclasses import replace
@@ -46,6 +47,9 @@ class Session:
         return self
 
     def __exit__(self, *_: object) -> None:
+        self.close()
+
+    def close(self) -> None:
         for worker in self._workers.values():
             worker.close()
 
@@ -89,7 +93,9 @@ class Session:
         fast = route == "fast" and tvm.facts["fast"] and spec.llvm_opt_level is None
         while waiting := [path for path in paths if path not in outcomes]:
             own = spec_for(waiting[0], spec)
-            group = waiting[:1] if route == "alone" else [path for path in waiting if spec_for(path, spec) == own]
+            group = (
+                waiting[:1] if route == "alone" else [path for path in waiting if spec_for(path, spec) == own]
+            )
             if route == "alone":
                 worker.retire()
             self.compiles += 1
@@ -106,10 +112,10 @@ class Session:
                 fast=fast,
                 share=route != "alone",
             )
-            outcomes |= self._outcomes(reply, source.dialect, group, worker)
+            outcomes |= self._outcomes(reply, source.dialect, group, tvm)
         return outcomes
 
-    def _outcomes(self, reply: Reply, dialect: str, paths: list[str], worker: Worker) -> dict[str, Outcome]:
+    def _outcomes(self, reply: Reply, dialect: str, paths: list[str], tvm: Profile) -> dict[str, Outcome]:
         outcomes, begun = {}, None
         for message in reply.messages:
             if "pass" in message:
@@ -118,18 +124,19 @@ class Session:
                 begun = message["begin"]
             else:
                 results = tuple(map(tuple, message.get("results", ())))
-                outcomes[message["path"]] = Outcome(message["status"], message.get("stage", ""), message.get("message", ""), results)
+                outcomes[message["path"]] = Outcome(
+                    message["status"], message.get("stage", ""), message.get("message", ""), results
+                )
         if reply.ending:
             if reply.ending.status == "timeout":
                 # The paths that are left would each wait for the same build.
                 outcomes |= {path: Outcome("skipped") for path in paths if path not in outcomes}
             outcomes |= dict.fromkeys([begun] if begun else paths, reply.ending)
-        return {path: _with_diagnostics(outcome, worker) for path, outcome in outcomes.items()}
+        return {path: self.with_diagnostics(tvm, outcome) for path, outcome in outcomes.items()}
 
-
-def _with_diagnostics(outcome: Outcome, worker: Worker) -> Outcome:
-    """TVM's parsers and Relay's type checker print the real error, and raise a placeholder."""
-    if "check diagnostic render for output" not in outcome.message:
-        return outcome
-    printed = worker.output().replace("\x1b", "")
-    return replace(outcome, message=f"DiagnosticError: {printed[max(printed.find('error: '), 0):]}")
+    def with_diagnostics(self, tvm: Profile, outcome: Outcome) -> Outcome:
+        """Some of TVM's parsers and type checkers print the real error, and raise a placeholder."""
+        if "check diagnostic render for output" not in outcome.message:
+            return outcome
+        printed = re.sub(r"\x1b\[[\d;]*m", "", self.worker(tvm).output())
+        return replace(outcome, message=f"DiagnosticError: {printed[max(printed.find('error: '), 0) :]}")

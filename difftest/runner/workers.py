@@ -3,6 +3,7 @@
 from __future__ import annotations
 
 import contextlib
+import fcntl
 import os
 import shutil
 import signal
@@ -20,7 +21,12 @@ from difftest.runner.installs import LOCATING_VARIABLES, Install
 from difftest.worker.protocol import Channel, Message
 
 # Without the first, every Relay build tries to download tuning logs.
-ENVIRONMENT = {"TOPHUB_LOCATION": "NONE", "TVM_NUM_THREADS": "1", "OMP_NUM_THREADS": "1", "OPENBLAS_NUM_THREADS": "1"}
+ENVIRONMENT = {
+    "TOPHUB_LOCATION": "NONE",
+    "TVM_NUM_THREADS": "1",
+    "OMP_NUM_THREADS": "1",
+    "OPENBLAS_NUM_THREADS": "1",
+}
 
 _START_SECONDS = 300
 _REQUESTS_PER_CHILD = 60  # TVM leaks, and a wild write should not outlive many cases.
@@ -58,6 +64,7 @@ class Worker:
             return
         self._scratch = Path(tempfile.mkdtemp(prefix="difftest-"))
         self._log = tempfile.TemporaryFile("a+b")  # noqa: SIM115
+        fcntl.fcntl(self._log, fcntl.F_SETFL, os.O_APPEND)  # So that truncating it starts it afresh.
         ours, theirs = socket.socketpair()
         env = {name: value for name, value in os.environ.items() if name not in LOCATING_VARIABLES[:3]}
         env |= {**self.install.env, **ENVIRONMENT, "TMPDIR": str(self._scratch), "PYTHONHASHSEED": "0"}

@@ -86,7 +86,12 @@ class Builder:
     def _known_symbols(self, params_only: bool = False) -> set[str]:
         frame = self.open_frames()[0]
         items = frame.params if params_only else (*frame.params, *frame.bindings)
-        return {s for item in items if isinstance(item.type, TensorType) for s in symbols_bound_by(item.type.shape)}
+        return {
+            s
+            for item in items
+            if isinstance(item.type, TensorType)
+            for s in symbols_bound_by(item.type.shape)
+        }
 
     def input(self, type_: TensorType, values: Sequence[Array]) -> str:
         """A new parameter of main, with one value for each input set."""
@@ -115,7 +120,9 @@ class Builder:
             self._fresh_symbols.clear()
         for run, scope in zip(self.runs, self.frames[-1].scopes):
             scope[binding.name] = run.evaluate(binding, scope)
-            if op not in ("const", "tuple", "item") and not all(map(self._useful, leaves(scope[binding.name]))):
+            if op not in ("const", "tuple", "item") and not all(
+                map(self._useful, leaves(scope[binding.name]))
+            ):
                 raise Rejected("too large, or too little can be judged")
         self.record(binding)
         return binding.name
@@ -152,7 +159,9 @@ class Builder:
         finally:
             self.frames.pop()
 
-    def block(self, body: Callable[..., str], *like: str, closed: bool = False, dataflow: bool = True) -> Block:
+    def block(
+        self, body: Callable[..., str], *like: str, closed: bool = False, dataflow: bool = True
+    ) -> Block:
         """A block whose parameters have the types, and while it is built the values, of `like`."""
         with self._frame(like, closed) as frame:
             result = body(*(param.name for param in frame.params))
@@ -167,7 +176,10 @@ class Builder:
 
     def attempt(self, step: Callable[[], Any]) -> Any:
         """Take the step, or leave the program as it was and return None."""
-        lists: list[list[Any]] = [self.functions, *(part for f in self.frames for part in (f.params, f.bindings))]
+        lists: list[list[Any]] = [
+            self.functions,
+            *(part for f in self.frames for part in (f.params, f.bindings)),
+        ]
         lengths = [len(part) for part in lists]
         try:
             return step()
@@ -178,6 +190,8 @@ class Builder:
 
     def case(self, result: str, spec: Spec, dataflow: bool) -> Case:
         main = self.frames[0]
-        program = Program(Block(tuple(main.params), tuple(main.bindings), result, dataflow), tuple(self.functions))
+        program = Program(
+            Block(tuple(main.params), tuple(main.bindings), result, dataflow), tuple(self.functions)
+        )
         inputs = tuple({p.name: self._arrays[p.name][i] for p in main.params} for i in range(len(self.runs)))
         return Case(program, inputs, spec)

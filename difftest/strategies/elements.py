@@ -27,7 +27,11 @@ def _floats(rng: np.random.Generator, count: int, dtype: str, style: str) -> Arr
     if style == "special":
         extremes = [-0.0, np.inf, -np.inf, np.nan, top, -top, tiny, 1 + epsilon, 2.0**-10]
         return np.where(rng.random(count) < 0.3, rng.choice(extremes), rng.integers(-4, 5, count))
-    return rng.integers(-16, 17, count) / 4 if style == "fractions" else _integers(rng, count, "int8", style) * 1.0
+    return (
+        rng.integers(-16, 17, count) / 4
+        if style == "fractions"
+        else _integers(rng, count, "int8", style) * 1.0
+    )
 
 
 def _integers(rng: np.random.Generator, count: int, dtype: str, style: str) -> Array:

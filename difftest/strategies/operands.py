@@ -39,7 +39,9 @@ class Generator(Choices):
         self.constant_share = self.pick([0, 20, 20, 60])
         self.builder = Builder(self.integer(2 if self.symbolic else 1, 3), 0.25 if self.special else 0.9)
         for run in self.builder.runs if self.symbolic else ():
-            run.sizes |= {name: 0 if self.empty and self.flag(30) else self.pick((*_SMALL, 9)) for name in "nm"}
+            run.sizes |= {
+                name: 0 if self.empty and self.flag(30) else self.pick((*_SMALL, 9)) for name in "nm"
+            }
         self._op_dtypes: Sequence[str] = dtypes.ALL
         self._focus: Operand | None = None
 
@@ -71,7 +73,9 @@ class Generator(Choices):
             self._op_dtypes, self._focus = dtypes.ALL, None
         name = self.builder.emit(op, [arg.name for arg in args], **attrs)
         fields = getattr(self.builder.types[name], "fields", ())
-        items = [self.builder.emit("item", [name], index=i) for i in range(len(fields)) if i == 0 or self.flag(70)]
+        items = [
+            self.builder.emit("item", [name], index=i) for i in range(len(fields)) if i == 0 or self.flag(70)
+        ]
         return self.operand(items[0] if items else name)
 
     def dtype(self, choices: Sequence[str] | None = None) -> str:
@@ -117,15 +121,23 @@ class Generator(Choices):
     ) -> Operand:
         allowed = among or self._op_dtypes
         pool = [self._focus] if self._focus else self.tensors()[:12]
-        pool = [x for x in pool if not (static and not isinstance(volume(x.shape), int)) and not (filled and 0 in x.shape)]
+        pool = [
+            x
+            for x in pool
+            if not (static and not isinstance(volume(x.shape), int)) and not (filled and 0 in x.shape)
+        ]
         if self._focus or not self.flag(8):
-            ready = [x for x in pool if low <= x.rank <= high and x.dtype in allowed and self._fits(x, domain)]
+            ready = [
+                x for x in pool if low <= x.rank <= high and x.dtype in allowed and self._fits(x, domain)
+            ]
             if ready:
                 return self._recent(ready)
             if self._focus:
                 raise Rejected("the op does not take the value at hand")
             if pool and self.flag(60):
-                adapted = self.builder.attempt(lambda: self._adapt(self._recent(pool), low, high, allowed, domain))
+                adapted = self.builder.attempt(
+                    lambda: self._adapt(self._recent(pool), low, high, allowed, domain)
+                )
                 if adapted:
                     return adapted  # type: ignore[no-any-return]
         return self.fresh(self.shape(low, high, static=static, filled=filled), self.dtype(allowed), domain)
@@ -137,7 +149,9 @@ class Generator(Choices):
         if x.rank < low:
             x = self.emit("expand_dims", x, axis=tuple(sorted(self.shuffled(range(low))[: low - x.rank])))
         elif x.rank > high:
-            x = self.emit("reshape", x, shape=(volume(x.shape[: x.rank - high + 1]), *x.shape[x.rank - high + 1 :]))
+            x = self.emit(
+                "reshape", x, shape=(volume(x.shape[: x.rank - high + 1]), *x.shape[x.rank - high + 1 :])
+            )
         if not self._fits(x, domain):
             least = max(domain.low, -8) if not domain.nonzero else 1
             x = self.emit("clip", x, min=least, max=min(domain.high, 8))

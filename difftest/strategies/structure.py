@@ -55,7 +55,9 @@ def _unpack(g: Generator, name: str) -> None:
 def tuples(g: Generator) -> None:
     name = g.tensor().name
     for _ in range(g.integer(1, 2)):
-        name = g.builder.emit("tuple", g.shuffled([name, *(g.tensor().name for _ in range(g.pick([1, 2, 0])))]))
+        name = g.builder.emit(
+            "tuple", g.shuffled([name, *(g.tensor().name for _ in range(g.pick([1, 2, 0])))])
+        )
     _unpack(g, name)
 
 
@@ -94,7 +96,9 @@ def function(g: Generator) -> None:
         return g.builder.emit("tuple", [result, params[-1]]) if g.flag(20) else result
 
     name = g.builder.new_name("f")
-    g.builder.define(name, g.builder.block(body, *(x.name for x in args), closed=True, dataflow=not g.flag(30)))
+    g.builder.define(
+        name, g.builder.block(body, *(x.name for x in args), closed=True, dataflow=not g.flag(30))
+    )
     _unpack(g, g.builder.emit("call", [x.name for x in args], function=name))
     if g.flag(40):
         g.builder.attempt(lambda: _unpack(g, g.builder.emit("call", _like(g, args), function=name)))

@@ -36,7 +36,9 @@ class _Directed(Generator):
 def single(op: str, dtype: str, rank: int, seed: object, plain: bool = False) -> Case | None:
     """One call of the op, with attributes drawn from the seed. A `plain` one has ordinary inputs only."""
     for attempt in range(40):
-        g = _Directed(random.Random(f"{op}/{dtype}/{rank}/{seed}/{attempt}").randrange, [op], [op], dtypes.ALL)
+        g = _Directed(
+            random.Random(f"{op}/{dtype}/{rank}/{seed}/{attempt}").randrange, [op], [op], dtypes.ALL
+        )
         g.main_dtype, g.first_dtype, g.first_rank = dtype, dtype, rank
         if plain and (g.symbolic or g.empty or g.special or g.constant_share):
             g.symbolic = g.empty = g.special = False

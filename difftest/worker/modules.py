@@ -11,8 +11,8 @@ from typing import Any
 import numpy as np
 import tvm
 from tvm import relax
-from tvm.script import ir as I  # noqa: N812
-from tvm.script import relax as R  # noqa: N812
+from tvm.script import ir as I
+from tvm.script import relax as R
 
 from difftest.worker.compat import T, relay
 

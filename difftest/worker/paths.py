@@ -35,14 +35,16 @@ def reloaded(library: Any) -> Any:
     return tvm.runtime.load_module(file)
 
 
-def relax_pass(mod: Any, transform: Any) -> Any:
-    mod = transform(mod)
-    assert (getattr(relax.analysis, "check_well_formed", None) or relax.analysis.well_formed)(mod), "ill-formed module"
+def relax_pass(mod: Any, transform: Any, target: Any) -> Any:
+    with target:
+        mod = transform(mod)
+    assert getattr(relax.analysis, "check_well_formed", relax.analysis.well_formed)(mod), "ill-formed module"
     return mod
 
 
-def relay_pass(mod: Any, transform: Any) -> Any:
-    mod = relay.transform.InferType()(transform(mod))
+def relay_pass(mod: Any, transform: Any, target: Any) -> Any:
+    with target:
+        mod = relay.transform.InferType()(transform(mod))
     assert relay.analysis.well_formed(mod["main"]), "ill-formed module"
     return mod
 
@@ -142,11 +144,11 @@ def relay_interpreter(mod: Any, target: Any) -> Runner:
 
 
 def relay_pyfunc(mod: Any, target: Any) -> Runner:
-    from tvm.relay.testing import run_as_python
+    from tvm.relay.testing import to_python
 
     stage("build")
-    function = run_as_python(mod.get_global_var("main"), mod, target)
-    return lambda inputs: function(*map(tensor, inputs))
+    exec(compile(to_python(relay.Tuple([]), mod, target), "<relay>", "exec"), functions := {})
+    return lambda inputs: functions["main"](*map(tensor, inputs))
 
 
 def through_json(mod: Any) -> Any:

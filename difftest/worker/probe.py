@@ -33,12 +33,19 @@ if relay is not None:
 
 
 def _signatures() -> dict[str, list[str]]:
-    spaces = {"": relax.op, "nn.": relax.op.nn, "image.": relax.op.image}
+    spaces = {"": modules.R, "nn.": modules.R.nn, "image.": modules.R.image}
     return {
         prefix + name: list(inspect.signature(function).parameters)
         for prefix, space in spaces.items()
         for name, function in inspect.getmembers(space, inspect.isfunction)
     }
+
+
+def _lacks_lowering(name: str) -> bool:
+    lowered_otherwise = ("sort", "argsort", "topk", "cumsum", "cumprod", "unique", "nonzero")
+    if name in lowered_otherwise or "shape" in name or "call_" in name:
+        return False
+    return _works(lambda: tvm.ir.Op.get(f"relax.{name}").get_attr("FLegalize") is None)
 
 
 def _works(attempt: Any) -> bool:
@@ -85,6 +92,7 @@ def probe(_: Message) -> Iterator[Message]:
         "signatures": _signatures(),
         "converted": [name.removeprefix("relax.") for name in converted],
         "registered": sorted(map(str, tvm.ir.Op.list_op_names())),
+        "unlowered": [name for name in _signatures() if _lacks_lowering(name)],
         "passes": {
             dialect: [name for name in dir(space.transform) if name[0].isupper()]
             for dialect, space in (("relax", relax), ("relay", relay))

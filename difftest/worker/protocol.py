@@ -23,13 +23,19 @@ Message = dict[str, Any]
 
 
 def _encode(array: Any) -> Message:
-    return {"__array__": base64.b64encode(array.tobytes()).decode(), "dtype": array.dtype.name, "shape": array.shape}
+    return {
+        "__array__": base64.b64encode(array.tobytes()).decode(),
+        "dtype": array.dtype.name,
+        "shape": array.shape,
+    }
 
 
 def _decode(message: Message) -> Any:
     if "__array__" not in message:
         return message
-    return np.frombuffer(bytearray(base64.b64decode(message["__array__"])), numpy_dtype(message["dtype"])).reshape(message["shape"])
+    return np.frombuffer(
+        bytearray(base64.b64decode(message["__array__"])), numpy_dtype(message["dtype"])
+    ).reshape(message["shape"])
 
 
 class Channel:

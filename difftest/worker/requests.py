@@ -13,7 +13,7 @@ from typing import Any
 
 import tvm
 
-from difftest.worker import modules, paths, probe, shortcuts
+from difftest.worker import modules, paths, probe, reading, shortcuts
 from difftest.worker.compat import same_structure
 from difftest.worker.protocol import Channel, Message
 from difftest.worker.stages import current, stage
@@ -38,7 +38,7 @@ def _failure(error: BaseException) -> Message:
 def _run_path(path: str, mod: Any, target: Any, request: Message) -> Message:
     if path in paths.ROUND_TRIPS:
         mod = paths.checked_copy(mod, paths.ROUND_TRIPS[path])
-        if request["fast"]:
+        if request["share"]:
             return {"status": "ok"}
         path = f"{request['dialect']}.vm"
     run = (shortcuts if request["fast"] else paths).RUNNERS[path](mod, target)
@@ -54,13 +54,13 @@ def _check(request: Message) -> Iterator[Message]:
     """Build the module, apply the passes, and run each path."""
     current.builds = {} if request["share"] else None
     target = tvm.target.Target(request["target"])
-    with tvm.transform.PassContext(**request["context"]), target:
+    with tvm.transform.PassContext(**request["context"]):
         stage("construct")
         mod = modules.execute(request["code"])["mod"]
         apply = paths.relax_pass if request["dialect"] == "relax" else paths.relay_pass
         for name, expression in request["transforms"]:
             stage(name)
-            before, mod = mod, apply(mod, eval(expression, dict(modules.IMPORTS)))
+            before, mod = mod, apply(mod, eval(expression, dict(modules.IMPORTS)), target)
             yield {"pass": name, "changed": not same_structure(before, mod)}
         for path in request["paths"]:
             yield {"begin": path}
@@ -81,7 +81,12 @@ def _script(request: Message) -> Iterator[Message]:
     yield from ()
 
 
-_KINDS: dict[str, Callable[[Message], Iterator[Message]]] = {"check": _check, "script": _script, "probe": probe.probe}
+_KINDS: dict[str, Callable[[Message], Iterator[Message]]] = {
+    "check": _check,
+    "script": _script,
+    "probe": probe.probe,
+    "read": reading.read,
+}
 
 
 def serve(channel: Channel) -> None:

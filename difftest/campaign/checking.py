@@ -1,0 +1,76 @@
+"""Checks one program on every install and path, counts what was compared, and explains what failed."""
+
+from __future__ import annotations
+
+from collections import defaultdict
+from collections.abc import Mapping, Sequence
+
+from difftest.campaign.tally import Tally
+from difftest.ir.case import Case
+from difftest.ir.errors import BadInput, unknown
+from difftest.ir.outcome import PATHS
+from difftest.oracle.verdicts import Verdict
+from difftest.runner.profiles import Profile
+from difftest.runner.session import Route
+from difftest.triage import steering
+from difftest.triage.triager import Triager
+
+Targets = Mapping[Profile, Sequence[str]]
+
+
+def targets(installs: Sequence[Profile], paths: Sequence[str] | None) -> Targets:
+    """The paths to run on each install: those asked for, or all that it has."""
+    for path in set(paths or ()) - set(PATHS):
+        raise unknown("path", path, PATHS)
+    chosen = {tvm: [path for path in tvm.paths if not paths or path in paths] for tvm in installs}
+    return {tvm: own for tvm, own in chosen.items() if own}
+
+
+def check_passes(case_passes: Sequence[tuple[str, str]], installs: Sequence[Profile]) -> None:
+    """A pass that an install lacks is the user's slip, and must not become a finding."""
+    for dialect, name in case_passes:
+        for tvm in installs:
+            offered = tvm.facts["passes"].get(dialect)
+            if offered is not None and name not in offered:
+                raise BadInput(f"{tvm.name}: {unknown(f'{dialect} pass', name, offered)}")
+
+
+def check_program(
+    triager: Triager,
+    tally: Tally,
+    where: Targets,
+    case: Case,
+    route: Route,
+    *,
+    trim: bool = False,
+    avoid: bool = False,
+) -> list[tuple[Profile, Verdict]]:
+    """With `trim`, a path runs the part that it can take; with `avoid`, less the known bugs' triggers."""
+    session, statuses = triager.session, defaultdict(list)
+    checked, any_steered = [], False
+    session.passes.clear()
+    for tvm, paths in where.items():
+        matchers = [bug.matcher for bug in triager.known.get(tvm.name, ())] if avoid else []
+        parts = (
+            steering.variants(case, tvm, paths, matchers) if trim else [(case, dict.fromkeys(paths, False))]
+        )
+        for variant, steered in parts:
+            any_steered |= any(steered.values())
+            if variant is None:
+                for path in steered:
+                    statuses[path].append("avoided" if steered[path] else "unsupported")
+                continue
+            checked.append((tvm, variant, session.check(tvm, variant, list(steered), route)))
+            for verdict in checked[-1][2]:
+                statuses[verdict.path].append(tally.count_verdict(verdict))
+    tally.count_program(case)
+    tally.count_paths(statuses)
+    rejected = any(v.failed and v.stage == "construct" for _, _, verdicts in checked for v in verdicts)
+    tally.totals.update(stock=route != "fast", steered=any_steered, ill_typed=rejected)
+    tally.counts["passes_run"].update({f"{dialect}.{name}" for dialect, name, _ in session.passes})
+    tally.counts["passes_changed"].update(
+        {f"{dialect}.{name}" for dialect, name, changed in session.passes if changed}
+    )
+    for tvm, variant, verdicts in checked:
+        triager.explain(tvm, variant, verdicts, route)
+    return [(tvm, verdict) for tvm, _, verdicts in checked for verdict in verdicts]

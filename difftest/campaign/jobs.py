@@ -1,0 +1,115 @@
+"""A job: a process that generates and checks batches of programs with workers of its own."""
+
+from __future__ import annotations
+
+import signal
+import sys
+import time
+import traceback
+from collections.abc import Mapping, Sequence
+from dataclasses import dataclass, replace
+from multiprocessing.connection import Connection
+from typing import Any
+
+from difftest.campaign.checking import Targets, check_program
+from difftest.campaign.tally import Tally
+from difftest.ir.case import Case
+from difftest.ir.errors import HarnessError
+from difftest.ir.spec import Spec
+from difftest.runner.session import Route, Session
+from difftest.runner.workers import Limits
+from difftest.strategies.cases import batch
+from difftest.strategies.sweep import sweep
+from difftest.triage.known import KnownBug
+from difftest.triage.triager import Triager
+from difftest.worker.server import die_with_parent
+
+_RANDOM_PER_BATCH, _SWEPT_PER_BATCH = 12, 3
+_STOCK_EVERY = 17  # A prime, so that the sweep's ops all get their turn.
+_UNSTEERED_EVERY = 8
+
+
+@dataclass(frozen=True)
+class Plan:
+    """What to fuzz. Batch `i` of a plan always holds the same programs."""
+
+    seed: int
+    targets: Targets
+    ops: Sequence[str]
+    known: Mapping[str, Sequence[KnownBug]]
+    spec: Spec | None = None
+    shortcuts: bool = True
+    limits: Limits = Limits()  # noqa: RUF009
+
+    def batch(self, index: int) -> list[Case]:
+        swept = sweep(self.seed, index * _SWEPT_PER_BATCH, _SWEPT_PER_BATCH, self.ops)
+        cases = swept + batch(self.seed, index, _RANDOM_PER_BATCH, self.ops)
+        return [replace(case, spec=self.spec) for case in cases] if self.spec else cases
+
+    def route(self, index: int, position: int) -> Route:
+        turn = index * (_RANDOM_PER_BATCH + _SWEPT_PER_BATCH) + position
+        return (
+            "alone" if not self.shortcuts else "stock" if turn % _STOCK_EVERY == _STOCK_EVERY - 1 else "fast"
+        )
+
+    def avoids_known(self, index: int) -> bool:
+        """Some batches do not, so that a known bug's neighbourhood is still searched."""
+        return index % _UNSTEERED_EVERY != _UNSTEERED_EVERY - 1
+
+
+class _Job:
+    """It sends (kind, content) pairs. It waits for an answer only to `ready`, `offer` and `done`."""
+
+    def __init__(self, plan: Plan, pipe: Connection, session: Session) -> None:
+        self.plan, self.pipe = plan, pipe
+        self.triager = Triager(session, plan.known, lambda event: pipe.send(("event", event)))
+
+    def ask(self, kind: str, content: Any = None) -> Any:
+        self.pipe.send((kind, content))
+        answer, findings = self.pipe.recv()
+        for finding in findings:
+            self.triager.learn(finding)
+        return answer
+
+    def run(self) -> None:
+        for tvm in self.plan.targets:
+            self.triager.session.worker(tvm).start()
+        while (index := self.ask("ready")) is not None:
+            cases = self.plan.batch(index)
+            for position in self.ask("offer", (index, [case.program_digest for case in cases])):
+                if not self.ask(
+                    "done", (index, position, self.check(cases[position], index, position).counts)
+                ):
+                    return
+
+    def check(self, case: Case, index: int, position: int) -> Tally:
+        tally, plan, start = Tally(), self.plan, time.process_time()
+        try:
+            route = plan.route(index, position)
+            check_program(
+                self.triager, tally, plan.targets, case, route, trim=True, avoid=plan.avoids_known(index)
+            )
+        except HarnessError:
+            raise
+        except Exception:
+            self.pipe.send(("error", (case.digest, case.to_json(), traceback.format_exc())))
+            for tvm in plan.targets:
+                self.triager.session.worker(tvm).retire()
+        tally.totals["harness_seconds"] += time.process_time() - start  # type: ignore[assignment]
+        return tally
+
+
+def run_job(plan: Plan, pipe: Connection) -> None:
+    """The coordinator alone answers Ctrl-C, and ends its jobs with SIGTERM."""
+    signal.signal(signal.SIGINT, signal.SIG_IGN)
+    signal.signal(signal.SIGTERM, lambda *_: sys.exit(0))
+    die_with_parent()
+    with Session(plan.limits) as session:
+        try:
+            _Job(plan, pipe, session).run()
+        except HarnessError as error:
+            pipe.send(("fatal", str(error)))
+        except Exception:
+            pipe.send(("fatal", f"a fault in difftest itself:\n{traceback.format_exc()}"))
+        finally:
+            signal.signal(signal.SIGTERM, signal.SIG_IGN)

@@ -1,0 +1,76 @@
+"""`difftest tvm`."""
+
+from typing import Annotated
+
+import typer
+from typer import Argument, Option
+
+from difftest.ir.errors import HarnessError
+
+app = typer.Typer(
+    help="Add, list, check and remove TVM installs.", no_args_is_help=True, rich_markup_mode=None
+)
+
+
+@app.command()
+def add(
+    name: Annotated[str, Argument(help="0.19, 0.25, 0.26 or 0.27; with --python, any name.")],
+    python: Annotated[
+        str | None,
+        Option(
+            metavar="EXE",
+            help="An interpreter that imports your own TVM. PYTHONPATH and TVM_LIBRARY_PATH are recorded.",
+        ),
+    ] = None,
+) -> None:
+    """Build a pinned environment for a release, or register your own build. Nothing is installed into yours."""
+    from difftest.cli import terminal
+    from difftest.runner import environments, profiles
+
+    install = (
+        environments.add_interpreter(name, python) if python else environments.add_release(name, terminal.say)
+    )
+    terminal.show(f"{name}: {profiles.profile(install).describe()}")
+
+
+@app.command("list")
+def list_() -> None:
+    """List the installs."""
+    from difftest.cli import terminal
+    from difftest.runner import installs, profiles
+
+    rows = []
+    for install in map(installs.find, installs.names()):
+        try:
+            tvm = profiles.profile(install)
+            rows.append(
+                [install.name, tvm.version, "Relax, Relay" if tvm.facts["relay"] else "Relax", install.python]
+            )
+        except HarnessError:
+            rows.append([install.name, "broken", f"see `difftest tvm check {install.name}`", install.python])
+    terminal.table(["name", "TVM", "dialects", "python"], rows)
+
+
+@app.command()
+def check(name: Annotated[str | None, Argument(help="Default: every install.")] = None) -> None:
+    """Run the self-check again."""
+    from difftest.cli import terminal
+    from difftest.runner import installs, profiles
+
+    broken = False
+    for install in map(installs.find, [name] if name else installs.names()):
+        try:
+            terminal.show(f"{install.name}: ok: {profiles.profile(install, again=True).describe()}")
+        except HarnessError as error:
+            terminal.say(f"difftest: {error}")
+            broken = True
+    raise typer.Exit(3 if broken else 0)
+
+
+@app.command()
+def remove(name: str) -> None:
+    """Forget an install, and delete its environment if difftest built it."""
+    from difftest.runner import installs
+
+    installs.remove(name)
+    print(f"Removed {name}.")

@@ -1,0 +1,34 @@
+"""The options that several commands share."""
+
+from pathlib import Path
+from typing import Annotated
+
+from typer import Option
+
+Tvms = Annotated[
+    list[str] | None,
+    Option("--tvm", metavar="NAME", help="An install to use. Default: default, and 0.19 if added."),
+]
+Paths = Annotated[
+    list[str] | None, Option("--path", metavar="NAME", help="A path to run, such as relax.vm. Default: all.")
+]
+Passes = Annotated[
+    list[str] | None, Option("--pass", metavar="NAME", help="A TVM pass to apply before building, in order.")
+]
+SpecFile = Annotated[Path | None, Option("--spec", metavar="FILE", help="A compile spec, in JSON.")]
+Inputs = Annotated[
+    Path | None,
+    Option("--inputs", metavar="NPZ", help="Arrays by parameter name. Default: the case's, or made up."),
+]
+Out = Annotated[
+    Path | None,
+    Option("--out", metavar="DIR", help="Where results go. Default: a new folder in difftest-out."),
+]
+Json = Annotated[bool, Option("--json", help="Print one JSON object on stdout, and nothing else there.")]
+NoKnown = Annotated[bool, Option("--no-known", help="Ignore the known-bug list altogether.")]
+KnownDirs = Annotated[
+    list[Path] | None, Option("--known", metavar="DIR", help="A further folder of known bugs.")
+]
+Timeout = Annotated[
+    float, Option("--timeout", metavar="SECONDS", min=0.1, help="The limit for one stage of one path.")
+]

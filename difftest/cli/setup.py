@@ -1,0 +1,56 @@
+"""What commands do before their work: find the installs, the paths, the spec and the known bugs."""
+
+from __future__ import annotations
+
+import os
+from collections.abc import Sequence
+from concurrent.futures import ThreadPoolExecutor
+from pathlib import Path
+
+from difftest.campaign import checking
+from difftest.campaign.checking import Targets
+from difftest.cli.terminal import say
+from difftest.ir import documents
+from difftest.ir.errors import HarnessError
+from difftest.ir.spec import Spec
+from difftest.runner import installs, profiles
+from difftest.runner.session import Session
+from difftest.triage import known, presence
+from difftest.triage.known import KnownBug
+
+
+def choose(tvms: list[str] | None, paths: list[str] | None) -> Targets:
+    checking.targets([], paths)  # A misspelt path is reported before any install is started.
+    with ThreadPoolExecutor() as pool:
+        found = list(pool.map(profiles.profile, installs.select(tvms)))
+    where = checking.targets(found, paths)
+    wants_relay = any(path.startswith("relay.") for path in paths) if paths else not tvms
+    if wants_relay and not any(tvm.facts["relay"] for tvm in found):
+        say("The relay.* paths are left out, since they need TVM 0.19: add it with `difftest tvm add 0.19`.")
+    for tvm in where:
+        if not tvm.facts["fast"]:
+            say(
+                f"{tvm.name}: the shortcuts do not work here (is `ld` missing?), so every build is a stock one."
+            )
+    if not where:
+        raise HarnessError("nothing was compared: no chosen install has any of the chosen paths")
+    return where
+
+
+def known_bugs(
+    session: Session, where: Targets, ignore: bool, extra: Sequence[Path] | None
+) -> dict[str, list[KnownBug]]:
+    bugs = [] if ignore else known.load(extra or ())
+    return {tvm.name: presence.present(session, tvm, bugs, say) for tvm in where}
+
+
+def read_spec(file: Path | None) -> Spec | None:
+    if file is None:
+        return None
+    with documents.at(file):
+        return Spec.from_json(documents.parse(documents.read_text(file)))
+
+
+def cpu_seconds() -> float:
+    """Of this process and of every descendant that has ended."""
+    return sum(os.times()[:4])

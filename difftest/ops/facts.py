@@ -1,0 +1,114 @@
+"""Short words that describe a binding. Triggers of known bugs and coverage counts are written in them.
+
+docs/formats.md lists them.
+"""
+
+from __future__ import annotations
+
+from collections.abc import Iterator, Mapping
+from typing import Any
+
+import numpy as np
+
+from difftest.ir import dtypes
+from difftest.ir.case import Case
+from difftest.ir.dims import substitute
+from difftest.ir.dtypes import Array
+from difftest.ir.program import Binding, Block
+from difftest.ir.types import TupleType, tensors_in
+from difftest.ops.registry import unusual_attrs
+
+LARGE = 128
+
+
+def _is_extreme(array: Array) -> bool:
+    if array.dtype.name in dtypes.FLOATS:
+        return bool((~(np.abs(array.astype(np.float64)) < 2.0**15)).any())
+    return bool(array.size) and max(abs(int(array.max())), abs(int(array.min()))) >= 2**31
+
+
+def _of_attrs(binding: Binding) -> Iterator[str]:
+    yield from (f"attr:{key}" for key in unusual_attrs(binding))
+    for key, value in binding.attrs.items():
+        items = value if isinstance(value, tuple) else (value,)
+        if isinstance(value, str | bool) or value is None:
+            yield f"{key}={value}"
+        elif any(isinstance(item, int | float) and item < 0 for item in items):
+            yield f"negative:{key}"
+        if isinstance(value, tuple) and len(value) > 1:
+            yield f"several:{key}"
+
+
+def facts(
+    case: Case, sizes: list[Mapping[str, int]], values: list[Mapping[str, Any]]
+) -> dict[str, frozenset[str]]:
+    """The facts of every binding. For each input set, `sizes` and `values` come from the reference."""
+    program, found = case.program, {}
+    types = program.types()
+    producers = {b.name: b for b in program.walk()}
+    used = {name for b in producers.values() for name in b.args} | {
+        block.result for block in program.blocks()
+    }
+
+    def extreme(name: str) -> bool:
+        if name in producers and producers[name].op == "const":
+            return _is_extreme(producers[name].attrs["value"])
+        return any(hasattr(known.get(name), "data") and _is_extreme(known[name].data) for known in values)
+
+    def describe(b: Binding) -> Iterator[str]:
+        operands = [t for name in b.args for t in tensors_in(types[name])]
+        results = list(tensors_in(b.type))
+        everything = operands + results
+        yield from (
+            f"op={b.op}",
+            f"from={everything[0].dtype}",
+            f"to={results[0].dtype}",
+            f"rank={everything[0].rank}",
+        )
+        yield from _of_attrs(b)
+        for t in everything:
+            yield from (f"dtype={t.dtype}", f"kind={dtypes.kind(t.dtype)}")
+            dims = {substitute(dim, known) for dim in t.shape for known in sizes}
+            yield from (
+                ("scalar",) * (t.rank == 0) + ("symbolic",) * (not t.is_static) + ("empty",) * (0 in dims)
+            )
+            yield from ("large",) * any(isinstance(dim, int) and dim >= LARGE for dim in dims)
+        yield from (f"producer={producers[name].op}" for name in b.args if name in producers)
+        flags = {
+            "single": set(results[0].shape) <= {1},
+            "broadcast": len({t.shape for t in operands}) > 1,
+            "repeated": len(set(b.args)) < len(b.args),
+            "tuple": isinstance(b.type, TupleType),
+            "unused": b.name not in used,
+            "extreme": any(map(extreme, (b.name, *b.args))),
+            "captures": bool(b.blocks) and _captures(b),
+        }
+        yield from (flag for flag, holds in flags.items() if holds)
+
+    def visit(block: Block, places: tuple[str, ...]) -> None:
+        for b in block.bindings:
+            found[b.name] = frozenset((*describe(b), *places, *("plain",) * (not block.dataflow)))
+            for inner in b.blocks:
+                visit(inner, (*places, f"in={b.op}"))
+
+    visit(program.main, ())
+    for function in program.functions:
+        visit(function.body, ("in=function",))
+    return found
+
+
+def _captures(binding: Binding) -> bool:
+    own = {b.name for b in binding.walk()} | {
+        p.name for b in binding.walk() for block in b.blocks for p in block.params
+    }
+    return not set(binding.uses()) <= own | set(binding.args)
+
+
+def matches(pattern: str, described: frozenset[str]) -> bool:
+    """Every word of the pattern must hold. `key=a|b` is either value, and `!word` is its absence."""
+    for word in pattern.split():
+        stem = word.removeprefix("!")
+        cut = max(stem.find("="), stem.find(":")) + 1
+        if any(stem[:cut] + choice in described for choice in stem[cut:].split("|")) == word.startswith("!"):
+            return False
+    return True

@@ -1,0 +1,343 @@
+"""Torch's answer for a program: an independent check on the reference. Importing this imports torch.
+
+Floats are computed in float64 and integers in int64, so the answer is the mathematical one.
+"""
+
+from __future__ import annotations
+
+from collections.abc import Callable, Sequence
+from typing import Any
+
+import numpy as np
+import torch
+from torch.nn import functional as F
+
+from difftest.ir import dtypes
+from difftest.ir.dtypes import Array
+from difftest.ir.program import Binding
+from difftest.ops.op import Named
+from difftest.ops.shapes import order
+from difftest.ops.values import Value
+from difftest.oracle.reference import resolve
+
+
+class NoOpinion(Exception):
+    """Torch has no op with this meaning."""
+
+
+def _only(condition: object) -> None:
+    if not condition:
+        raise NoOpinion
+
+
+def _wide(dtype: str) -> Any:
+    return torch.float64 if dtype in dtypes.FLOATS else torch.bool if dtype == "bool" else torch.int64
+
+
+def _plain(function: Callable[..., Any]) -> Callable[..., Any]:
+    return lambda _, *tensors: function(*tensors)
+
+
+def _reduction(function: Callable[..., Any]) -> Callable[..., Any]:
+    def reduce(a: Named, x: Any) -> Any:
+        for axis in range(x.ndim) if function is torch.prod else ():
+            x = x.prod(axis, keepdim=True) if a.axis is None or {axis, axis - x.ndim} & set(a.axis) else x
+        return x if function is torch.prod else function(x, a.axis or tuple(range(x.ndim)))
+
+    return reduce
+
+
+def _scan(function: Callable[..., Any], start: int) -> Callable[..., Any]:
+    def scan(a: Named, x: Any) -> Any:
+        x = (x.flatten() if a.axis is None else x).to(_wide(a.dtype) if a.dtype else x.dtype)
+        total, axis = function(x, a.axis or 0), a.axis or 0
+        if a.exclusive and x.numel():
+            total = total.roll(1, axis)
+            total.select(axis, 0).fill_(start)
+        return total
+
+    return scan
+
+
+def _spatial(function: Callable[..., Any]) -> Callable[..., Any]:
+    def run(a: Named, x: Any, *rest: Any) -> Any:
+        layout, first = getattr(a, "layout", None) or a.data_layout, "NC" + "DHW"[5 - x.ndim :]
+        result = function(a, x.permute(order(layout, first)).double(), *rest)
+        return result.permute(order(first, getattr(a, "out_layout", None) or layout))
+
+    return run
+
+
+def _padded(x: Any, padding: Sequence[int], value: float = 0, sign: int = 1) -> Any:
+    half = len(padding) // 2
+    return F.pad(
+        x, [sign * n for i in reversed(range(half)) for n in (padding[i], padding[half + i])], value=value
+    )
+
+
+def _convolve(a: Named, x: Any, w: Any) -> Any:
+    n, transposed = x.ndim - 2, hasattr(a, "output_padding")
+    w = w.permute(order(a.kernel_layout, ("IO" if transposed else "OI") + "DHW"[-n:])).double()
+    if not transposed:
+        return getattr(F, f"conv{n}d")(_padded(x, a.padding), w, None, a.strides, 0, a.dilation, a.groups)
+    full = getattr(F, f"conv_transpose{n}d")(x, w, None, a.strides, 0, a.output_padding, a.groups, a.dilation)
+    return _padded(full, a.padding, sign=-1)
+
+
+def _pool(a: Named, x: Any) -> Any:
+    n = x.ndim - 2
+    _only(
+        a.padding[:n] == a.padding[n:]
+        and all(2 * p <= k <= s for p, k, s in zip(a.padding, a.pool_size, x.shape[2:]))
+    )
+    if not hasattr(a, "count_include_pad"):
+        return getattr(F, f"max_pool{n}d")(x, a.pool_size, a.strides, a.padding[:n], a.dilation, a.ceil_mode)
+    _only(set(a.dilation) == {1})
+    return getattr(F, f"avg_pool{n}d")(
+        x, a.pool_size, a.strides, a.padding[:n], a.ceil_mode, a.count_include_pad
+    )
+
+
+def _resize(a: Named, x: Any) -> Any:
+    mode = a.coordinate_transformation_mode
+    if a.method == "nearest_neighbor":
+        _only((mode, a.rounding_method) == ("asymmetric", "floor"))
+        return F.interpolate(x, a.size)
+    _only(
+        mode in ("half_pixel", "align_corners")
+        and a.cubic_alpha == -0.75
+        and (a.method, x.ndim) != ("cubic", 5)
+    )
+    return F.interpolate(
+        x, a.size, mode=("bi" if x.ndim == 4 else "tri") + a.method, align_corners=mode != "half_pixel"
+    )
+
+
+def _weights(a: Named, gamma: Any, beta: Any) -> tuple[Any, Any]:
+    return gamma if a.scale else torch.ones_like(gamma), beta if a.center else torch.zeros_like(beta)
+
+
+def _layer_norm(a: Named, x: Any, *weights: Any) -> Any:
+    last = tuple(range(-len(a.axes), 0))
+    x = x.movedim(a.axes, last)
+    if len(weights) == 1:
+        return F.rms_norm(x, weights[0].shape, *weights, a.epsilon).movedim(last, a.axes)
+    return F.layer_norm(x, weights[0].shape, *_weights(a, *weights), a.epsilon).movedim(last, a.axes)
+
+
+def _group_norm(a: Named, x: Any, *weights: Any) -> Any:
+    _only(len(a.axes) == x.ndim - 2)
+    groups = getattr(a, "num_groups", len(weights[0]))
+    return torch.group_norm(x.movedim(a.channel_axis, 1), groups, *_weights(a, *weights), a.epsilon).movedim(
+        1, a.channel_axis
+    )
+
+
+def _batch_norm(a: Named, x: Any, gamma: Any, beta: Any, mean: Any, variance: Any) -> Any:
+    # In training, torch keeps the unbiased variance, and TVM the biased one.
+    _only(not a.training)
+    result = F.batch_norm(x.movedim(a.axis, 1), mean, variance, *_weights(a, gamma, beta), eps=a.epsilon)
+    return result.movedim(1, a.axis), mean, variance
+
+
+def _attention(a: Named, q: Any, k: Any, v: Any, bias: Any = 0) -> Any:
+    rows, columns = q.shape[1], k.shape[1]
+    reach = {None: columns, "TopLeft": 0, "BottomRight": columns - rows}[a.causal_mask]
+    mask = torch.ones(rows, columns, dtype=q.dtype).tril(reach).log() + bias
+    return F.scaled_dot_product_attention(
+        *(t.transpose(1, 2) for t in (q, k, v)), mask, scale=a.scale
+    ).transpose(1, 2)
+
+
+def _pad(a: Named, x: Any) -> Any:
+    for axis in range(x.ndim):
+        moved, widths = x.movedim(axis, -1), a.pad_width[2 * axis : 2 * axis + 2]
+        if a.pad_mode == "constant":
+            x = F.pad(moved, widths, value=a.pad_value).movedim(-1, axis)
+        else:
+            rows = F.pad(moved.reshape(1, -1, moved.shape[-1]), widths, a.pad_mode)
+            x = rows.reshape(*moved.shape[:-1], -1).movedim(-1, axis)
+    return x
+
+
+def _slice(x: Any, axes: Any, begin: Any, end: Any, strides: Any) -> Any:
+    for axis, *limits in zip(axes, begin, end, strides or [1] * len(axes)):
+        x = x.index_select(axis, torch.tensor(range(x.shape[axis])[slice(*limits)], dtype=torch.int64))
+    return x
+
+
+def _take(a: Named, x: Any, index: Any) -> Any:
+    size = x.shape[a.axis or 0]
+    return x.index_select(
+        a.axis or 0, (index % size if a.mode == "wrap" else index.clamp(0, size - 1)).flatten()
+    )
+
+
+def _scatter(x: Any, axis: int, index: Any, updates: Any, reduction: str) -> Any:
+    names = {"add": "sum", "mul": "prod", "max": "amax", "min": "amin"}
+    return (
+        x.scatter_reduce(axis, index, updates, names[reduction])
+        if reduction in names
+        else x.scatter(axis, index, updates)
+    )
+
+
+def _scatter_nd(a: Named, x: Any, index: Any, updates: Any) -> Any:
+    places = torch.arange(x.numel()).reshape(x.shape)[index.unbind(-1)]
+    return _scatter(x.flatten(), 0, places.flatten(), updates.flatten(), a.reduction)
+
+
+def _gather_nd(x: Any, index: Any, batch: int) -> Any:
+    return (
+        torch.stack([_gather_nd(*pair, batch - 1) for pair in zip(x, index)])
+        if batch
+        else x[index.unbind(-1)]
+    )
+
+
+def _reverse(a: Named, x: Any, lengths: Any) -> Any:
+    axes = (a.batch_axis, a.seq_axis)
+    rows = [torch.cat([row[:n].flip(0), row[n:]]) for row, n in zip(x.movedim(axes, (0, 1)), lengths)]
+    return torch.stack(rows).movedim((0, 1), axes)
+
+
+def _topk(a: Named, x: Any) -> Any:
+    both = x.topk(a.k, a.axis, a.largest)
+    return tuple(both) if a.ret_type == "both" else getattr(both, a.ret_type)
+
+
+def _quantized(a: Named, x: Any, scale: Any, zero: Any) -> Any:
+    x = x.movedim(a.axis, -1)
+    if a.out_dtype in dtypes.FLOATS:
+        return ((x - zero) * scale).movedim(-1, a.axis)
+    return ((x / scale).round() + zero).clamp(*dtypes.int_range(a.out_dtype)).movedim(-1, a.axis)
+
+
+def _kernel(a: Named, x: Any, y: Any) -> Any:
+    result = x
+    for i, step in enumerate(a.steps):
+        result = getattr(torch, step)(result, (y, x)[i % 2])
+    return result
+
+
+_ALIKE = """
+    abs negative square sign floor ceil trunc round bitwise_not logical_not isnan isinf isfinite exp log sqrt
+    rsqrt sin cos tan asin acos atan sinh cosh tanh asinh acosh atanh erf sigmoid add subtract multiply
+    floor_divide maximum minimum atan2 bitwise_and bitwise_or bitwise_xor logical_and logical_or logical_xor
+    not_equal less less_equal greater greater_equal where matmul outer zeros_like ones_like unique
+"""
+_RESHAPES = "reshape flatten nn.batch_flatten expand_dims squeeze match_cast tensor_to_shape astype"
+
+# Each result is then given the binding's own shape, so `keepdims` and reshapes need no spelling.
+_OPS: dict[str, Callable[..., Any]] = {
+    **{name: _plain(getattr(torch, name)) for name in _ALIKE.split()},
+    **{f"nn.{name}": _plain(getattr(F, name)) for name in ("relu", "gelu", "selu", "silu")},
+    **dict.fromkeys(_RESHAPES.split(), lambda a, x, *_: x),
+    **{f"nn.conv{n}d{kind}": _spatial(_convolve) for n in (1, 2, 3) for kind in ("", "_transpose")},
+    **{f"nn.{kind}_pool{n}d": _spatial(_pool) for n in (1, 2, 3) for kind in ("max", "avg")},
+    **dict.fromkeys(
+        (f"nn.adaptive_avg_pool{n}d" for n in (1, 2, 3)),
+        _spatial(lambda a, x: getattr(F, f"adaptive_avg_pool{x.ndim - 2}d")(x, a.output_size)),
+    ),
+    **dict.fromkeys(("image.resize2d", "image.resize3d"), _spatial(_resize)),
+    **dict.fromkeys(("nn.layer_norm", "nn.rms_norm"), _layer_norm),
+    **dict.fromkeys(("nn.group_norm", "nn.instance_norm"), _group_norm),
+    **dict.fromkeys(("nn.attention", "nn.attention_bias"), _attention),
+    **dict.fromkeys(("quantize", "dequantize"), _quantized),
+    **dict.fromkeys(("call_tir", "call_dps_packed"), _kernel),
+    **dict.fromkeys(
+        ("permute_dims", "layout_transform"), lambda a, x: x.permute(a.axes or tuple(range(x.ndim))[::-1])
+    ),
+    "equal": _plain(torch.eq),
+    "power": _plain(torch.pow),
+    "mod": _plain(torch.fmod),
+    "floor_mod": _plain(torch.remainder),
+    "log_add_exp": _plain(torch.logaddexp),
+    "left_shift": _plain(torch.bitwise_left_shift),
+    "right_shift": _plain(torch.bitwise_right_shift),
+    "divide": lambda _, x, y: torch.div(x, y, rounding_mode=None if x.is_floating_point() else "trunc"),
+    "clip": lambda a, x: x.clamp(a.min, a.max),
+    "nn.gelu_tanh": lambda _, x: F.gelu(x, approximate="tanh"),
+    "nn.leakyrelu": lambda a, x: F.leaky_relu(x, a.alpha),
+    "nn.softplus": lambda a, x: F.softplus(x, a.beta, a.threshold),
+    "nn.prelu": lambda a, x, alpha: F.prelu(x.movedim(a.axis, 0)[None], alpha)[0].movedim(0, a.axis),
+    "sum": _reduction(torch.sum),
+    "prod": _reduction(torch.prod),
+    "max": _reduction(torch.amax),
+    "min": _reduction(torch.amin),
+    "mean": _reduction(torch.mean),
+    "variance": _reduction(lambda x, axes: x.var(axes, correction=0)),
+    "std": _reduction(lambda x, axes: x.std(axes, correction=0)),
+    "argmax": lambda a, x: x.argmax(a.axis),
+    "argmin": lambda a, x: x.argmin(a.axis),
+    "cumsum": _scan(torch.cumsum, 0),
+    "cumprod": _scan(torch.cumprod, 1),
+    "collapse_sum_to": lambda a, x: x.sum_to_size(a.shape),
+    "collapse_sum_like": lambda _, x, like: x.sum_to_size(like.shape),
+    "broadcast_to": lambda a, x: x.broadcast_to(a.shape),
+    "tile": lambda a, x: x.tile(a.repeats),
+    "repeat": lambda a, x: x.repeat_interleave(a.repeats, a.axis),
+    "flip": lambda a, x: x.flip(a.axis),
+    "nn.pixel_shuffle": lambda a, x: F.pixel_shuffle(x, a.upscale_factor),
+    "concat": lambda a, *parts: torch.cat(parts, a.axis),
+    "stack": lambda a, *parts: torch.stack(parts, a.axis),
+    "split": lambda a, x: x.tensor_split(a.indices_or_sections, a.axis),
+    "meshgrid": lambda a, *parts: torch.meshgrid(*parts, indexing=a.indexing),
+    "tril": lambda a, x: x.tril(a.k),
+    "triu": lambda a, x: x.triu(a.k),
+    "nn.pad": _pad,
+    "take": _take,
+    "strided_slice": lambda a, x: _slice(x, a.axes, a.begin, a.end, a.strides),
+    "dynamic_strided_slice": lambda _, x, *limits: _slice(x, range(x.ndim), *(t.tolist() for t in limits)),
+    "slice_scatter": lambda a, x, source: x.slice_scatter(source, a.axis, a.start, a.end, a.step),
+    "gather_elements": lambda a, x, index: x.gather(a.axis, index),
+    "gather_nd": lambda a, x, index: _gather_nd(x, index, a.batch_dims),
+    "scatter_elements": lambda a, x, index, updates: _scatter(x, a.axis, index, updates, a.reduction),
+    "scatter_nd": _scatter_nd,
+    "index_tensor": lambda _, x, *indices: x[indices],
+    "index_put": lambda a, x, updates, *indices: x.index_put(indices, updates, a.accumulate),
+    "one_hot": lambda a, x: torch.where(F.one_hot(x, a.depth) > 0, a.on_value, a.off_value).movedim(
+        -1, a.axis
+    ),
+    "reverse_sequence": _reverse,
+    "zeros": lambda a: torch.zeros(a.shape),
+    "ones": lambda a: torch.ones(a.shape),
+    "full": lambda a, fill: fill.expand(a.shape),
+    "full_like": lambda _, x, fill: fill.expand_as(x),
+    "eye": lambda a: torch.ones(a.n, a.m).triu(a.k).tril(a.k),
+    "eye_like": lambda a, x: torch.ones(x.shape).triu(a.k).tril(a.k),
+    "arange": lambda a: torch.arange(a.start, a.end if (a.end - a.start) * a.step > 0 else a.start, a.step),
+    "hamming_window": lambda a: torch.hamming_window(
+        a.window_size, a.periodic, a.alpha, a.beta, dtype=torch.float64
+    ),
+    "einsum": lambda a, *operands: torch.einsum(a.subscripts, *operands),
+    "sort": lambda a, x: x.sort(a.axis, a.descending).values,
+    "argsort": lambda a, x: x.argsort(a.axis, a.descending),
+    "topk": _topk,
+    "median": lambda a, x: x.median() if a.axis is None else tuple(x.median(a.axis[0])),
+    "bucketize": lambda a, x, edges: torch.bucketize(x.contiguous(), edges, right=a.right),
+    "nonzero": lambda _, x: x.nonzero().T,
+    "nn.softmax": lambda a, x: x.softmax(a.axis),
+    "nn.log_softmax": lambda a, x: x.log_softmax(a.axis),
+    "nn.cross_entropy_with_logits": lambda _, x, labels: -(x * labels).sum(-1).mean(),
+    "nn.nll_loss": lambda a, x, targets, w: F.nll_loss(
+        x, targets, w, ignore_index=a.ignore_index, reduction=a.reduction
+    ),
+    "nn.batch_norm": _batch_norm,
+    "shape_of": lambda _, x: torch.tensor(x.shape),
+    "size": lambda _, x: torch.tensor(x.numel()),
+}
+
+
+def ask_torch(binding: Binding, args: Sequence[Value], results: Sequence[Value], sizes: Any) -> list[Array]:
+    """Torch's result for one op. Of `results`, the reference's, only shapes and dtypes are used."""
+    _only(
+        binding.op in _OPS
+        and all(v.is_float or v.data.max(initial=0) < 2**63 for v in (*args, *results) if v.dtype != "bool")
+    )
+    attrs = Named(**{key: resolve(value, sizes) for key, value in binding.attrs.items()})
+    tensors = [torch.tensor(np.array(v.data, np.int64 if v.dtype in dtypes.INTS else None)) for v in args]
+    answer = _OPS[binding.op](attrs, *tensors)
+    parts = answer if isinstance(answer, tuple) else (answer,)
+    wide = [part.to(_wide(v.dtype)).numpy().reshape(v.shape) for part, v in zip(parts, results, strict=True)]
+    return [array if v.is_float else array.astype(v.data.dtype) for array, v in zip(wide, results)]

@@ -1,0 +1,67 @@
+"""The order of the reduction passes: big cuts first, and then polish until nothing changes."""
+
+from __future__ import annotations
+
+import contextlib
+from collections.abc import Collection
+from dataclasses import replace
+
+from difftest.ir.types import tensors_in
+from difftest.reduce import bisection, edits, structure, tensors
+from difftest.reduce.problem import OutOfBudget, Problem
+
+_PASSES = (
+    structure.drop_outputs,
+    structure.drop_steps,
+    structure.drop_settings,
+    structure.bypass_bindings,
+    structure.replace_ops,
+    structure.fold_steps,
+    structure.drop_forms,
+    tensors.reset_attrs,
+    tensors.simplify_dtypes,
+    tensors.simplify_values,
+    tensors.shrink_shapes,
+    tensors.shrink_attrs,
+)
+
+
+def _focus(problem: Problem, place: tuple[int, int]) -> None:
+    """Keep the one input set and the one output that were wrong."""
+    case = problem.best
+    types = case.program.types()
+    owners = [name for name in edits.outputs(case.program.main) for _ in tensors_in(types[name])]
+    alone = replace(case, inputs=(case.inputs[place[0]],))
+    problem.consider(edits.pruned(edits.returning(alone, [owners[place[1]]]))) or problem.consider(alone)
+
+
+def _bisect(problem: Problem) -> None:
+    case = problem.best
+    reads = {b.name: list(b.uses()) for b in edits.steps(case.program.main)}
+    failing = [set(reads)]
+
+    def fails(kept: Collection[str]) -> bool:
+        if set(kept) not in failing and problem.consider(
+            edits.without(case, reads.keys() - set(kept), expose=False)
+        ):
+            failing.append(set(kept))
+        return set(kept) in failing
+
+    bisection.essential(list(reads), reads, fails)
+
+
+def reduce(problem: Problem, place: tuple[int, int] | None = None) -> None:
+    """Improve `problem.best`, which is a valid result at any moment. `place` is that of a `Verdict`."""
+    with contextlib.suppress(OutOfBudget):
+        if place:
+            _focus(problem, place)
+        problem.exhaust(structure.drop_input_sets)
+        _bisect(problem)
+        before = None
+        while before is not problem.best:
+            before = problem.best
+            problem.exhaust(structure.drop_control_flow)
+            if before is not problem.best:
+                _bisect(problem)
+            for candidates in _PASSES:
+                problem.exhaust(candidates)

@@ -1,0 +1,78 @@
+"""Says where in a reduced program the fault is, and whether torch sides with the reference."""
+
+from __future__ import annotations
+
+from collections.abc import Iterator, Sequence
+
+from difftest.ir.case import Case
+from difftest.ir.program import STRUCTURAL
+from difftest.ir.text import show_array
+from difftest.ir.types import is_data, tensors_in
+from difftest.ops.values import SURE
+from difftest.oracle import reference
+from difftest.oracle.verdicts import Verdict, differs
+from difftest.reduce import edits
+from difftest.runner.profiles import Profile
+from difftest.runner.session import Session
+
+
+def first_divergence(session: Session, tvm: Profile, case: Case, verdict: Verdict) -> str | None:
+    """Run the program again with every intermediate value as an output."""
+    steps = [b for b in edits.steps(case.program.main) if is_data(b.type)]
+    if not steps:
+        return None
+    owners = [b for b in steps for _ in tensors_in(b.type)]
+    if len(steps) > 1:
+        exposed = reference.retyped(edits.returning(case, [b.name for b in steps]))
+        (verdict,) = session.check(tvm, exposed, [verdict.path], "alone")
+        if verdict.status == "compared":
+            return (
+                "Making the intermediate values outputs cures it, so fusion or memory planning is suspected."
+            )
+    if verdict.place is None:
+        return None
+    return (
+        f"The first value that diverges is the result of {owners[min(verdict.place[1], len(owners) - 1)].op}."
+    )
+
+
+def _torch_disagreements(case: Case) -> Iterator[str | None]:
+    """For each top-level op: None if torch agrees with the reference on it, otherwise what it says."""
+    from difftest.oracle import second_opinion
+
+    run = reference.runs(case)[0]
+    for b in case.program.main.bindings:
+        if b.op in STRUCTURAL:
+            continue
+        results = list(reference.leaves(run.values[b.name]))
+        try:
+            answers = second_opinion.ask_torch(b, [run.values[name] for name in b.args], results, run.sizes)
+        except (second_opinion.NoOpinion, RuntimeError):
+            yield f"Torch has no op that matches {b.op} with these attributes."
+            continue
+        wrong = [a for a, value in zip(answers, results) if (differs(a, value) & (value.doubt == SURE)).any()]
+        yield (
+            f"Torch disagrees with the reference on {b.op}: it gives {show_array(wrong[0])}."
+            if wrong
+            else None
+        )
+
+
+def torch_opinion(case: Case) -> list[str]:
+    answers = list(_torch_disagreements(case))
+    remarks = list(dict.fromkeys(filter(None, answers)))
+    return remarks or [
+        "Every TVM path agrees against the reference; torch agrees with the reference."
+    ] * bool(answers)
+
+
+def blame(
+    session: Session, tvm: Profile, case: Case, verdicts: Sequence[Verdict], first: Verdict
+) -> list[str]:
+    """`verdicts` are those of every path, and `first` is the failure at hand."""
+    if not first.status.startswith("wrong"):
+        return []
+    notes = list(filter(None, [first_divergence(session, tvm, case, first)]))
+    if not any(v.status == "compared" and v.results and not v.path.endswith("pyfunc") for v in verdicts):
+        notes += torch_opinion(case)
+    return notes

@@ -1,0 +1,147 @@
+"""A finding, and its folder: the case, the repro script, a report for TVM's tracker, and the record."""
+
+from __future__ import annotations
+
+import os
+import platform
+import re
+import shutil
+from dataclasses import asdict, dataclass, field
+from itertools import count
+from pathlib import Path
+from typing import Any
+
+from difftest.ir import documents
+from difftest.ir.outcome import dialect_of
+
+VERSION = 1
+
+
+@dataclass
+class Finding:
+    """paths: those that fail alike. others: what each other path of the dialect did.
+    versions: for each install, whether it has the bug.
+    blame: sentences on where the fault is. rate: the share of fresh runs that fail.
+    matcher: a known-bug matcher that recognises it. known: the name of the known bug that it is.
+    files: the content of its folder, by name.
+    """
+
+    id: str
+    tvm: str
+    paths: list[str]
+    symptom: str
+    ops: list[str]
+    passes: list[str]
+    message: str
+    environment: str
+    stage: str = ""
+    others: dict[str, str] = field(default_factory=dict)
+    versions: dict[str, str] = field(default_factory=dict)
+    releases: list[str] = field(default_factory=list)
+    blame: list[str] = field(default_factory=list)
+    rate: float = 1.0
+    compiles: int = 0
+    matcher: dict[str, Any] | None = None
+    known: str | None = None
+    hits: int = 1
+    files: dict[str, str | bytes] = field(default_factory=dict, repr=False)
+
+    @property
+    def folder(self) -> str:
+        return f"known/{self.known}" if self.known else f"findings/{self.id}"
+
+    @property
+    def title(self) -> str:
+        subject = " + ".join(self.ops) or "a program with no op"
+        passes = f" after {', '.join(self.passes)}" if self.passes else ""
+        return f"{self.symptom} on {self.paths[0]}: {subject}{passes}"
+
+    def to_json(self) -> dict[str, Any]:
+        """An entry of `--json`. File names are relative to the output folder."""
+        record = asdict(self)
+        case = next(iter(record.pop("files")))
+        files = {"case": f"{self.folder}/{case}", "repro": f"{self.folder}/repro.py"}
+        return record | {"dialect": dialect_of(self.paths[0]), "flaky": self.rate < 1} | files
+
+    def save_record(self, folder: Path) -> None:
+        documents.write(folder / "finding.json", {"version": VERSION, **self.to_json()})
+
+    def save(self, out: Path) -> None:
+        """Write the folder whole or not at all. An earlier one, which may hold the user's own input, is set aside."""
+        folder = out / self.folder
+        draft = folder.with_name(f".{folder.name}.{os.getpid()}")
+        try:
+            self.save_record(draft)
+            for name, content in (self.files | {"issue.md": self.markdown()}).items():
+                documents.write_text(draft / name, content)
+            if folder.exists():
+                places = (out / "earlier" / f"{folder.name}-{n}" for n in count(1))
+                (out / "earlier").mkdir(exist_ok=True)
+                folder.rename(next(place for place in places if not place.exists()))
+            draft.rename(folder)
+        finally:
+            shutil.rmtree(draft, ignore_errors=True)
+
+    @staticmethod
+    def load(folder: Path) -> Finding:
+        with documents.at(folder / "finding.json"):
+            data = documents.parse(documents.read_text(folder / "finding.json"))
+            documents.check_version(data, "finding", VERSION)
+            required = {"id": str, "tvm": str, "paths": list, "symptom": str, "ops": list, "passes": list}
+            required |= {"message": str, "environment": str, "case": str, "repro": str}
+            optional = dict.fromkeys([*Finding.__dataclass_fields__, "version", "dialect", "flaky"], object)
+            documents.record(
+                data, required, {key: kind for key, kind in optional.items() if key not in required}
+            )
+        files = {}
+        for name in (Path(data["case"]).name, "repro.py"):
+            with documents.at(folder / name):
+                files[name] = documents.read_text(folder / name)
+        return Finding(
+            **{key: data[key] for key in Finding.__dataclass_fields__ if key in data} | {"files": files}
+        )
+
+    def markdown(self) -> str:
+        """In the layout of TVM's bug template."""
+        where = f" in stage `{self.stage}`" if self.stage else ""
+        expected = (
+            "The paths agree with the NumPy reference."
+            if self.symptom.startswith("wrong")
+            else "A valid program runs."
+        )
+        lines = [
+            f"# [Bug] {self.title}",
+            "### Expected behavior",
+            "The module or binary is unchanged by the round trip."
+            if self.symptom == "round-trip"
+            else expected,
+            "### Actual behavior",
+            f"`{self.symptom}`{where} on {', '.join(f'`{path}`' for path in self.paths)}:",
+            _fenced(self.message or self.symptom),
+            "\n".join(f"- {line}" for line in self.notes()),
+            "### Environment",
+            f"{self.environment}, on {platform.system()} {platform.machine()}",
+            "### Steps to reproduce",
+            _fenced(str(self.files["repro.py"]), "python"),
+        ]
+        return "\n\n".join(filter(None, lines)) + "\n"
+
+    def notes(self) -> list[str]:
+        notes = list(self.blame)
+        if self.rate < 1:
+            notes.append(f"Flaky: it fails in {self.rate:.0%} of fresh runs.")
+        for heading, states in (("Other paths", self.others), ("Installs", self.versions)):
+            groups = {state: [name for name in states if states[name] == state] for state in states.values()}
+            if groups:
+                notes.append(
+                    f"{heading}: "
+                    + "; ".join(f"{state}: {', '.join(names)}" for state, names in groups.items())
+                    + "."
+                )
+        return notes
+
+
+def _fenced(text: str, language: str = "text") -> str:
+    """A code block that no text inside can close."""
+    fence = "`" * max(3, *(len(run) + 1 for run in re.findall(r"`+", text + "`")))
+    return f"{fence}{language}\n{text.rstrip()}\n{fence}"

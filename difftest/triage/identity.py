@@ -1,0 +1,71 @@
+"""What a reduced case says about its cause: a stable id, and a matcher for more of the same.
+
+The reducer removes every oddity that it can, so those left are taken as conditions of the bug.
+"""
+
+from __future__ import annotations
+
+import re
+from collections.abc import Sequence
+
+from difftest.ir.case import Case, digest
+from difftest.ir.program import STRUCTURAL, Binding
+from difftest.oracle import reference
+from difftest.oracle.verdicts import Verdict
+from difftest.reduce import edits
+from difftest.reduce.problem import PLAIN_DTYPES, PLAIN_OPS
+from difftest.runner.session import spec_for
+from difftest.triage.known import Matcher
+
+_ODDITIES = ("empty", "symbolic", "scalar", "large", "extreme", "unused")
+
+
+def passes_of(case: Case, path: str) -> list[str]:
+    return [p.name for p in spec_for(path, case.spec).expanded().passes]
+
+
+def finding_id(case: Case, verdict: Verdict) -> str:
+    """From the path, the ops and the passes: what two reductions of one cause have in common."""
+    work = [b for b in case.program.walk() if b.op not in ("const", "tuple", "item")]
+    named = sorted({b.op for b in work} - set(PLAIN_OPS))
+    key: list[object] = [verdict.path, named, sorted(set(passes_of(case, verdict.path)))]
+    # The converter handles each op in one place, and one omission there shows as any symptom.
+    if verdict.path != "relax.pyfunc" or not named:
+        key.append("wrong" if verdict.status.startswith("wrong") else verdict.signature)
+    if not named and not verdict.signature.startswith("error"):
+        facts = {fact for described in reference.facts_of(case).values() for fact in described}
+        key.append(sorted(fact for fact in facts if fact in _ODDITIES or fact.startswith(("op=", "dtype="))))
+    return digest(key)[:6]
+
+
+def _anchor(case: Case) -> Binding | None:
+    """The binding that stands for the bug: the last one that could not be replaced by a plain op."""
+    gathering = edits.result_tuples(case.program.main)
+    bindings = [b for b in case.program.walk() if b.name not in gathering] or list(case.program.walk())
+    telling = [b for b in bindings if b.op not in (*PLAIN_OPS, "const", "tuple", "item")]
+    plain = [b for b in bindings if b.op not in STRUCTURAL]
+    return (telling or plain or bindings or [None])[-1]  # type: ignore[list-item]
+
+
+def matcher_for(case: Case, verdicts: Sequence[Verdict]) -> Matcher | None:
+    """`verdicts` are the alike failures of the reduced case. None if nothing narrow can be said."""
+    first, anchor = verdicts[0], _anchor(case)
+    words = first.signature.partition(": ")[2].split()
+    message = ".*".join(map(re.escape, words))
+    triggers: tuple[str, ...] = ()
+    if anchor:
+        facts = reference.facts_of(case)[anchor.name]
+        odd = {f for f in facts if f in _ODDITIES or f.startswith(("attr:", "negative:", "producer="))}
+        odd -= {f"producer={op}" for op in (*PLAIN_OPS, "item", "tuple")} | {"negative:axis"} - {
+            f"negative:{a[5:]}" for a in odd
+        }
+        odd |= {f for f in facts if f.startswith("dtype=") and f[6:] not in PLAIN_DTYPES}
+        if "kind=float" not in facts and anchor.op not in STRUCTURAL:
+            odd.add("!kind=float")
+        any_op = anchor.op in PLAIN_OPS and message and odd
+        triggers = (" ".join([f"op={anchor.op}"] * (not any_op) + sorted(odd)),)
+    elif not message:
+        return None
+    options = {name: [value] for name, value in spec_for(first.path, case.spec).expanded().options().items()}
+    paths = tuple(verdict.path for verdict in verdicts)
+    return Matcher(paths, (first.status,), triggers, message, tuple(passes_of(case, first.path)), options)

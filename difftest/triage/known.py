@@ -1,0 +1,184 @@
+"""Known bugs: each is a case file with a `bug` section that says how to recognise the bug."""
+
+from __future__ import annotations
+
+import re
+from collections.abc import Iterable, Sequence
+from dataclasses import asdict, dataclass, field
+from functools import cached_property
+from pathlib import Path
+from typing import Any
+
+from difftest.ir import documents
+from difftest.ir.case import Case
+from difftest.ir.documents import at, each, string
+from difftest.ir.errors import BadInput, unknown
+from difftest.ir.outcome import PATHS, SYMPTOMS
+from difftest.ops.facts import matches
+from difftest.oracle import reference
+from difftest.oracle.verdicts import Verdict
+from difftest.runner import installs
+from difftest.runner.session import spec_for
+
+VERSION = 1
+CLASSES = ("defect", "unimplemented", "unsettled")
+
+
+@dataclass(frozen=True)
+class Matcher:
+    """A failure matches if it is on one of `paths`, with one of `symptoms`, and all else here holds.
+
+    triggers: patterns of facts (see `ops.facts`), of which some binding must fit one.
+    message: a regular expression to be found in an error's text.
+    passes: these are all in the spec. options: these settings of the spec have one of these values.
+    """
+
+    paths: tuple[str, ...]
+    symptoms: tuple[str, ...]
+    triggers: tuple[str, ...] = ()
+    message: str = ""
+    passes: tuple[str, ...] = ()
+    options: dict[str, list[Any]] = field(default_factory=dict)
+
+    def applies(self, case: Case, path: str) -> bool:
+        if path not in self.paths:
+            return False
+        spec = spec_for(path, case.spec).expanded()
+        settings = all(getattr(spec, name, None) in values for name, values in self.options.items())
+        return settings and set(self.passes) <= {p.name for p in spec.passes}
+
+    def culprits(self, case: Case) -> set[str]:
+        """The bindings, at any depth, that fit a trigger."""
+        facts = reference.facts_of(case)
+        return {
+            name
+            for pattern in self.triggers
+            for name, described in facts.items()
+            if matches(pattern, described)
+        }
+
+    def fits_failure(self, verdict: Verdict) -> bool:
+        if verdict.path not in self.paths or verdict.status not in self.symptoms:
+            return False
+        return verdict.status not in ("error", "crash") or bool(
+            re.search(self.message, verdict.message, re.DOTALL)
+        )
+
+    def recognises(self, case: Case, verdict: Verdict) -> bool:
+        if not (self.fits_failure(verdict) and self.applies(case, verdict.path)):
+            return False
+        return not self.triggers or bool(self.culprits(case))
+
+    def to_json(self) -> dict[str, Any]:
+        return {
+            key: list(value) if isinstance(value, tuple) else value
+            for key, value in asdict(self).items()
+            if value
+        }
+
+    @staticmethod
+    def from_json(data: object) -> Matcher:
+        optional = {"triggers": list, "message": str, "passes": list, "options": dict}
+        record = documents.record(data, {"paths": list, "symptoms": list}, optional)
+        lists = {
+            key: each(record.get(key, []), key, string) for key in ("paths", "symptoms", "triggers", "passes")
+        }
+        for kind, choices in (("path", PATHS), ("symptom", SYMPTOMS)):
+            if not lists[f"{kind}s"]:
+                raise BadInput(f"there must be a {kind}")
+            for name in set(lists[f"{kind}s"]) - set(choices):
+                raise unknown(kind, name, choices)
+        message, options = record.get("message", ""), record.get("options", {})
+        try:
+            re.compile(message)
+        except re.error as error:
+            raise BadInput(f"message: {error}") from None
+        if not all(isinstance(values, list) for values in options.values()):
+            raise BadInput("each of the options must be a list of values")
+        by_message = message and set(lists["symptoms"]) <= {"error", "crash"}
+        if not all(map(str.strip, lists["triggers"])) or not (lists["triggers"] or by_message):
+            raise BadInput(
+                "a matcher needs a trigger, or for an error a message; this one would hide every failure"
+            )
+        return Matcher(message=message, options=options, **lists)
+
+
+@dataclass(frozen=True, eq=False)
+class KnownBug:
+    """name: that of its file. id: that of the finding that its reproducer is. versions: releases affected."""
+
+    name: str
+    id: str
+    cause: str
+    versions: tuple[str, ...]
+    matcher: Matcher
+    reproducer: Case
+    upstream: str = ""
+    kind: str = "defect"
+
+    @cached_property
+    def case(self) -> Case:
+        """The reproducer, checked when first needed."""
+        with at(f"known bug {self.name}"):
+            return reference.validated(self.reproducer)
+
+    def to_json(self) -> dict[str, Any]:
+        bug = {
+            "version": VERSION,
+            "id": self.id,
+            "cause": self.cause,
+            "kind": self.kind,
+            "versions": list(self.versions),
+        }
+        bug |= ({"upstream": self.upstream} if self.upstream else {}) | {"matcher": self.matcher.to_json()}
+        case = self.reproducer.to_json()
+        return {"format": case["format"], "version": case["version"], "bug": bug} | case
+
+
+def read(file: Path) -> KnownBug | None:
+    """The known bug in a case file, or None if the case has no `bug` section."""
+    with at(file):
+        data = documents.parse(documents.read_text(file))
+        case = Case.from_json(data)
+        if "bug" not in data:
+            return None
+        with at("bug"):
+            documents.check_version(data["bug"], "known bug", VERSION)
+            required = {"version": int, "id": str, "cause": str, "versions": list, "matcher": dict}
+            bug = documents.record(data["bug"], required, {"upstream": str, "kind": str})
+            if bug.get("kind", "defect") not in CLASSES:
+                raise unknown("kind", bug["kind"], CLASSES)
+            with at("matcher"):
+                matcher = Matcher.from_json(bug["matcher"])
+            versions = each(bug["versions"], "versions", string)
+    return KnownBug(
+        file.stem,
+        bug["id"],
+        bug["cause"],
+        versions,
+        matcher,
+        case,
+        bug.get("upstream", ""),
+        bug.get("kind", "defect"),
+    )
+
+
+def corpora_dir() -> Path:
+    """Inside the package when installed from a wheel, beside it in a checkout."""
+    package = Path(__file__).parent.parent
+    return package / "corpora" if (package / "corpora").is_dir() else package.parent / "corpora"
+
+
+def user_dir() -> Path:
+    return installs.home() / "known"
+
+
+def _files(places: Iterable[Path]) -> Iterable[Path]:
+    for place in places:
+        yield from sorted(place.rglob("*.json")) if place.is_dir() else [place]
+
+
+def load(extra: Sequence[Path] = ()) -> list[KnownBug]:
+    """The built-in list, the user's own, and any others. A later entry replaces one of the same name."""
+    places = [corpora_dir() / "known", *([user_dir()] if user_dir().is_dir() else []), *extra]
+    return list({bug.name: bug for bug in map(read, _files(places)) if bug}.values())

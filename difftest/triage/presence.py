@@ -1,0 +1,78 @@
+"""Which known bugs an install has: by the list for a pinned release, by trying them for any other."""
+
+from __future__ import annotations
+
+import re
+from collections.abc import Callable, Sequence
+
+from difftest.ir.case import digest
+from difftest.runner import profiles
+from difftest.runner.environments import APACHE_PINS
+from difftest.runner.installs import DEFAULT, RELEASES
+from difftest.runner.profiles import Profile
+from difftest.runner.session import Session
+from difftest.triage.known import KnownBug
+
+
+def _number(version: str) -> tuple[int, ...]:
+    return tuple(map(int, re.findall(r"\d+", version)[:2]))
+
+
+def release_of(tvm: Profile) -> str | None:
+    """The release, if this is the very build that the list was made on."""
+    if tvm.install.pinned:
+        return tvm.name
+    wheels = {wheel: release for release, (wheel, _) in APACHE_PINS.items()}
+    return (
+        wheels.get(tvm.version)
+        if tvm.name == DEFAULT and "site-packages" in tvm.facts["locations"][0]
+        else None
+    )
+
+
+def label(tvm: Profile) -> str:
+    """What a known bug's `versions` calls this install."""
+    return release_of(tvm) or ".".join(map(str, _number(tvm.version)))
+
+
+def candidates(tvm: Profile, bugs: Sequence[KnownBug]) -> list[KnownBug]:
+    """The bugs of the releases on either side of this version.
+
+    A bug that was fixed before them is left out: if a build has it again, that is news.
+    """
+    number = _number(tvm.version)
+    below = [release for release in RELEASES if _number(release) <= number][-1:]
+    above = [release for release in RELEASES if _number(release) >= number][:1]
+    # A development version comes before the release whose number it bears.
+    earlier = (
+        [release for release in RELEASES if _number(release) < number][-1:] if "dev" in tvm.version else []
+    )
+    nearby = {label(tvm), *below, *above, *earlier}
+    return [bug for bug in bugs if nearby & set(bug.versions) and set(bug.matcher.paths) & set(tvm.paths)]
+
+
+def reproduces(session: Session, tvm: Profile, bug: KnownBug) -> bool:
+    path = next(path for path in bug.matcher.paths if path in tvm.paths)
+    session.worker(tvm).retire()
+    return bug.matcher.fits_failure(session.check(tvm, bug.case, [path])[0])
+
+
+def present(
+    session: Session, tvm: Profile, bugs: Sequence[KnownBug], say: Callable[[str], None], probe: bool = False
+) -> list[KnownBug]:
+    """The bugs to expect on this install. Those found to be gone are announced as fixed."""
+    listed = candidates(tvm, bugs)
+    if release_of(tvm) and not probe:
+        return listed
+    file = profiles.cache_file(tvm.install, "known")
+    cached = {} if probe else profiles.read_cache(file)
+    answers = cached["answers"] if cached.get("stamp") == tvm.stamp else {}
+    keys = {bug: digest(bug.to_json()) for bug in listed}
+    if untried := [bug for bug in listed if keys[bug] not in answers]:
+        say(f"Trying the reproducers of {len(untried)} known bugs on {tvm.name} (TVM {tvm.version}).")
+        answers |= {keys[bug]: reproduces(session, tvm, bug) for bug in untried}
+        profiles.write_cache(file, {"stamp": tvm.stamp, "answers": answers})
+    for bug in untried:
+        if not answers[keys[bug]]:
+            say(f"Fixed on {tvm.name}: {bug.name}: {bug.cause}")
+    return [bug for bug in listed if answers[keys[bug]]]

@@ -1,0 +1,50 @@
+"""Gives each path the part of a program that it can take, so that one op does not cost the others."""
+
+from __future__ import annotations
+
+from collections.abc import Sequence
+
+from difftest.dialects import support
+from difftest.ir.case import Case
+from difftest.ir.program import Binding
+from difftest.reduce import edits
+from difftest.runner.profiles import Profile
+from difftest.triage.known import Matcher
+
+_ROUNDS = 4  # Cutting changes the facts of what is left, which can bring up another trigger.
+
+
+def _unwanted(case: Case, tvm: Profile, path: str, avoid: Sequence[Matcher]) -> tuple[frozenset[str], bool]:
+    """The top-level names to cut for this path, and whether a known bug is among the reasons."""
+    program = case.program
+    types = program.types()
+    passed_on = [Binding(p.name, "tuple", (p.name,), type=p.type) for p in program.main.params]
+    blocked = {
+        b.name for b in (*passed_on, *program.walk()) if support.obstacle(b, types, path, tvm.abilities)
+    }
+    known = {name for matcher in avoid if matcher.applies(case, path) for name in matcher.culprits(case)}
+    names = edits.enclosing(program, blocked | known) | (blocked & {p.name for p in passed_on})
+    return frozenset(names), bool(known - blocked)
+
+
+def variants(
+    case: Case, tvm: Profile, paths: Sequence[str], avoid: Sequence[Matcher]
+) -> list[tuple[Case | None, dict[str, bool]]]:
+    """Each version of the case, with its paths and whether each was steered. None: no work is left."""
+    cuts: dict[tuple[Case, frozenset[str]], Case | None] = {}
+    groups: dict[Case | None, dict[str, bool]] = {}
+    for path in paths:
+        current: Case | None = case
+        steered = False
+        for _ in range(_ROUNDS):
+            if current is None:
+                break
+            names, known = _unwanted(current, tvm, path, avoid)
+            if not names:
+                break
+            if (current, names) not in cuts:
+                cut = edits.without(current, names)
+                cuts[current, names] = cut if cut and edits.steps(cut.program.main) else None
+            current, steered = cuts[current, names], steered or known
+        groups.setdefault(current, {})[path] = steered
+    return list(groups.items())

@@ -1,0 +1,209 @@
+"""Reads the files that users bring, recognising each by its content, and the inputs that go with them."""
+
+from __future__ import annotations
+
+import re
+import zipfile
+from collections.abc import Mapping, Sequence
+from dataclasses import dataclass, replace
+from pathlib import Path
+from typing import Any
+
+import numpy as np
+
+from difftest.dialects.source import Source
+from difftest.ir import arrays, documents, dtypes
+from difftest.ir.case import Case, Inputs
+from difftest.ir.dims import substitute, symbols_in
+from difftest.ir.dtypes import Array
+from difftest.ir.errors import BadInput, Undefined, require, unknown
+from difftest.ir.limits import MAX_TENSOR_BYTES
+from difftest.ir.spec import Spec
+from difftest.ir.types import TensorType, parse_type
+from difftest.oracle import reference
+from difftest.runner.profiles import Profile
+from difftest.runner.session import Session
+from difftest.triage import lifting
+
+_SYMBOL_SIZE = 3
+
+
+@dataclass(frozen=True, eq=False)
+class Module:
+    """A user's own module, as one install read it. `lifted` is the same program as a case, if it can be."""
+
+    tvm: Profile
+    source: Source
+    printed: str
+    inputs: Inputs
+    spec: Spec
+    lifted: Case | None = None
+    obstacle: str = ""
+
+
+def read_arrays(file: Path) -> dict[str, Array]:
+    with documents.at(file):
+        try:
+            with zipfile.ZipFile(file) as archive:
+                if any(member.file_size > MAX_TENSOR_BYTES + 4096 for member in archive.infolist()):
+                    raise BadInput(f"an array is larger than the limit of {MAX_TENSOR_BYTES >> 20} MiB")
+            with np.load(file, allow_pickle=False) as stored:
+                found = {name: np.asarray(stored[name]) for name in stored.files}
+        except FileNotFoundError:
+            raise BadInput("No such file or directory") from None
+        except (OSError, ValueError, EOFError, MemoryError, zipfile.BadZipFile) as error:
+            raise BadInput(f"not an .npz file of plain arrays, as numpy.savez writes ({error})") from None
+        # NumPy stores bfloat16 as two opaque bytes.
+        found = {
+            n: a.view(dtypes.numpy_dtype("bfloat16")) if a.dtype == "V2" else a for n, a in found.items()
+        }
+        for name, array in found.items():
+            require(array.dtype.name in dtypes.ALL, f"{name}: the dtype {array.dtype} is not supported")
+        return {name: a.astype(dtypes.numpy_dtype(a.dtype.name), order="C") for name, a in found.items()}
+
+
+def form_of(text: str) -> tuple[str, Any]:
+    """`case`, `json`, `relay` or `script`, and the data if it is JSON."""
+    if text.lstrip().startswith("{"):
+        data = documents.parse(text)
+        if "nodes" in data and "format" not in data:
+            return "json", data
+        return "case", data
+    if re.search(r"^\s*(#\[version|def @)", text, re.MULTILINE) and not re.search(
+        r"^(import|from) ", text, re.MULTILINE
+    ):
+        return "relay", None
+    if re.search(r"@\s*[\w.]*\b(ir_module|function)\b|\brelay\.", text):
+        return "script", None
+    raise BadInput(
+        "this is not a case file, TVMScript, Relay text or TVM's JSON"
+        if text.strip()
+        else "the file is empty"
+    )
+
+
+def generated(type_: TensorType, seed: int, tame: int) -> Array:
+    """Small values: of both signs; with `tame` 1, positive floats and integer ones; with 2, integer zeros."""
+    shape: Any = tuple(
+        substitute(d, dict.fromkeys(symbols_in(type_.shape), _SYMBOL_SIZE)) for d in type_.shape
+    )
+    arrays.check_size(TensorType(shape, type_.dtype))
+    rng = np.random.default_rng(seed)
+    if type_.dtype in dtypes.FLOATS:
+        data = rng.integers(1 if tame else -8, 9, shape) / 4
+    elif type_.dtype == "bool":
+        data = rng.integers(0, 2, shape)
+    else:
+        data = np.full(shape, 2 - tame) if tame else rng.integers(1, 5, shape)
+    return np.asarray(data).astype(dtypes.numpy_dtype(type_.dtype))
+
+
+def _inputs(params: Sequence[Mapping[str, Any]], given: Mapping[str, Array], tame: int) -> dict[str, Array]:
+    values, sizes = {}, reference.Run()
+    for seed, param in enumerate(params):
+        name, type_ = param["name"], param["type"] and parse_type(param["type"])
+        require(name not in values, f"two parameters are named {name}")
+        if name not in given:
+            require(isinstance(type_, TensorType), f"no input can be made up for {name}; give --inputs")
+            values[name] = generated(type_, seed, tame)
+            continue
+        values[name] = array = given[name]
+        if isinstance(type_, TensorType):
+            sizes.bind_sizes(type_, array.shape)
+            wanted = [
+                size if str(d) == "any" else substitute(d, sizes.sizes)
+                for d, size in zip(type_.shape, array.shape)
+            ]
+            fits = (type_.rank, type_.dtype, wanted) == (array.ndim, array.dtype.name, list(array.shape))
+            require(fits, f"{name} must be {type_}, but the value given is {arrays.type_of(array)}")
+    return values
+
+
+def ask_to_read(session: Session, tvm: Profile, form: str, text: str, describe: bool) -> dict[str, Any]:
+    """What `worker.reading` says of the text. Raises BadInput with TVM's complaint and its place."""
+    reply = session.ask(tvm, kind="read", form=form, text=text, describe=describe)
+    answer = {key: value for message in reply.messages for key, value in message.items()}
+    if reply.ending and "code" not in answer:
+        complaint = session.with_diagnostics(tvm, reply.ending).message or reply.ending.status
+        place = re.search(r"(?:source\.py|from_string)[:,] ?(?:line )?(\d+)(?::(\d+))?", complaint)
+        where = f"line {place[1]}{f', column {place[2]}' if place[2] else ''}: " if place else ""
+        raise BadInput(
+            f"{where}TVM {tvm.version} cannot read it: {re.split(r'-->|[(]source.py', complaint)[0].strip()[:600]}"
+        )
+    return answer | ({"opaque": reply.ending.message} if reply.ending else {})
+
+
+def _lifted(answer: Mapping[str, Any], inputs: Inputs, spec: Spec) -> Case:
+    if "functions" not in answer:
+        raise BadInput(f"it holds {answer['opaque']}")
+    # Relay does not say which of its `Any` dimensions are equal, so its sizes are taken from the inputs.
+    types = [arrays.type_of(array) for array in inputs.values()] if answer["dialect"] == "relay" else ()
+    program = lifting.lift(answer["functions"], answer["dialect"], types)
+    case = Case(program, ({p.name: array for p, array in zip(program.main.params, inputs.values())},), spec)
+    reference.runs(case)
+    return case
+
+
+def read_module(session: Session, tvm: Profile, form: str, text: str, inputs_file: Path | None) -> Module:
+    answer = ask_to_read(session, tvm, form, text, describe=True)
+    given = read_arrays(inputs_file) if inputs_file else {}
+    source, params = Source(answer["dialect"], answer["code"]), answer["params"]
+    with documents.at(inputs_file or "inputs"):
+        for name in given.keys() - {param["name"] for param in params}:
+            raise unknown("parameter", name, (param["name"] for param in params))
+        for param in params if inputs_file else ():
+            require(param["name"] in given, f"there is no value for {param['name']}")
+        module = Module(tvm, source, answer.get("printed", ""), _inputs(params, given, 1), Spec())
+    best = None
+    for tame in range(1 if inputs_file else 3):
+        inputs = _inputs(params, given, tame)
+        try:
+            case = _lifted(answer, inputs, Spec())
+        except Undefined as error:
+            problem = error
+            continue
+        except BadInput as error:
+            return replace(module, obstacle=str(error))
+        judged = sum(int(value.judged().sum()) for value in reference.expected(case)[0])
+        if best is None or judged > best[0]:
+            best = judged, replace(module, inputs=inputs, lifted=case)
+    if best is None:
+        raise BadInput(
+            f"its behaviour is undefined on {inputs_file or 'the inputs tried; give --inputs'}: {problem}"
+        )
+    return best[1]
+
+
+def read_case(data: Any, inputs_file: Path | None) -> Case:
+    case = Case.from_json(data)
+    if inputs_file is None:
+        return reference.validated(case)
+    case = replace(case, inputs=(read_arrays(inputs_file),))
+    with documents.at(f"with {inputs_file}"):
+        return reference.validated(case)
+
+
+def read(
+    session: Session, installs: Sequence[Profile], file: Path, inputs_file: Path | None
+) -> list[Case | Module]:
+    """A case, or the module as each install that can read it sees it."""
+    with documents.at(file):
+        text = documents.read_text(file)
+        form, data = form_of(text)
+        if form == "case":
+            return [read_case(data, inputs_file)]
+        needs_relay = form == "relay" or (form == "json" and '"relay.Function"' in text)
+        able = [tvm for tvm in installs if tvm.facts["relay"] or not needs_relay]
+        if not able:
+            raise BadInput(
+                "this is a Relay module, and no chosen install has Relay; add one with `difftest tvm add 0.19`"
+            )
+        modules, complaints = list[Case | Module](), []
+        for tvm in able:
+            try:
+                modules.append(read_module(session, tvm, form, text, inputs_file))
+            except BadInput as error:
+                complaints.append(error)
+        if not modules:
+            raise complaints[0]
+        return modules
