@@ -36,6 +36,7 @@ def drop_outputs(case: Case) -> Candidates:
     groups = [names[: len(names) // 2], names[len(names) // 2 :], names]
     if len(names) <= 8:
         groups += [names[:i] + names[i + 1 :] for i in range(len(names))]
+    groups += [[b.name] for b in edits.steps(main)[-3:] if b.name not in names]
     for group in filter(None, groups):
         yield edits.pruned(edits.returning(case, dict.fromkeys(group)))
 

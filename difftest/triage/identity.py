@@ -26,12 +26,13 @@ def passes_of(case: Case, path: str) -> list[str]:
 
 def finding_id(case: Case, verdict: Verdict) -> str:
     """From the path, the ops and the passes: what two reductions of one cause have in common."""
-    work = [b for b in case.program.walk() if b.op not in ("const", "tuple", "item")]
-    named = sorted({b.op for b in work} - set(PLAIN_OPS))
+    if verdict.path == "relax.pyfunc":
+        # The converter handles each construct in one place, and an omission there shows as any symptom.
+        anchor = _anchor(case)
+        return digest([verdict.path, anchor and anchor.op])[:6]
+    named = sorted({b.op for b in case.program.walk()} - {*PLAIN_OPS, "const", "tuple", "item"})
     key: list[object] = [verdict.path, named, sorted(set(passes_of(case, verdict.path)))]
-    # The converter handles each op in one place, and one omission there shows as any symptom.
-    if verdict.path != "relax.pyfunc" or not named:
-        key.append("wrong" if verdict.status.startswith("wrong") else verdict.signature)
+    key.append("wrong" if verdict.status.startswith("wrong") else verdict.signature)
     if not named and not verdict.signature.startswith("error"):
         facts = {fact for described in reference.facts_of(case).values() for fact in described}
         key.append(sorted(fact for fact in facts if fact in _ODDITIES or fact.startswith(("op=", "dtype="))))
@@ -60,12 +61,15 @@ def matcher_for(case: Case, verdicts: Sequence[Verdict]) -> Matcher | None:
             f"negative:{a[5:]}" for a in odd
         }
         odd |= {f for f in facts if f.startswith("dtype=") and f[6:] not in PLAIN_DTYPES}
+        odd |= facts & {"single"} if anchor.op == "const" else set()
         if "kind=float" not in facts and anchor.op not in STRUCTURAL:
             odd.add("!kind=float")
-        any_op = anchor.op in PLAIN_OPS and message and odd
+        any_op = anchor.op in PLAIN_OPS and message and odd and first.path != "relax.pyfunc"
         triggers = (" ".join([f"op={anchor.op}"] * (not any_op) + sorted(odd)),)
     elif not message:
         return None
     options = {name: [value] for name, value in spec_for(first.path, case.spec).expanded().options().items()}
     paths = tuple(verdict.path for verdict in verdicts)
+    if first.path == "relax.pyfunc" and triggers:
+        return Matcher(paths, ("wrong-value", "wrong-shape", "wrong-dtype", "error"), triggers)
     return Matcher(paths, (first.status,), triggers, message, tuple(passes_of(case, first.path)), options)

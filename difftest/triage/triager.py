@@ -12,6 +12,8 @@ from functools import cache
 
 from difftest.ir.case import Case
 from difftest.ir.outcome import dialect_of
+from difftest.ir.types import is_data
+from difftest.oracle import reference
 from difftest.oracle.verdicts import Verdict
 from difftest.reduce import edits
 from difftest.reduce.problem import Problem
@@ -25,6 +27,7 @@ from difftest.triage.known import KnownBug, Matcher
 BUDGET = 120  # Compiles for one reduction.
 _TIMEOUT_BUDGET = 8  # Each of these may take the whole time limit.
 _ROUNDS = 12
+_MOST_OPERANDS = 6
 _SIDE_FAILURES = 2  # Followed up from each reduction.
 
 
@@ -104,7 +107,8 @@ class Triager:
                 culprits = matcher.culprits(case)
             else:
                 reduced = self.investigate(tvm, case, first, route, depth)
-                culprits = {b.name for b in reduced.program.walk() if b.op != "const"} if reduced else set()
+                left_in = list(reduced.program.walk()) if reduced else []
+                culprits = {b.name for b in left_in if b.op != "const"} or {b.name for b in left_in}
             names = edits.enclosing(case.program, culprits) - edits.result_tuples(case.program.main).keys()
             cut = edits.without(case, names) if names else None
             if cut is None or cut.digest == case.digest:
@@ -143,6 +147,10 @@ class Triager:
             # The smaller case may fail only on the fast route, or after what the worker ran before.
             whole = confirmation.alone(session, tvm, case, failure)
             confirmed = whole and (self._reduced(tvm, *whole, "alone", key, side_failures) or whole)
+        if confirmed and (upstream := self._upstream(tvm, *confirmed, route)):
+            self.emit(Pending(key, None))
+            self._peel(tvm, upstream[0], [upstream[1]], route, depth + 1)
+            return upstream[0]
         if not (confirmed and self._report(tvm, *confirmed, session.compiles - start)):
             self.emit(Unconfirmed(case, f"{tvm.name} {failure.path}: {failure.describe()}"))
             confirmed = None
@@ -152,6 +160,17 @@ class Triager:
         ]:
             self.explain(tvm, other, [verdict], route, depth + 1)
         return confirmed[0] if confirmed else None
+
+    def _upstream(self, tvm: Profile, case: Case, failure: Verdict, route: Route) -> tuple[Case, Verdict] | None:
+        """An operand that is already wrong. A failure further on, such as a type error, only follows from it."""
+        main = case.program.main
+        work = [b for b in main.bindings if b.name not in edits.result_tuples(main)]
+        for binding in work[:-1][:_MOST_OPERANDS]:
+            if is_data(binding.type):
+                part = reference.retyped(edits.pruned(edits.returning(case, [binding.name])))
+                if (verdict := confirmation.rerun(self.session, tvm, part, failure, route)).failed:
+                    return part, verdict
+        return None
 
     def _reduced(
         self,

@@ -32,6 +32,11 @@ if relay is not None:
     optional("tvm.relay.testing")
 
 
+def warm_up() -> None:
+    """The first parse fills caches that every child would otherwise fill again."""
+    _works(lambda: modules.execute(_SOURCE))
+
+
 def _signatures() -> dict[str, list[str]]:
     spaces = {"": modules.R, "nn.": modules.R.nn, "image.": modules.R.image}
     return {
@@ -99,6 +104,6 @@ def probe(_: Message) -> Iterator[Message]:
             if space
         },
         "bfloat16": _works(lambda: half is not None and tensor(half).numpy().dtype == half.dtype),
-        "fast": _works(lambda: shortcuts.RUNNERS["relax.vm"](mod, target)(inputs) is not None),
+        "fast": _works(lambda: shortcuts.work(mod, target)),
         "locations": _locations(),
     }

@@ -2,13 +2,13 @@
 
 from __future__ import annotations
 
-import linecache
 import re
 import shutil
 import sys
 import tempfile
 import traceback
 from collections.abc import Callable, Iterator
+from contextlib import nullcontext
 from typing import Any
 
 import tvm
@@ -53,10 +53,11 @@ def _run_path(path: str, mod: Any, target: Any, request: Message) -> Message:
 def _check(request: Message) -> Iterator[Message]:
     """Build the module, apply the passes, and run each path."""
     current.builds = {} if request["share"] else None
+    current.paths, fast = request["paths"], request["fast"]
     target = tvm.target.Target(request["target"])
-    with tvm.transform.PassContext(**request["context"]):
+    with tvm.transform.PassContext(**request["context"]), shortcuts.remembered_build_flags() if fast else nullcontext():
         stage("construct")
-        mod = modules.execute(request["code"])["mod"]
+        mod = shortcuts.construct(request["code"]) if fast else modules.execute(request["code"])["mod"]
         apply = paths.relax_pass if request["dialect"] == "relax" else paths.relay_pass
         for name, expression in request["transforms"]:
             stage(name)
@@ -89,6 +90,9 @@ _KINDS: dict[str, Callable[[Message], Iterator[Message]]] = {
 }
 
 
+probe.warm_up()
+
+
 def serve(channel: Channel) -> None:
     current.announce = lambda name: channel.send(stage=name)
     root = tempfile.gettempdir()
@@ -102,7 +106,6 @@ def serve(channel: Channel) -> None:
         except Exception as error:
             ending = _failure(error)
         current.builds = None
-        linecache.clearcache()
         sys.stdout.flush()
         shutil.rmtree(scratch, ignore_errors=True)
         channel.send(done=ending)

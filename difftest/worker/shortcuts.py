@@ -1,68 +1,150 @@
-"""The fast route: the same executors, fed with unoptimized machine code that is linked once.
+"""The fast route: the same executors, fed with unoptimized machine code that is compiled and linked once.
 
-LLVM's optimizer and JIT take most of a stock build's time. Here the target's opt level is 0, each
-build is written out and linked by `ld` alone, and the executable in memory borrows the kernels of
-the loaded copy, so nothing is compiled twice. Each library is loaded with its own symbol scope.
+LLVM's optimizer and JIT take most of a stock build's time. Here the target's opt level is 0, a build is
+written out and linked by `ld` alone, and the executable in memory borrows the kernels of the loaded
+copy. An executor finds kernels only in its own imports, so libraries never resolve each other's.
+
+Whenever a step that the stock path does not have fails, the stock path runs instead.
 """
 
 from __future__ import annotations
 
+import ast
+import contextlib
+import functools
 import subprocess
 import tempfile
-from collections.abc import Callable
+from collections.abc import Callable, Iterator
 from typing import Any
 
 import tvm
+from tvm import relax
 
-from difftest.worker import paths
-from difftest.worker.compat import imports_of
+from difftest.worker import modules, paths
+from difftest.worker.compat import imports_of, optional
 from difftest.worker.paths import Runner
-from difftest.worker.stages import shared, stage
+from difftest.worker.stages import current, shared, stage
 
-# Knowing this, TVM writes a module that has no kernels as an object file too, and not as C.
+Path = Callable[[Any, Any], Runner]
+
 _HOST = tvm.get_global_func("tvm.codegen.llvm.GetDefaultTargetTriple", allow_missing=True)
-_HOST = _HOST and str(_HOST())
+_LOWERING = optional("tvm.relay.backend.te_compiler")
+_LIBINFO = functools.cache(tvm.support.libinfo) if _LOWERING else None
 
 
-def _link(output: str, objects: list[str], **_: Any) -> None:
-    subprocess.run(["ld", "-shared", "-Bsymbolic", "-o", output, *objects], check=True, capture_output=True)
+def construct(code: str) -> Any:
+    """Parse TVMScript from its text. Its decorators would search every loaded module for their source."""
+    before, decorator, rest = code.partition("@I.ir_module\nclass Module:\n")
+    body, assignment, value = rest.rpartition("\nmod = ")
+    if not assignment or len(ast.parse(decorator + body).body) > 1:
+        return modules.execute(code)["mod"]
+    exec(before, names := dict(modules.IMPORTS))
+    names["Module"] = tvm.script.from_source(decorator + body, names)
+    exec(assignment + value, names)
+    return names["mod"]
 
 
-_link.get_target_triple = lambda: _HOST  # type: ignore[attr-defined]
+@contextlib.contextmanager
+def remembered_build_flags() -> Iterator[None]:
+    """Relay asks for TVM's build flags at every op, which takes a third of its time."""
+    original = getattr(_LOWERING, "libinfo", None)
+    if original:
+        _LOWERING.libinfo = _LIBINFO
+    try:
+        yield
+    finally:
+        if original:
+            _LOWERING.libinfo = original
+
+
+class _Linker:
+    def __call__(self, output: str, objects: list[str], **_: Any) -> None:
+        subprocess.run(["ld", "-shared", "-Bsymbolic", "-o", output, *objects], check=True, capture_output=True)
+
+    def get_target_triple(self) -> str:
+        """Knowing this, TVM writes a module that has no kernels as an object file too, and not as C."""
+        return str(_HOST())
 
 
 def _linked(library: Any) -> Any:
     stage("reload")
     file = tempfile.mkdtemp() + "/library.so"
-    library.export_library(file, fcompile=_link)
+    library.export_library(file, fcompile=_Linker())
     return tvm.runtime.load_module(file)
 
 
-@shared
-def _relax_library(mod: Any, target: Any) -> Any:
-    return _linked(paths.relax_build(mod, target))
-
-
-def _relax_vm(mod: Any, target: Any) -> Runner:
-    executable = paths.relax_build(mod, target).mod
-    try:
-        kernels = imports_of(_relax_library(mod, target))
-    except Exception:
-        return paths.relax_vm(mod, target)  # That failure belongs to relax.reload alone.
-    executable.clear_imports()
+def _borrow(module: Any, kernels: list[Any]) -> None:
+    module.clear_imports()
     for library in kernels:
-        executable.import_module(library)
-    return paths.run_relax(executable)
+        module.import_module(library)
 
 
-def _relax_vm_compiled(mod: Any, target: Any) -> Runner:
-    stage("build")
-    return paths.run_relax(_linked(tvm.relax.build(mod, target, exec_mode="compiled")))
+def _or_stock(fast: Callable[[Any, Any], Any], run: Callable[[Any, Any], Runner], stock: Path) -> Path:
+    def path(mod: Any, target: Any) -> Runner:
+        try:
+            built = fast(mod, target)
+        except Exception:
+            return stock(mod, target)
+        return run(mod, built)
+
+    return path
 
 
-RUNNERS: dict[str, Callable[[Any, Any], Runner]] = {
+@shared
+def _relax_builds(mod: Any, target: Any) -> dict[str, Any]:
+    """The three Relax executables. Compiled mode's library holds the kernels that bytecode needs too."""
+    if "relax.vm-compiled" in current.paths:
+        stage("build")
+        with target:
+            lowered = relax.get_pipeline("default_build")(mod)
+        compiled = relax.build(lowered, target, None, None, exec_mode="compiled")
+        builder = relax.ExecBuilder()
+        relax.vm_build._vmcodegen(builder, lowered, "bytecode")
+        bytecode = type(compiled)(relax._ffi_api.VMLink(builder, target, *imports_of(compiled.mod), [], {}))
+        builds = {"bytecode": bytecode, "compiled": compiled}
+    else:
+        builds = {"bytecode": paths.relax_build(mod, target)}
+    loaded = _linked(builds["bytecode"])
+    for executable in builds.values():
+        _borrow(executable.mod, imports_of(loaded))
+    return builds | {"loaded": loaded}
+
+
+def _relax(which: str, stock: Path) -> Path:
+    return _or_stock(_relax_builds, lambda _, builds: paths.run_relax(builds[which]), stock)
+
+
+@shared
+def _relay_vm_builds(mod: Any, target: Any) -> tuple[Any, Any]:
+    executable = paths.relay_vm_build(mod, target)
+    code, library = executable.save()
+    kernels = _linked(library)
+    loaded = type(executable).load_exec(code, kernels)
+    _borrow(executable.mod, [kernels])
+    return executable, loaded
+
+
+@shared
+def _graph_builds(mod: Any, target: Any) -> tuple[Any, Any]:
+    factory = paths.relay_graph_build(mod, target)
+    loaded = _linked(factory)
+    _borrow(factory.module, imports_of(loaded))
+    return factory, loaded
+
+
+RUNNERS: dict[str, Path] = {
     **paths.RUNNERS,
-    "relax.vm": _relax_vm,
-    "relax.vm-compiled": _relax_vm_compiled,
-    "relax.reload": lambda mod, target: paths.run_relax(_relax_library(mod, target)),
+    "relax.vm": _relax("bytecode", paths.relax_vm),
+    "relax.vm-compiled": _relax("compiled", paths.relax_vm_compiled),
+    "relax.reload": _relax("loaded", paths.relax_reload),
+    "relay.vm": _or_stock(_relay_vm_builds, lambda _, both: paths.run_relay_vm(both[0]), paths.relay_vm),
+    "relay.reload": _or_stock(_relay_vm_builds, lambda _, both: paths.run_relay_vm(both[1]), paths.relay_reload),
+    "relay.graph": _or_stock(_graph_builds, lambda mod, both: paths.run_graph(mod, both[0]), paths.relay_graph),
+    "relay.graph-reload": _or_stock(_graph_builds, lambda mod, both: paths.run_graph(mod, both[1]), paths.relay_graph_reload),
 }
+
+
+def work(mod: Any, target: Any) -> bool:
+    """Whether the shortcuts can be taken in this install. Raises if a tool or a private API is missing."""
+    current.paths = ["relax.vm-compiled"]
+    return bool(_relax_builds(mod, target))

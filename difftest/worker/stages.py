@@ -2,7 +2,7 @@
 
 from __future__ import annotations
 
-from collections.abc import Callable
+from collections.abc import Callable, Sequence
 from functools import wraps
 from typing import Any
 
@@ -10,6 +10,7 @@ from typing import Any
 class _Request:
     stage = ""
     announce: Callable[[str], None] = print
+    paths: Sequence[str] = ()
     builds: dict[Any, Any] | None = None
 
 
