@@ -3,12 +3,13 @@
 from __future__ import annotations
 
 from collections import defaultdict
-from collections.abc import Mapping, Sequence
+from collections.abc import Iterable, Mapping, Sequence
 
 from difftest.campaign.tally import Tally
 from difftest.ir.case import Case
-from difftest.ir.errors import BadInput, unknown
+from difftest.ir.errors import unknown
 from difftest.ir.outcome import PATHS
+from difftest.ir.spec import Spec
 from difftest.oracle.verdicts import Verdict
 from difftest.runner.profiles import Profile
 from difftest.runner.session import Route
@@ -26,13 +27,12 @@ def targets(installs: Sequence[Profile], paths: Sequence[str] | None) -> Targets
     return {tvm: own for tvm, own in chosen.items() if own}
 
 
-def check_passes(case_passes: Sequence[tuple[str, str]], installs: Sequence[Profile]) -> None:
-    """A pass that an install lacks is the user's slip, and must not become a finding."""
-    for dialect, name in case_passes:
-        for tvm in installs:
-            offered = tvm.facts["passes"].get(dialect)
-            if offered is not None and name not in offered:
-                raise BadInput(f"{tvm.name}: {unknown(f'{dialect} pass', name, offered)}")
+def check_passes(spec: Spec, installs: Iterable[Profile]) -> None:
+    """A pass that no install has is the user's slip."""
+    for p in spec.passes:
+        offered = [name for tvm in installs for name in tvm.facts["passes"].get(p.dialect, ())]
+        if offered and p.name not in offered:
+            raise unknown(f"{p.dialect} pass", p.name, offered)
 
 
 def check_program(

@@ -16,16 +16,17 @@ from difftest.campaign.tally import Tally
 from difftest.ir.case import Case
 from difftest.ir.errors import HarnessError
 from difftest.ir.spec import Spec
+from difftest.ops.registry import COMMON
 from difftest.runner.session import Route, Session
 from difftest.runner.workers import Limits
 from difftest.strategies.cases import batch
-from difftest.strategies.sweep import sweep
+from difftest.strategies.sweep import pairs, singles
 from difftest.triage.known import KnownBug
 from difftest.triage.triager import Triager
 from difftest.worker.server import die_with_parent
 
-_RANDOM_PER_BATCH, _SWEPT_PER_BATCH = 12, 3
-_STOCK_EVERY = 17  # A prime, so that the sweep's ops all get their turn.
+_RANDOM, _SINGLES = 14, 4  # Programs in a batch, beside three chains of pairs.
+_STOCK_EVERY = 23  # A prime, so that every kind of program and every op gets its turn.
 _UNSTEERED_EVERY = 8
 
 
@@ -42,15 +43,18 @@ class Plan:
     limits: Limits = Limits()  # noqa: RUF009
 
     def batch(self, index: int) -> list[Case]:
-        swept = sweep(self.seed, index * _SWEPT_PER_BATCH, _SWEPT_PER_BATCH, self.ops)
-        cases = swept + batch(self.seed, index, _RANDOM_PER_BATCH, self.ops)
+        common = [op for op in self.ops if op in COMMON] or self.ops
+        swept = [singles(self.seed, _SINGLES * index + i, self.ops) for i in range(_SINGLES)]
+        swept += [pairs(self.seed, 2 * index + i, common) for i in range(2)] + [
+            pairs(self.seed, index, self.ops)
+        ]
+        cases = [*filter(None, swept), *batch(self.seed, index, _RANDOM, self.ops)]
         return [replace(case, spec=self.spec) for case in cases] if self.spec else cases
 
     def route(self, index: int, position: int) -> Route:
-        turn = index * (_RANDOM_PER_BATCH + _SWEPT_PER_BATCH) + position
-        return (
-            "alone" if not self.shortcuts else "stock" if turn % _STOCK_EVERY == _STOCK_EVERY - 1 else "fast"
-        )
+        if not self.shortcuts:
+            return "alone"
+        return "stock" if (index * 7 + position) % _STOCK_EVERY == _STOCK_EVERY - 1 else "fast"
 
     def avoids_known(self, index: int) -> bool:
         """Some batches do not, so that a known bug's neighbourhood is still searched."""

@@ -48,7 +48,7 @@ def configured(subject: Subject, spec: Spec | None, passes: Sequence[str], where
     dialects = own or sorted({dialect_of(path) for paths in where.values() for path in paths})
     spec = spec or subject.spec
     spec = replace(spec, passes=(*spec.passes, *_named_passes(passes, dialects, where)))
-    check_passes([(p.dialect, p.name) for p in spec.passes], list(where))
+    check_passes(spec, where)
     if isinstance(subject, Module):
         return replace(subject, spec=spec, lifted=subject.lifted and replace(subject.lifted, spec=spec))
     return replace(subject, spec=spec)

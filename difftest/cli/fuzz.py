@@ -62,9 +62,8 @@ def fuzz(
     if resume and out is None:
         raise BadInput("--resume needs --out, the folder of the run to go on with")
     fixed_spec, where = setup.read_spec(spec), setup.choose(tvms, paths)
-    checking.check_passes(
-        [(p.dialect, p.name) for p in (fixed_spec.passes if fixed_spec else ())], list(where)
-    )
+    if fixed_spec:
+        checking.check_passes(fixed_spec, where)
     with Session(Limits(timeout)) as session:
         bugs = setup.known_bugs(session, where, no_known, known)
     with results.Results(out or results.default_dir(), terminal.announce) as run:

@@ -8,7 +8,7 @@ import traceback
 
 import typer
 
-from difftest.cli import corpus, files, fuzz, installs
+from difftest.cli import corpus, files, fuzz, installs, ops
 from difftest.ir.errors import BadInput, HarnessError
 
 app = typer.Typer(
@@ -21,7 +21,7 @@ app = typer.Typer(
     rich_markup_mode=None,
     context_settings={"help_option_names": ["-h", "--help"]},
 )
-for command in (fuzz.fuzz, files.run, files.reduce, files.show, corpus.promote, corpus.known):
+for command in (fuzz.fuzz, files.run, files.reduce, files.show, corpus.promote, corpus.known, ops.ops):
     app.command()(command)
 app.add_typer(installs.app, name="tvm")
 

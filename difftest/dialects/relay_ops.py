@@ -92,7 +92,10 @@ def _matmul(c: Call) -> str:
     if ranks == [3, 3]:
         return relay("nn.batch_matmul", *c.args, transpose_b=False, **c.attrs)
     need(ranks == [2, 2], "matmul of these ranks")
-    return relay("nn.matmul", *c.args, **c.attrs)
+    if c["out_dtype"] == c.types[0].dtype:
+        return relay("nn.matmul", *c.args, **c.attrs)
+    # This is what importers write, and what Relay's passes look for.
+    return relay("nn.dense", c.args[0], relay("transpose", c.args[1]), **c.attrs)
 
 
 def _convolution(c: Call) -> str:

@@ -31,7 +31,7 @@ class Abilities:
     unlowered: the Relax ops that have no legalization.
     """
 
-    signatures: Mapping[str, list[str]] = field(default_factory=dict)
+    signatures: Mapping[str, list[str] | None] = field(default_factory=dict)
     converted: tuple[str, ...] = ()
     unlowered: tuple[str, ...] = ()
     bfloat16: bool = True

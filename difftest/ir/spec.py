@@ -75,10 +75,11 @@ class Spec:
         pipeline = record.get("pipeline", "default")
         if pipeline not in list(PIPELINES):
             raise unknown("pipeline", pipeline, PIPELINES)
-        for name, top in (("opt_level", 4), ("llvm_opt_level", 3)):
+        # Relay's level 4 turns on approximate math, which the reference's bounds do not allow for.
+        for name in ("opt_level", "llvm_opt_level"):
             level = record.get(name)
-            if level is not None and not (type(level) is int and 0 <= level <= top):
-                raise BadInput(f"{name} must be a whole number from 0 to {top}")
+            if level is not None and not (type(level) is int and 0 <= level <= 3):
+                raise BadInput(f"{name} must be a whole number from 0 to 3")
         passes = documents.each(record.get("passes", []), "passes", _read_pass)
         return Spec(passes, pipeline, record.get("opt_level"), record.get("llvm_opt_level"))
 

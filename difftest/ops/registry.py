@@ -30,6 +30,14 @@ _FAMILIES = (
 # In order of simplicity, roughly: generation shrinks towards the front.
 OPS: dict[str, Op] = {op.name: op for family in _FAMILIES for op in family.OPS}
 
+# What real models are mostly made of, and so what passes and schedules most often treat specially.
+COMMON = """
+    add subtract multiply divide maximum minimum negative abs exp log sqrt tanh sigmoid clip astype where less
+    greater equal nn.relu sum mean max min argmax cumsum reshape permute_dims expand_dims squeeze flatten
+    broadcast_to concat split tile flip strided_slice take nn.pad matmul nn.softmax nn.conv2d nn.max_pool2d
+    nn.avg_pool2d
+""".split()  # noqa: SIM905
+
 
 def calls(program: Program) -> list[str]:
     """The program's op calls, one entry each, under Relax's names."""

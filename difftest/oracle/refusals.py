@@ -5,9 +5,9 @@ from __future__ import annotations
 import re
 
 # By the start of the path's name. Each is a check that TVM makes on purpose, in words that say so.
-# `difftest ops --check` notices if one of them starts to cover something that used to work.
+# `difftest ops` notices if one of them starts to cover something that used to work.
 _REFUSALS = {
-    "": (r"Unsupported input dtype: u?int\d+", r"_norm: only support float32 and float16"),
+    "": (r"Unsupported input dtype: (int8|int16|uint\d+)", r"_norm: only support float32 and float16"),
     "relax.": (
         r"bfloat16 not supported for",
         r"(have float dtype|only supports? float).*bfloat16",

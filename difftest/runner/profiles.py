@@ -17,7 +17,8 @@ from difftest.ir import documents
 from difftest.ir.case import digest
 from difftest.ir.errors import BadInput, HarnessError
 from difftest.ir.outcome import PATHS
-from difftest.runner import installs
+from difftest.ir.spec import Pass
+from difftest.runner import installs, snapshots
 from difftest.runner.installs import Install
 from difftest.runner.workers import Limits, Worker
 
@@ -54,10 +55,22 @@ class Profile:
 
     @cached_property
     def abilities(self) -> Abilities:
-        facts = self.facts
-        return Abilities(
-            facts["signatures"], tuple(facts["converted"]), tuple(facts["unlowered"]), facts["bfloat16"]
+        """What probing found, plus what the snapshot promises: an op that has gone missing must fail."""
+        file = snapshots.baseline(self.version)
+        promised = snapshots.read(file) if file else {}
+        built, converted = (
+            [op for op, row in promised.items() if row.get(path)] for path in ("relax.vm", "relax.pyfunc")
         )
+        return Abilities(
+            dict.fromkeys(built) | self.facts["signatures"],
+            (*self.facts["converted"], *converted),
+            tuple(op for op in self.facts["unlowered"] if op not in built),
+            self.facts["bfloat16"] or "bfloat16" in promised.get("add", {}).get("relax.vm", ()),
+        )
+
+    def offers(self, transform: Pass) -> bool:
+        """A pass of a dialect that the install lacks never runs, so it does no harm."""
+        return transform.name in self.facts["passes"].get(transform.dialect, (transform.name,))
 
     def describe(self) -> str:
         ffi = f", ffi {self.facts['ffi']}" if self.facts["ffi"] else ""

@@ -26,8 +26,8 @@ Route = Literal["fast", "stock", "alone"]
 
 
 def spec_for(path: str, spec: Spec) -> Spec:
-    """The converter takes high-level modules only, so no pass is applied on its way."""
-    return Spec() if path == "relax.pyfunc" else spec.for_dialect(dialect_of(path))
+    """The Python converters take high-level modules only, so no pass is applied on their way."""
+    return Spec() if path.endswith(".pyfunc") else spec.for_dialect(dialect_of(path))
 
 
 def positional_inputs(case: Case) -> list[list[Array]]:
@@ -70,7 +70,11 @@ class Session:
         """One verdict for each path, in the order given."""
         outcomes: dict[str, Outcome] = {}
         for path in paths:
-            if reason := support.program_obstacle(case.program, path, tvm.abilities):
+            lacking = next(
+                (f"this TVM has no {p.name}" for p in spec_for(path, case.spec).passes if not tvm.offers(p)),
+                None,
+            )
+            if reason := lacking or support.program_obstacle(case.program, path, tvm.abilities):
                 outcomes[path] = Outcome("unsupported", message=reason)
         for dialect in DIALECTS:
             if able := [path for path in paths if dialect_of(path) == dialect and path not in outcomes]:

@@ -4,6 +4,7 @@ from __future__ import annotations
 
 import random
 from collections.abc import Callable, Sequence
+from dataclasses import replace
 
 from hypothesis import HealthCheck, Phase, Verbosity, given, seed, settings
 from hypothesis import strategies as st
@@ -13,10 +14,11 @@ from difftest.ir.case import Case
 from difftest.ir.errors import unknown
 from difftest.ir.program import STRUCTURAL
 from difftest.ir.spec import Spec
-from difftest.ops.registry import OPS
+from difftest.ops.registry import COMMON, OPS
 from difftest.strategies import structure
 from difftest.strategies.choices import BASE
 from difftest.strategies.operands import Generator
+from difftest.strategies.patterns import FLAT_PATTERNS, PATTERNS, Pattern
 from difftest.strategies.specs import draw_spec
 
 _BELOW = {count: st.integers(0, count - 1) for count in range(2, BASE + 1)}
@@ -41,7 +43,7 @@ def build_case(
     control_flow: bool = True,
     spec: Spec | None = None,
 ) -> Case:
-    """Build one case from a source of choices. A step that adapts its operands may overshoot `max_ops`."""
+    """Build one case from a source of choices. A step of several ops may overshoot `max_ops`."""
     g = Generator(below, ops, favoured or ops, dtypes)
     builder = g.builder
     forms = structure.FORMS if control_flow else (structure.tuples,)
@@ -52,7 +54,18 @@ def build_case(
         bodies = (*builder.frames[0].bindings, *(b for f in builder.functions for b in f.body.bindings))
         return sum(inner.op not in STRUCTURAL for binding in bodies for inner in binding.walk())
 
+    planted: list[Pattern] = []
+    pattern_at = g.integer(0, wanted - 1) // 2 if g.flag(40) else None
+
+    def plant() -> None:
+        pattern = g.pick(PATTERNS if control_flow else FLAT_PATTERNS)
+        if any(builder.attempt(lambda: pattern.plant(g) or True) for _ in range(2)):
+            planted.append(pattern)
+
     for _ in range(3 * wanted + 10):
+        if pattern_at is not None and size() >= pattern_at:
+            pattern_at = None
+            plant()
         if size() >= wanted:
             break
         if g.flag(form_share):
@@ -62,7 +75,8 @@ def build_case(
             # An op with demanding operands gets further tries, or the easy ones would crowd it out.
             any(builder.attempt(lambda: g.call(op)) for _ in range(3))  # noqa: B023
     result = builder.attempt(lambda: structure.finish(g)) or g.fresh((), g.main_dtype).name
-    return builder.case(result, draw_spec(g) if spec is None else spec, dataflow=not g.flag(20))
+    case = builder.case(result, Spec(), dataflow=not g.flag(20))
+    return replace(case, spec=spec or draw_spec(g, case.program, planted))
 
 
 def programs(
@@ -95,8 +109,8 @@ def _favoured(seed_number: int, index: int, ops: Sequence[str]) -> list[str]:
     turns = -(-len(ops) // share)
     order = random.Random(f"{seed_number}/{index // turns}").sample(list(ops), len(ops))
     own = order[index % turns :: turns]
-    glue = [op for op in ("add", "multiply", "matmul", "reshape", "sum") if op in ops]
-    return own + glue[: 2 + index % 4]
+    common = random.Random(f"{seed_number}/{index}").sample(COMMON, 6)
+    return own + [op for op in ("add", "matmul", *common) if op in ops]
 
 
 def batch(seed_number: int, index: int, count: int, ops: Sequence[str] = tuple(OPS)) -> list[Case]:

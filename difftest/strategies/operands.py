@@ -3,7 +3,8 @@
 from __future__ import annotations
 
 import math
-from collections.abc import Callable, Sequence
+from collections.abc import Callable, Iterator, Sequence
+from contextlib import contextmanager
 from typing import Any
 
 from difftest.ir import arrays, dtypes
@@ -161,14 +162,24 @@ class Generator(Choices):
 
     def of_type(self, shape: Shape, dtype: str, domain: Domain = ANY) -> Operand:
         alike = [x for x in self.tensors() if x.shape == shape and x.dtype == dtype and self._fits(x, domain)]
-        return self.pick(alike) if alike and not self.flag(50) else self.fresh(shape, dtype, domain)
+        reuse = alike and self.constant_share < 90 and not self.flag(50)
+        return self.pick(alike) if reuse else self.fresh(shape, dtype, domain)
 
     def beside(self, other: Operand, domain: Domain = ANY, dtype: str | None = None) -> Operand:
         shape = other.shape
-        if self.flag(45):
-            shape = tuple(1 if self.flag(30) else self.integer(1, 3) if d == 1 else d for d in shape)
+        if self.flag(60):
+            shape = tuple(1 if self.flag(40) else self.integer(1, 3) if d == 1 else d for d in shape)
             shape = (self.integer(1, 3), *shape) if self.flag(15) else shape[self.integer(0, len(shape)) :]
         return self.of_type(shape, dtype or other.dtype, domain)
+
+    @contextmanager
+    def constants(self, percent: int) -> Iterator[None]:
+        """For a while, make this share of new tensors constants."""
+        usual, self.constant_share = self.constant_share, percent
+        try:
+            yield
+        finally:
+            self.constant_share = usual
 
     def _wants_constant(self) -> bool:
         return self.builder.in_function or self.flag(self.constant_share)

@@ -1,61 +1,125 @@
-"""Single ops taken systematically: every op with every dtype, then again at the next rank."""
+"""Systematic programs beside the random ones: each op with each dtype and rank, and each pair of ops.
+
+Random draws reach a given op, dtype and rank, or a given producer and consumer, only by luck. These
+sequences are endless, and any stretch of them can be made on its own.
+"""
 
 from __future__ import annotations
 
+import math
 import random
 from collections.abc import Sequence
+from functools import cache
 
 from difftest.ir import dtypes
 from difftest.ir.case import Case
 from difftest.ir.dims import Shape
 from difftest.ir.spec import Spec
-from difftest.ops.registry import OPS
+from difftest.ops.op import Operand
+from difftest.ops.registry import COMMON, OPS
 from difftest.strategies import structure
 from difftest.strategies.operands import Generator
 
 RANKS = (2, 1, 3, 0, 4, 5)
+_TRIES = 12
+_LINKS = 8
+# One program holds a call for each dtype of a group. TVM tends to refuse all of a group or none.
+_DTYPE_GROUPS = (
+    ("float32", "float64", "float16"), ("int32", "int64"), ("int8", "int16", "uint8"),
+    ("uint16", "uint32", "uint64"), ("bfloat16",), ("bool",),
+)  # fmt: skip
 
 
 class _Directed(Generator):
-    """Its first dtype is the one asked for, and its first shape has the nearest rank that the op allows."""
-
-    first_dtype: str | None = None
-    first_rank: int | None = None
+    def __init__(self, seed: str, ops: Sequence[str]) -> None:
+        super().__init__(random.Random(seed).randrange, ops, ops, dtypes.ALL)
+        self._dtype: str | None = None
+        self._rank: int | None = None
 
     def dtype(self, choices: Sequence[str] | None = None) -> str:
-        chosen, self.first_dtype = self.first_dtype, None
+        chosen, self._dtype = self._dtype, None
         return chosen or super().dtype(choices)
 
     def shape(self, low: int = 0, high: int = 5, *, static: bool = False, filled: bool = False) -> Shape:
-        if self.first_rank is not None:
-            low = high = min(max(self.first_rank, low), high)
-            self.first_rank = None
+        if self._rank is not None:
+            low = high = min(max(self._rank, low), high)
+            self._rank = None
         return super().shape(low, high, static=static, filled=filled)
+
+    def tensors(self) -> list[Operand]:
+        return [] if self._dtype else super().tensors()
+
+    def directed_call(self, op: str, dtype: str, rank: int) -> Operand | None:
+        """A call on a new tensor of this dtype, and of the nearest rank that the op allows."""
+        for _ in range(_TRIES):
+            self.main_dtype, self._dtype, self._rank = dtype, dtype, rank
+            result: Operand | None = self.builder.attempt(lambda: self.call(op))
+            self._dtype = self._rank = None
+            if result:
+                return result
+        return None
+
+    def finished(self) -> Case | None:
+        if not self.builder.frames[0].bindings:
+            return None
+        return self.builder.case(structure.finish(self), Spec(), dataflow=True)
 
 
 def single(op: str, dtype: str, rank: int, seed: object, plain: bool = False) -> Case | None:
     """One call of the op, with attributes drawn from the seed. A `plain` one has ordinary inputs only."""
-    for attempt in range(40):
-        g = _Directed(
-            random.Random(f"{op}/{dtype}/{rank}/{seed}/{attempt}").randrange, [op], [op], dtypes.ALL
-        )
-        g.main_dtype, g.first_dtype, g.first_rank = dtype, dtype, rank
-        if plain and (g.symbolic or g.empty or g.special or g.constant_share):
-            g.symbolic = g.empty = g.special = False
-            g.constant_share = 0
-        if g.builder.attempt(lambda: g.call(op)):  # noqa: B023
-            return g.builder.case(structure.finish(g), Spec(), dataflow=True)
-    return None
+    g = _Directed(f"{op}/{dtype}/{rank}/{seed}", [op])
+    if plain:
+        g.symbolic = g.empty = g.special = False
+        g.constant_share = 0
+    g.directed_call(op, dtype, rank)
+    return g.finished()
 
 
-def sweep(seed: int, start: int, count: int, ops: Sequence[str] = tuple(OPS)) -> list[Case]:
-    """Positions `start` to `start + count` of an endless sweep. Each round visits every op once."""
+@cache
+def _rows(seed: int, ops: tuple[str, ...]) -> list[tuple[str, list[str]]]:
+    rows = [(op, [d for d in group if d in OPS[op].dtypes]) for op in ops for group in _DTYPE_GROUPS]
+    rows = [(op, group) for op, group in rows if group for _ in range(1 + (op in COMMON))]
+    return random.Random(seed).sample(rows, len(rows))
+
+
+def singles(seed: int, position: int, ops: Sequence[str] = tuple(OPS)) -> Case | None:
+    """Independent calls of one op. A round takes every op with every dtype; the next moves each rank on."""
+    rows = _rows(seed, tuple(ops))
+    turn, row = divmod(position, len(rows))
+    op, group = rows[row]
+    g = _Directed(f"{seed}/{position}", [op])
+    for i, dtype in enumerate(group):
+        g.directed_call(op, dtype, RANKS[(row + turn + i) % len(RANKS)])
+    return g.finished()
+
+
+def pairs(seed: int, position: int, ops: Sequence[str] = tuple(OPS)) -> Case | None:
+    """A chain in which each op reads the one before. A round tries every ordered pair of ops once."""
     order = random.Random(seed).sample(list(ops), len(ops))
-    cases = []
-    for position in range(start, start + count):
-        turn, op = position // len(order), order[position % len(order)]
-        choices, shift = OPS[op].dtypes, random.Random(f"{seed}/{op}").randrange(720)
-        # The rank steps on at every turn, and once more after each full cycle, so that all pairs come up.
-        rank = RANKS[(shift + turn // len(choices) + turn % len(choices)) % len(RANKS)]
-        cases.append(single(op, choices[(shift + turn) % len(choices)], rank, (seed, turn)))
-    return [case for case in cases if case]
+    g = _Directed(f"{seed}/{position}", ops)
+    g.special = False
+    results: list[Operand] = []
+    last = ""
+    for link in range(position * _LINKS, (position + 1) * _LINKS):
+        # Walk the ops with a stride, and take up the next stride once every op has been a producer.
+        stride, step = divmod(link + len(order), len(order))
+        start = step * math.gcd(stride, len(order)) // len(order) + step * stride
+        producer, consumer = order[start % len(order)], order[(start + stride) % len(order)]
+
+        def extend(op: str = consumer) -> list[Operand]:
+            return [g.call(op, results[-1])]
+
+        def begin(first: str = producer, op: str = consumer) -> list[Operand]:
+            shared = [dtype for dtype in OPS[first].dtypes if dtype in OPS[op].dtypes] or OPS[first].dtypes
+            x = g.directed_call(first, g.pick(shared) if g.flag(25) else shared[0], g.pick(RANKS))
+            return [x, g.call(op, x)] if x else []
+
+        steps = [extend] * 2 * (last == producer) + [begin] * 4
+        added = next(filter(None, map(g.builder.attempt, steps)), [])
+        results, last = results + added, consumer if added else ""
+    if not results:
+        return None
+    if g.flag(30):
+        return g.builder.case(structure.finish(g), Spec(pipeline="fused", opt_level=3), dataflow=True)
+    # Later ops would often hide a wrong value.
+    return g.builder.case(g.builder.emit("tuple", [x.name for x in results]), Spec(), dataflow=True)

@@ -19,6 +19,7 @@ from difftest.oracle import reference
 from difftest.oracle.verdicts import Verdict
 from difftest.runner import installs
 from difftest.runner.session import spec_for
+from difftest.runner.snapshots import corpora_dir
 
 VERSION = 1
 CLASSES = ("defect", "unimplemented", "unsettled")
@@ -161,12 +162,6 @@ def read(file: Path) -> KnownBug | None:
         bug.get("upstream", ""),
         bug.get("kind", "defect"),
     )
-
-
-def corpora_dir() -> Path:
-    """Inside the package when installed from a wheel, beside it in a checkout."""
-    package = Path(__file__).parent.parent
-    return package / "corpora" if (package / "corpora").is_dir() else package.parent / "corpora"
 
 
 def user_dir() -> Path:

@@ -2,7 +2,6 @@
 
 from __future__ import annotations
 
-import re
 from collections.abc import Callable, Sequence
 
 from difftest.ir.case import digest
@@ -11,11 +10,8 @@ from difftest.runner.environments import APACHE_PINS
 from difftest.runner.installs import DEFAULT, RELEASES
 from difftest.runner.profiles import Profile
 from difftest.runner.session import Session
+from difftest.runner.snapshots import version_number
 from difftest.triage.known import KnownBug
-
-
-def _number(version: str) -> tuple[int, ...]:
-    return tuple(map(int, re.findall(r"\d+", version)[:2]))
 
 
 def release_of(tvm: Profile) -> str | None:
@@ -32,7 +28,7 @@ def release_of(tvm: Profile) -> str | None:
 
 def label(tvm: Profile) -> str:
     """What a known bug's `versions` calls this install."""
-    return release_of(tvm) or ".".join(map(str, _number(tvm.version)))
+    return release_of(tvm) or ".".join(map(str, version_number(tvm.version)))
 
 
 def candidates(tvm: Profile, bugs: Sequence[KnownBug]) -> list[KnownBug]:
@@ -40,12 +36,14 @@ def candidates(tvm: Profile, bugs: Sequence[KnownBug]) -> list[KnownBug]:
 
     A bug that was fixed before them is left out: if a build has it again, that is news.
     """
-    number = _number(tvm.version)
-    below = [release for release in RELEASES if _number(release) <= number][-1:]
-    above = [release for release in RELEASES if _number(release) >= number][:1]
+    number = version_number(tvm.version)
+    below = [release for release in RELEASES if version_number(release) <= number][-1:]
+    above = [release for release in RELEASES if version_number(release) >= number][:1]
     # A development version comes before the release whose number it bears.
     earlier = (
-        [release for release in RELEASES if _number(release) < number][-1:] if "dev" in tvm.version else []
+        [release for release in RELEASES if version_number(release) < number][-1:]
+        if "dev" in tvm.version
+        else []
     )
     nearby = {label(tvm), *below, *above, *earlier}
     return [bug for bug in bugs if nearby & set(bug.versions) and set(bug.matcher.paths) & set(tvm.paths)]

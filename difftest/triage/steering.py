@@ -3,6 +3,7 @@
 from __future__ import annotations
 
 from collections.abc import Sequence
+from dataclasses import replace
 
 from difftest.dialects import support
 from difftest.ir.case import Case
@@ -27,12 +28,18 @@ def _unwanted(case: Case, tvm: Profile, path: str, avoid: Sequence[Matcher]) -> 
     return frozenset(names), bool(known - blocked)
 
 
+def _with_offered_passes(case: Case, tvm: Profile) -> Case:
+    passes = tuple(p for p in case.spec.passes if tvm.offers(p))
+    return case if passes == case.spec.passes else replace(case, spec=replace(case.spec, passes=passes))
+
+
 def variants(
     case: Case, tvm: Profile, paths: Sequence[str], avoid: Sequence[Matcher]
 ) -> list[tuple[Case | None, dict[str, bool]]]:
     """Each version of the case, with its paths and whether each was steered. None: no work is left."""
     cuts: dict[tuple[Case, frozenset[str]], Case | None] = {}
     groups: dict[Case | None, dict[str, bool]] = {}
+    case = _with_offered_passes(case, tvm)
     for path in paths:
         current: Case | None = case
         steered = False

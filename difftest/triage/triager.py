@@ -161,7 +161,9 @@ class Triager:
             self.explain(tvm, other, [verdict], route, depth + 1)
         return confirmed[0] if confirmed else None
 
-    def _upstream(self, tvm: Profile, case: Case, failure: Verdict, route: Route) -> tuple[Case, Verdict] | None:
+    def _upstream(
+        self, tvm: Profile, case: Case, failure: Verdict, route: Route
+    ) -> tuple[Case, Verdict] | None:
         """An operand that is already wrong. A failure further on, such as a type error, only follows from it."""
         main = case.program.main
         work = [b for b in main.bindings if b.name not in edits.result_tuples(main)]

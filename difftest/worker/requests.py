@@ -55,7 +55,10 @@ def _check(request: Message) -> Iterator[Message]:
     current.builds = {} if request["share"] else None
     current.paths, fast = request["paths"], request["fast"]
     target = tvm.target.Target(request["target"])
-    with tvm.transform.PassContext(**request["context"]), shortcuts.remembered_build_flags() if fast else nullcontext():
+    with (
+        tvm.transform.PassContext(**request["context"]),
+        shortcuts.remembered_build_flags() if fast else nullcontext(),
+    ):
         stage("construct")
         mod = shortcuts.construct(request["code"]) if fast else modules.execute(request["code"])["mod"]
         apply = paths.relax_pass if request["dialect"] == "relax" else paths.relay_pass

@@ -59,7 +59,9 @@ def remembered_build_flags() -> Iterator[None]:
 
 class _Linker:
     def __call__(self, output: str, objects: list[str], **_: Any) -> None:
-        subprocess.run(["ld", "-shared", "-Bsymbolic", "-o", output, *objects], check=True, capture_output=True)
+        subprocess.run(
+            ["ld", "-shared", "-Bsymbolic", "-o", output, *objects], check=True, capture_output=True
+        )
 
     def get_target_triple(self) -> str:
         """Knowing this, TVM writes a module that has no kernels as an object file too, and not as C."""
@@ -138,9 +140,15 @@ RUNNERS: dict[str, Path] = {
     "relax.vm-compiled": _relax("compiled", paths.relax_vm_compiled),
     "relax.reload": _relax("loaded", paths.relax_reload),
     "relay.vm": _or_stock(_relay_vm_builds, lambda _, both: paths.run_relay_vm(both[0]), paths.relay_vm),
-    "relay.reload": _or_stock(_relay_vm_builds, lambda _, both: paths.run_relay_vm(both[1]), paths.relay_reload),
-    "relay.graph": _or_stock(_graph_builds, lambda mod, both: paths.run_graph(mod, both[0]), paths.relay_graph),
-    "relay.graph-reload": _or_stock(_graph_builds, lambda mod, both: paths.run_graph(mod, both[1]), paths.relay_graph_reload),
+    "relay.reload": _or_stock(
+        _relay_vm_builds, lambda _, both: paths.run_relay_vm(both[1]), paths.relay_reload
+    ),
+    "relay.graph": _or_stock(
+        _graph_builds, lambda mod, both: paths.run_graph(mod, both[0]), paths.relay_graph
+    ),
+    "relay.graph-reload": _or_stock(
+        _graph_builds, lambda mod, both: paths.run_graph(mod, both[1]), paths.relay_graph_reload
+    ),
 }
 
 

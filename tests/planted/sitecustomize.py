@@ -1,0 +1,11 @@
+"""With this folder on PYTHONPATH, Python starts with faults planted in the real TVM.
+
+Only tests and benchmarks register such an install. PLANTED_FAULTS names the faults, with spaces between.
+"""
+
+import os
+
+if os.environ.get("PLANTED_FAULTS"):
+    import faults
+
+    faults.plant(os.environ["PLANTED_FAULTS"].split())
