@@ -242,11 +242,6 @@ def lower(program: Program, abilities: Abilities) -> Source:
     writer.current = "main"
     lines += writer.function("main", program.main, "main")
     # The default pipeline requires that local functions have been lifted.
-    lifted = any(binding.op == "lambda" for binding in program.walk())
-    module = "relax.transform.LambdaLift()(Module)" if lifted else "Module"
-    return Source(
-        "relax",
-        "\n".join(
-            [*writer.preamble, "@I.ir_module", "class Module:", *_indented(lines), "", f"mod = {module}"]
-        ),
-    )
+    prerequisites = ("LambdaLift",) * any(binding.op == "lambda" for binding in program.walk())
+    module = ["@I.ir_module", "class Module:", *_indented(lines), "", "mod = Module"]
+    return Source("relax", "\n".join([*writer.preamble, *module]), prerequisites)

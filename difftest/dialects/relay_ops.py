@@ -141,9 +141,24 @@ def _norm(c: Call) -> str:
         need(len(c["axes"]) == 1, "layer_norm over several axes")
         return relay(c.op, *c.args, axis=c["axes"][0], **c.without("axes"))
     rank = c.types[0].rank
-    need({0, c.axis("channel_axis"), *(axis % rank for axis in c["axes"])} == set(range(rank)), "such axes")
-    need(all(axis % rank for axis in (c["channel_axis"], *c["axes"])), "such axes")
-    return relay(c.op, *c.args, axis=c["channel_axis"], **c.without("axes", "channel_axis"))
+    need({axis % rank for axis in c["axes"]} == set(range(1, rank)) - {c.axis("channel_axis")}, "such axes")
+    need(
+        c.axis("channel_axis") == 1 or (c.axis("channel_axis") and c.op == "nn.instance_norm"),
+        "such channels",
+    )
+    return relay(c.op, *c.args, axis=c.axis("channel_axis"), **c.without("axes", "channel_axis"))
+
+
+def _leaky_relu(c: Call) -> str:
+    need(c["alpha"] >= 0, "negative slope")
+    return renamed("nn.leaky_relu")(c)
+
+
+def _arange(c: Call) -> str:
+    need(c.result.shape != (0,), "empty range")
+    return relay(
+        "arange", *(_scalar(c[key], c["dtype"]) for key in ("start", "end", "step")), dtype=c["dtype"]
+    )
 
 
 def _batch_norm(c: Call) -> str:
@@ -190,7 +205,7 @@ def _entropy(c: Call) -> str:
 
 ALIKE = """
     abs negative sign floor ceil trunc round bitwise_not logical_not isnan isinf isfinite exp log sqrt rsqrt
-    sin cos tan asin acos atan sinh cosh tanh asinh acosh atanh erf sigmoid nn.relu nn.prelu add subtract
+    sin cos tan asin acos atan sinh cosh tanh asinh acosh atanh erf sigmoid nn.relu add subtract
     multiply divide floor_divide mod floor_mod maximum minimum power left_shift right_shift bitwise_and
     bitwise_or bitwise_xor logical_and logical_or logical_xor equal not_equal less less_equal greater
     greater_equal where sum prod max min mean variance std cumsum collapse_sum_like squeeze
@@ -217,7 +232,8 @@ SPELLINGS: dict[str, Spelling] = {
     **dict.fromkeys(("tril", "triu"), lambda c: relay("trilu", *c.args, k=c["k"], upper=c.op == "triu")),
     "astype": renamed("cast"),
     "clip": renamed(min="a_min", max="a_max"),
-    "nn.leakyrelu": renamed("nn.leaky_relu"),
+    "nn.leakyrelu": _leaky_relu,
+    "nn.prelu": lambda c: relay(c.op, *c.args, axis=c.axis()),
     "permute_dims": renamed("transpose"),
     "flip": renamed("reverse"),
     "tile": renamed(repeats="reps"),
@@ -242,9 +258,7 @@ SPELLINGS: dict[str, Spelling] = {
     "one_hot": _one_hot,
     "full": lambda c: relay("full", *c.args, shape=_static(c), dtype=c.result.dtype),
     "full_like": lambda c: relay("full_like", _as_result(c, c.args[0], c.types[0].dtype), c.args[1]),
-    "arange": lambda c: relay(
-        "arange", *(_scalar(c[k], c["dtype"]) for k in ("start", "end", "step")), dtype=c["dtype"]
-    ),
+    "arange": _arange,
     "matmul": _matmul,
     "einsum": lambda c: relay("einsum", _all(c.args), quoted(c["subscripts"])),
     "topk": _topk,

@@ -39,10 +39,14 @@ class Abilities:
 
 @dataclass(frozen=True)
 class Source:
-    """Running `code` after the dialect's usual imports defines `mod`."""
+    """Running `code` after the dialect's usual imports defines `mod`.
+
+    prerequisites: passes without which it cannot be built.
+    """
 
     dialect: str
     code: str
+    prerequisites: tuple[str, ...] = ()
 
 
 def fresh_names(program: Program) -> dict[str, str]:
@@ -109,12 +113,13 @@ def array_literal(array: Array) -> str:
     return f"np.array({nested}, {dtype})"
 
 
-def transforms(spec: Spec, dialect: str) -> list[tuple[str, str]]:
-    """The name of each pass that runs before the build, and the expression that makes it."""
-    steps = []
-    for p in spec.for_dialect(dialect).expanded().passes:
+def transforms(spec: Spec, source: Source, path: str) -> list[tuple[str, str]]:
+    """The name of each pass that runs on the way to the path, and the expression that makes it."""
+    needed = () if path.endswith(".pyfunc") else source.prerequisites
+    steps = [(name, f"{source.dialect}.transform.{name}()") for name in needed]
+    for p in spec.for_dialect(source.dialect).expanded().passes:
         args = ", ".join(f"{key}={value!r}" for key, value in p.args.items())
-        steps.append((p.name, f"{dialect}.transform.{p.name}({args})"))
+        steps.append((p.name, f"{source.dialect}.transform.{p.name}({args})"))
     return steps
 
 

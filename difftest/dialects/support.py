@@ -13,6 +13,7 @@ from difftest.ir.types import Type, symbols_of, tensors_in
 _DIALECTS = {"relax": relax, "relay": relay}
 _FLAT_PATHS = ("relay.graph", "relay.graph-reload")
 _RELAX_BUILDS = ("relax.vm", "relax.vm-compiled", "relax.reload", "relax.json", "relax.text")
+_DYNAMIC = ("unique", "nonzero", "dynamic_strided_slice", "tensor_to_shape")
 _NOT_IN_TORCH = ("uint16", "uint32", "uint64", "bfloat16")
 
 
@@ -43,13 +44,10 @@ def obstacle(binding: Binding, types: Mapping[str, Type], path: str, abilities: 
     if path in _FLAT_PATHS:
         if binding.op in STRUCTURAL and binding.op not in ("const", "tuple", "item"):
             return "the graph executor has no control flow"
-        if any(map(symbols_of, involved)) or binding.op in (
-            "unique",
-            "nonzero",
-            "dynamic_strided_slice",
-            "tensor_to_shape",
-        ):
+        if any(map(symbols_of, involved)) or binding.op in _DYNAMIC:
             return "the graph executor needs static shapes"
+    if path == "relay.pyfunc" and (any(map(symbols_of, involved)) or binding.op in _DYNAMIC):
+        return "Relay's converter skips functions with `Any` in their types"
     if path in _RELAX_BUILDS and (reason := _unlowered(binding, abilities)):
         return reason
     if path == "relax.pyfunc":

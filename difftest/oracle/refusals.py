@@ -12,6 +12,7 @@ _REFUSALS = {
         r"bfloat16 not supported for",
         r"(have float dtype|only supports? float).*bfloat16",
         r"Check failed: \((IsFloatType\(\w\.ty\(\)\)|\w\.dtype\(\)\.is_float\(\))\) is false",
+        r"do not work for local functions",
         r"zero_point param datatype should be",
         # TVM 0.19 leaves dilated transposed convolutions, and symbolic channels, to external back ends.
         r"cannot handle this intrinsic now:\s+Op\(relax\.nn\.conv\dd",
@@ -19,7 +20,7 @@ _REFUSALS = {
     "relax.pyfunc": (r"not implemented for '\w+'",),
     "relay.": (
         r"cannot find ShapeFunc for",
-        r"Calls out of a let block are not supported",
+        r"_transpose dilation is not supported",
         r"not support dilate now",
         r"is currently only supported with Hexagon",
     ),

@@ -15,6 +15,11 @@ from difftest.ops.values import SURE, UNSETTLED, Value
 from difftest.oracle.refusals import is_refusal
 
 
+_COMMON_CHECKS = (
+    r"IndexError|KeyError|TypeError|AttributeError|ill-formed|cannot emit|cannot handle|mismatch|Divide by"
+)
+
+
 @dataclass(frozen=True, eq=False)
 class Verdict:
     """status: `compared`, `inconclusive`, `unsupported`, or a symptom.
@@ -45,6 +50,12 @@ class Verdict:
             return self.status
         return f"{self.status}: {_gist(self.message, self.status)}"
 
+    @property
+    def is_specific(self) -> bool:
+        """Whether the message points to one check in TVM. Some checks are reached from everywhere."""
+        gist = self.signature.partition(": ")[2]
+        return len(gist.split()) >= 3 and not re.search(_COMMON_CHECKS, self.message.partition("\n")[0])
+
     def describe(self) -> str:
         where = f" in stage '{self.stage}'" if self.stage else ""
         return f"{self.status}{where}" + (f": {self.message.splitlines()[0][:300]}" if self.message else "")
@@ -57,14 +68,16 @@ def _gist(message: str, status: str) -> str:
         reason = re.search(r"Assertion .*failed|LLVM ERROR.*", printed)
         # Stray writes end in a fault or in an abort from malloc, as chance has it.
         return re.sub(r"\d+", "", reason[0][:80]) if reason else "SIGFPE" * (signal == "SIGFPE")
-    line = re.sub(r"\s+", " ", message.partition("\n")[0])
+    # What follows a colon at the end of the first line is on the next. Wrappers of the error are left out.
+    line = re.sub(r"(:\s*)\n", r"\1", message, count=1).partition("\n")[0]
+    line = re.sub(r"\b(Diagnostic|Internal|TVM)Error:|\berror:|Check failed:|is false|ir\.Op\(.*", "", line)
     line = re.sub(
         r"\b(b?float|u?int|[fi])\d+\b|\b(bool|Float|Double|Half|Long|Int|Short|Char|Byte|Bool)\b", "", line
     )
     for _ in range(3):
         line = re.sub(r"\([^()]*\)|\[[^\[\]]*\]", "", line)
     words = re.findall(r"[A-Za-z][\w.]*", line.partition(" got ")[0])
-    return " ".join([word for word in words if not re.search(r"\d$|^fused_", word)][:10])
+    return " ".join([word for word in words if not re.search(r"\d$|^fused_", word)][:12])
 
 
 def differs(actual: Array, value: Value) -> Array:

@@ -30,6 +30,12 @@ def spec_for(path: str, spec: Spec) -> Spec:
     return Spec() if path.endswith(".pyfunc") else spec.for_dialect(dialect_of(path))
 
 
+def _spec_obstacle(spec: Spec, tvm: Profile, path: str) -> str | None:
+    if spec.opt_level == 0 and path in ("relay.vm", "relay.reload"):
+        return "Relay's VM compiler needs an opt level of at least 1"
+    return next((f"this TVM has no {p.name}" for p in spec.passes if not tvm.offers(p)), None)
+
+
 def positional_inputs(case: Case) -> list[list[Array]]:
     return [[values[param.name] for param in case.program.main.params] for values in case.inputs]
 
@@ -70,11 +76,9 @@ class Session:
         """One verdict for each path, in the order given."""
         outcomes: dict[str, Outcome] = {}
         for path in paths:
-            lacking = next(
-                (f"this TVM has no {p.name}" for p in spec_for(path, case.spec).passes if not tvm.offers(p)),
-                None,
-            )
-            if reason := lacking or support.program_obstacle(case.program, path, tvm.abilities):
+            if reason := _spec_obstacle(spec_for(path, case.spec), tvm, path) or support.program_obstacle(
+                case.program, path, tvm.abilities
+            ):
                 outcomes[path] = Outcome("unsupported", message=reason)
         for dialect in DIALECTS:
             if able := [path for path in paths if dialect_of(path) == dialect and path not in outcomes]:
@@ -97,9 +101,11 @@ class Session:
         fast = route == "fast" and tvm.facts["fast"] and spec.llvm_opt_level is None
         while waiting := [path for path in paths if path not in outcomes]:
             own = spec_for(waiting[0], spec)
-            group = (
-                waiting[:1] if route == "alone" else [path for path in waiting if spec_for(path, spec) == own]
-            )
+            preparation = {
+                path: (spec_for(path, spec), sources.transforms(own, source, path)) for path in waiting
+            }
+            group = [path for path in waiting if preparation[path] == preparation[waiting[0]]]
+            group = group[:1] if route == "alone" else group
             if route == "alone":
                 worker.retire()
             self.compiles += 1
@@ -108,7 +114,7 @@ class Session:
                 kind="check",
                 dialect=source.dialect,
                 code=source.code,
-                transforms=sources.transforms(own, source.dialect),
+                transforms=preparation[waiting[0]][1],
                 target=sources.target(replace(own, llvm_opt_level=0) if fast else own),
                 context=sources.context(own),
                 paths=group,

@@ -5,6 +5,7 @@ from __future__ import annotations
 import random
 from collections.abc import Callable, Sequence
 from dataclasses import replace
+from typing import Any
 
 from hypothesis import HealthCheck, Phase, Verbosity, given, seed, settings
 from hypothesis import strategies as st
@@ -34,6 +35,7 @@ def checked_names(kind: str, names: Sequence[str] | None, known: Sequence[str]) 
 
 def build_case(
     below: Callable[[int], int],
+    as_unit: Callable[[Callable[[], bool]], bool] = lambda step: step(),
     *,
     ops: Sequence[str] = tuple(OPS),
     favoured: Sequence[str] | None = None,
@@ -48,32 +50,33 @@ def build_case(
     builder = g.builder
     forms = structure.FORMS if control_flow else (structure.tuples,)
     form_share = g.pick([0, 0, 15, 35])
-    wanted = g.integer(min_ops, max_ops)
+    planted: list[Pattern] = []
+    pattern_at = g.integer(0, max_ops // 3) if g.flag(40) else -1
 
     def size() -> int:
         bodies = (*builder.frames[0].bindings, *(b for f in builder.functions for b in f.body.bindings))
         return sum(inner.op not in STRUCTURAL for binding in bodies for inner in binding.walk())
 
-    planted: list[Pattern] = []
-    pattern_at = g.integer(0, wanted - 1) // 2 if g.flag(40) else None
-
-    def plant() -> None:
-        pattern = g.pick(PATTERNS if control_flow else FLAT_PATTERNS)
-        if any(builder.attempt(lambda: pattern.plant(g) or True) for _ in range(2)):
-            planted.append(pattern)
-
-    for _ in range(3 * wanted + 10):
-        if pattern_at is not None and size() >= pattern_at:
-            pattern_at = None
-            plant()
-        if size() >= wanted:
-            break
-        if g.flag(form_share):
+    def step() -> bool:
+        """Whether to go on is part of each step, so that Hypothesis can delete any step whole."""
+        nonlocal pattern_at
+        so_far = size()
+        if so_far >= max_ops or not (g.flag(100 - min(30, 80 // max_ops)) or so_far < min_ops):
+            return False
+        if so_far >= pattern_at >= 0:
+            pattern_at, pattern = -1, g.pick(PATTERNS if control_flow else FLAT_PATTERNS)
+            planted.extend(
+                [pattern] * any(builder.attempt(lambda: pattern.plant(g) or True) for _ in range(2))
+            )
+        elif g.flag(form_share):
             builder.attempt(lambda: g.pick(forms)(g))
         else:
             op = g.pick(g.favoured)
             # An op with demanding operands gets further tries, or the easy ones would crowd it out.
-            any(builder.attempt(lambda: g.call(op)) for _ in range(3))  # noqa: B023
+            any(builder.attempt(lambda: g.call(op)) for _ in range(3))
+        return True
+
+    all(as_unit(step) for _ in range(3 * max_ops + 10))
     result = builder.attempt(lambda: structure.finish(g)) or g.fresh((), g.main_dtype).name
     case = builder.case(result, Spec(), dataflow=not g.flag(20))
     return replace(case, spec=spec or draw_spec(g, case.program, planted))
@@ -99,8 +102,14 @@ def programs(
 
 
 @st.composite
-def _cases(draw: st.DrawFn, **options: object) -> Case:
-    return build_case(lambda count: draw(_BELOW[count]), **options)  # type: ignore[arg-type]
+def _cases(draw: st.DrawFn, **options: Any) -> Case:
+    return build_case(lambda count: draw(_BELOW[count]), lambda step: draw(_units(step)), **options)
+
+
+@st.composite
+def _units(_: st.DrawFn, step: Callable[[], bool]) -> bool:
+    """Tells Hypothesis that the draws made by `step` belong together."""
+    return step()
 
 
 def _favoured(seed_number: int, index: int, ops: Sequence[str]) -> list[str]:

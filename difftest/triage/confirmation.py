@@ -64,7 +64,7 @@ def failure_rate(session: Session, tvm: Profile, script: str, verdict: Verdict) 
 
 def alike(verdict: Verdict, failure: Verdict) -> bool:
     """Whether two paths fail in one way. A converter shares no code with the other paths."""
-    converters = {v.path for v in (verdict, failure) if v.path == "relax.pyfunc"}
+    converters = {v.path for v in (verdict, failure) if v.path == "relax.pyfunc" and v.stage != "construct"}
     return verdict.signature == failure.signature and (not converters or verdict.path == failure.path)
 
 

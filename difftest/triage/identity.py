@@ -9,6 +9,7 @@ import re
 from collections.abc import Sequence
 
 from difftest.ir.case import Case, digest
+from difftest.ir.outcome import dialect_of
 from difftest.ir.program import STRUCTURAL, Binding
 from difftest.oracle import reference
 from difftest.oracle.verdicts import Verdict
@@ -25,18 +26,24 @@ def passes_of(case: Case, path: str) -> list[str]:
 
 
 def finding_id(case: Case, verdict: Verdict) -> str:
-    """From the path, the ops and the passes: what two reductions of one cause have in common."""
+    """What two reductions of one cause have in common: the check that TVM failed, or else the ops and passes."""
+    anchor, passes = _anchor(case), sorted(set(passes_of(case, verdict.path)))
     if verdict.path == "relax.pyfunc":
         # The converter handles each construct in one place, and an omission there shows as any symptom.
-        anchor = _anchor(case)
-        return digest([verdict.path, anchor and anchor.op])[:6]
-    named = sorted({b.op for b in case.program.walk()} - {*PLAIN_OPS, "const", "tuple", "item"})
-    key: list[object] = [verdict.path, named, sorted(set(passes_of(case, verdict.path)))]
-    key.append("wrong" if verdict.status.startswith("wrong") else verdict.signature)
-    if not named and not verdict.signature.startswith("error"):
+        return digest([verdict.path, anchor and _family(anchor.op)])[:6]
+    if verdict.is_specific:
+        return digest([dialect_of(verdict.path), verdict.signature])[:6]
+    named = sorted({_family(b.op) for b in case.program.walk()} - {*PLAIN_OPS, "const", "tuple", "item"})
+    key: list[object] = [verdict.path, named, passes, verdict.signature]
+    if not named:
         facts = {fact for described in reference.facts_of(case).values() for fact in described}
         key.append(sorted(fact for fact in facts if fact in _ODDITIES or fact.startswith(("op=", "dtype="))))
     return digest(key)[:6]
+
+
+def _family(op: str) -> str:
+    """TVM implements the forms of an op for one, two and three axes alike."""
+    return re.sub(r"[123]d(?=$|_)", "", op)
 
 
 def _anchor(case: Case) -> Binding | None:

@@ -43,6 +43,7 @@ _RELAY_NAMES = {
 }  # fmt: skip
 _RELAY_ATTRS = {"a_min": "min", "a_max": "max", "reps": "repeats"}
 _RELAY_TOO = (
+    "nn.prelu",
     "clip",
     "tile",
     "repeat",

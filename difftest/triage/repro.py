@@ -90,7 +90,9 @@ def script(
     setup = [f"target = tvm.target.Target({sources.target(spec)})"]
     if verdict.status == "timeout":
         setup.append(f'__import__("signal").alarm({round(seconds)})  # Ends the process if it hangs.')
-    body = [f"mod = {dialect}_pass(mod, {made}, target)" for _, made in sources.transforms(spec, dialect)]
+    body = [
+        f"mod = {dialect}_pass(mod, {made}, target)" for _, made in sources.transforms(spec, source, path)
+    ]
     if through := excerpts.entry("ROUND_TRIPS", path):
         body += ['print("expected: an equal module")', f"mod = checked_copy(mod, {through})"]
     if verdict.stage not in ("round trip", "comparison"):

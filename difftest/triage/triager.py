@@ -87,9 +87,8 @@ class Triager:
         groups: dict[str, list[Verdict]] = {}
         for verdict in verdicts:
             if verdict.failed:
-                groups.setdefault(
-                    verdict.path if verdict.path == "relax.pyfunc" else dialect_of(verdict.path), []
-                ).append(verdict)
+                converter = verdict.path == "relax.pyfunc" and verdict.stage != "construct"
+                groups.setdefault(verdict.path if converter else dialect_of(verdict.path), []).append(verdict)
         for failures in groups.values():
             self._peel(tvm, case, failures, route, depth)
 

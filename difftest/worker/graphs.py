@@ -21,7 +21,7 @@ def _kind(node: Any) -> str:
     return type(node).__name__
 
 
-def _name(node: Any) -> str:
+def name_of(node: Any) -> str:
     return str(getattr(node, "name_hint", None) or node.name)
 
 
@@ -30,7 +30,7 @@ def _dim(expr: Any) -> Any:
         case "IntImm" | "int":
             return int(expr)
         case "Var" | "SizeVar":
-            return _name(expr)
+            return name_of(expr)
         case "Any":
             return "any"
         case "Add":
@@ -144,7 +144,7 @@ class _Walker:
             case "IntImm" | "FloatImm":
                 return {"number": expr.value}
             case "GlobalVar":
-                return {"function": _name(expr)}
+                return {"function": name_of(expr)}
             case "TupleGetItem":
                 return self.emit(bindings, "item", [name(expr.tuple_value)], {"index": int(expr.index)})
             case "If":
@@ -176,6 +176,10 @@ def parameter_type(param: Any) -> Any:
     return param.checked_type if relay and isinstance(param, relay.Var) else type_of(param)
 
 
+def result_type(function: Any, dialect: str) -> Any:
+    return function.ret_type if dialect == "relay" else type_of(function).ret
+
+
 def describe(mod: Any, dialect: str) -> Data:
     """Each function that `main` can reach, by name."""
     if dialect == "relay":
@@ -194,7 +198,6 @@ def describe(mod: Any, dialect: str) -> Data:
             functions[name] = walker.function(function)
             functions[name]["callees"] = callees(functions[name])
             if name != "main":
-                result = function.ret_type if dialect == "relay" else type_of(function).ret
-                functions[name]["returns"] = describe_type(result)
+                functions[name]["returns"] = describe_type(result_type(function, dialect))
             waiting += functions[name]["callees"]
     return functions

@@ -37,12 +37,15 @@ def _code(form: str, text: str) -> str:
     return text.rstrip() + _ending(text)
 
 
-def _parameter(param: Any) -> Message:
+def _described(type_: Any) -> str | None:
     try:
-        type_ = graphs.describe_type(graphs.parameter_type(param))
+        return graphs.describe_type(type_)
     except graphs.Opaque:
-        type_ = None
-    return {"name": str(getattr(param, "name_hint", None) or param.name), "type": type_}
+        return None
+
+
+def _parameter(param: Any) -> Message:
+    return {"name": graphs.name_of(param), "type": _described(graphs.parameter_type(param))}
 
 
 def _calls(function: Any, dialect: str) -> list[str]:
@@ -69,6 +72,7 @@ def read(request: Message) -> Iterator[Message]:
     elif not isinstance(mod["main"], relax.Function):
         raise ValueError("its main is neither a Relax nor a Relay function")
     yield {"dialect": dialect, "code": code, "params": [_parameter(param) for param in mod["main"].params]}
+    yield {"result": _described(graphs.result_type(mod["main"], dialect))}
     stage("print")
     yield {"printed": str(mod.astext() if dialect == "relay" else mod.script(show_meta=True))}
     yield {"calls": _calls(mod["main"], dialect)}

@@ -1,0 +1,55 @@
+"""Seeded differential properties on real TVM. These are what a change to TVM can turn red."""
+
+import pytest
+from hypothesis import Phase, given, seed, settings
+
+from difftest import programs
+from difftest.campaign.checking import check_program
+from difftest.campaign.jobs import Plan
+from difftest.campaign.results import Results, default_dir
+from difftest.ops.registry import OPS
+from difftest.runner.session import Session
+from difftest.triage.triager import Triager
+
+
+class Checker:
+    """Checks programs as `difftest fuzz` does. A new finding is reduced and saved, and fails the test."""
+
+    def __init__(self, session: Session, tvm, known_bugs, out):
+        self.tvm, self.results = tvm, Results(out)
+        self.triager = Triager(session, {tvm.name: known_bugs}, self.results.record)
+
+    def check(self, case, route="fast"):
+        where = {self.tvm: self.tvm.paths}
+        check_program(self.triager, self.results.tally, where, case, route, trim=True, avoid=True)
+        found = self.results.new_findings()
+        assert not found, "\n".join(f"{self.results.out / f.folder}\n{f.markdown()}" for f in found)
+
+    def assert_every_path_compared(self):
+        counts = self.results.tally.paths()
+        assert [path for path in self.tvm.paths if not counts[path]["compared"]] == []
+
+
+@pytest.fixture
+def checker(session, tvm, known_bugs, tmp_path):
+    return Checker(session, tvm, known_bugs, tmp_path / default_dir().parent)
+
+
+@pytest.mark.parametrize("number", range(3))
+def test_every_path_agrees_with_the_reference(checker, number):
+    @seed(number)
+    @settings(max_examples=20, phases=[Phase.generate], derandomize=False)
+    @given(programs())
+    def agrees(case):
+        checker.check(case)
+
+    agrees()
+    checker.assert_every_path_compared()
+
+
+@pytest.mark.parametrize("index", range(6))
+def test_a_fuzzing_batch_with_passes_and_stock_builds(checker, index):
+    plan = Plan(0, {}, tuple(OPS), {})
+    for position, case in enumerate(plan.batch(index)):
+        checker.check(case, plan.route(index, position))
+    checker.assert_every_path_compared()

@@ -1,0 +1,138 @@
+"""The reference: its values against torch, its bounds, and what it refuses to judge."""
+
+import numpy as np
+import pytest
+from handwritten import bind, case_of, f32, value_of
+
+from difftest.ir.errors import Undefined
+from difftest.ir.outcome import Outcome
+from difftest.ops.registry import OPS
+from difftest.ops.values import SURE, UNDEFINED, UNSETTLED
+from difftest.oracle import reference
+from difftest.oracle.verdicts import differs, judge, judge_all, mismatch
+from difftest.strategies.sweep import RANKS, single
+
+
+@pytest.mark.parametrize("op", OPS)
+def test_torch_agrees(op):
+    from difftest.oracle.second_opinion import NoOpinion, ask_torch
+
+    compared = 0
+    for draw in range(60):
+        dtypes = OPS[op].dtypes
+        case = single(op, dtypes[draw % len(dtypes)], RANKS[draw // 3 % len(RANKS)], draw, plain=draw % 3 > 0)
+        if case is None:
+            continue
+        run, binding = reference.runs(case)[0], next(b for b in case.program.walk() if b.op == op)
+        args, results = (
+            [run.values[name] for name in binding.args],
+            list(reference.leaves(run.values[binding.name])),
+        )
+        if not all(value.data.size for value in (*args, *results)):
+            continue
+        try:
+            answers = ask_torch(binding, args, results, run.sizes)
+        except NoOpinion:
+            continue
+        for answer, value in zip(answers, results):
+            assert not (differs(answer, value) & (value.doubt == SURE)).any(), case
+            compared += int(value.judged().any())
+    assert compared >= 3
+
+
+@pytest.mark.parametrize(
+    "op", ["add", "multiply", "divide", "exp", "sqrt", "sum", "matmul", "nn.conv2d", "nn.softmax"]
+)
+def test_an_error_of_one_in_ten_thousand_is_caught(op):
+    caught = []
+    for draw in range(20):
+        value = reference.expected(single(op, "float32", 2, draw, plain=True))[0][0]
+        assert mismatch(value.array(), value) is None
+        if value.data.any():
+            caught.append(
+                mismatch((value.array() * np.float32(1.0001)).astype(value.dtype), value) is not None
+            )
+    assert sum(caught) >= 0.9 * len(caught) > 0
+
+
+@pytest.mark.parametrize("dtype", ["float16", "float32", "float64"])
+def test_any_order_of_summation_is_within_the_bound(dtype):
+    x = np.random.default_rng(0).normal(0, 3, 50).astype(dtype)
+    value = value_of(bind("y = sum x"), x=x)
+    for order in (x, x[::-1], np.sort(x), x[np.argsort(-abs(x))]):
+        assert mismatch(np.asarray(np.add.accumulate(order)[-1]), value) is None
+
+
+def test_regrouping_across_ops_is_within_the_bound():
+    value = value_of(bind("y = add x a"), bind("z = add y b"), x=f32(1e8), a=f32(-1e8), b=f32(1))
+    assert mismatch(f32(1), value) is None
+    assert mismatch(f32(0), value) is None  # x + (a + b)
+    assert not value.judged().any()
+
+
+def test_small_integers_and_dyadic_fractions_are_exact():
+    value = value_of(bind("y = multiply x x"), bind("z = sum y"), x=f32(1.5, -2.25, 3))
+    assert (value.data, value.error) == (16.3125, 0)
+    assert mismatch(np.nextafter(np.float32(16.3125), np.float32(17)).reshape(()), value)
+
+
+@pytest.mark.parametrize(
+    ("bindings", "inputs", "doubt"),
+    [
+        ([bind("y = add x x")], {"x": np.array([100, 1], "int8")}, [UNDEFINED, SURE]),
+        ([bind("y = astype x", dtype="uint8")], {"x": f32(-3, 200)}, [UNDEFINED, SURE]),
+        ([bind("y = maximum x z")], {"x": f32(np.nan, np.inf), "z": f32(1, 1)}, [UNSETTLED, SURE]),
+        ([bind("y = multiply x z")], {"x": f32(np.inf, np.inf), "z": f32(0, 2)}, [UNSETTLED, SURE]),
+        ([bind("y = round x")], {"x": f32(2.5, 3.5)}, [UNSETTLED, SURE]),
+        ([bind("y = isnan x")], {"x": f32(np.nan, 1)}, [SURE, SURE]),
+        ([bind("y = sqrt x"), bind("z = floor y")], {"x": f32(4, 5)}, [UNDEFINED, SURE]),
+        ([bind("y = argsort x")], {"x": f32(1, 1, 2)}, [UNSETTLED, UNSETTLED, SURE]),
+    ],
+)
+def test_doubt(bindings, inputs, doubt):
+    assert value_of(*bindings, **inputs).doubt.tolist() == doubt
+
+
+@pytest.mark.parametrize(
+    ("binding", "x", "z"),
+    [
+        (bind("y = divide x z"), [1], [0]),
+        (bind("y = floor_mod x z"), [-(2**31)], [-1]),
+        (bind("y = take x z"), [1, 2], [2]),
+    ],
+)
+def test_a_program_that_may_trap_is_refused(binding, x, z):
+    with pytest.raises(Undefined):
+        case_of(binding, x=np.array(x, "int32"), z=np.array(z, "int32"))
+
+
+def test_an_index_must_be_in_range_even_when_in_doubt():
+    value = value_of(bind("y = argmax x"), x=f32(np.nan, np.nan))
+    assert mismatch(np.array(1), value) is None
+    assert mismatch(np.array(-1), value)[0] == "wrong-value"
+
+
+def test_ceil_mode_adds_no_window_that_starts_in_the_padding():
+    pool = bind("y = nn.max_pool2d x", pool_size=(2, 2), strides=(2, 2), padding=(1,) * 4, ceil_mode=True)
+    assert value_of(pool, x=np.ones((1, 1, 3, 3), "float32")).shape == (1, 1, 2, 2)
+
+
+def test_verdicts_count_what_was_judged():
+    expected = [[value_of(bind("y = maximum x x"), x=f32(np.nan))]]
+    verdict = judge("relax.vm", Outcome("ok", results=((f32(0),),)), expected)
+    assert (verdict.status, verdict.unsettled, verdict.judged, verdict.elements) == (
+        "inconclusive",
+        True,
+        0,
+        1,
+    )
+
+
+def test_a_reloaded_binary_must_give_the_same_bits():
+    value = value_of(bind("y = exp x"), x=f32(1))
+    near = np.nextafter(value.array(), np.float32(3))
+    outcomes = {
+        "relax.vm": Outcome("ok", results=((value.array(),),)),
+        "relax.reload": Outcome("ok", results=((near,),)),
+    }
+    assert [v.status for v in judge_all(outcomes, [[value]])] == ["compared", "round-trip"]

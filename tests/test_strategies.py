@@ -1,0 +1,76 @@
+"""What generation promises: valid programs, the whole language, repeatable batches, and good shrinking."""
+
+import json
+from collections import Counter
+from itertools import pairwise
+
+import pytest
+from hypothesis import find, given, settings
+
+from difftest import programs
+from difftest.campaign.jobs import Plan
+from difftest.campaign.tally import FEATURES, Tally
+from difftest.ir.case import Case
+from difftest.ir.errors import BadInput
+from difftest.ops.registry import OPS, calls
+from difftest.oracle import reference
+from difftest.strategies.sweep import pairs, singles
+
+PLAN = Plan(7, {}, tuple(OPS), {})
+
+
+@given(programs(max_ops=12))
+@settings(max_examples=200)
+def test_a_program_is_valid_and_survives_its_file(case):
+    copy = reference.validated(Case.from_json(json.loads(json.dumps(case.to_json(), allow_nan=False))))
+    assert copy.digest == case.digest
+
+
+def test_batches_reach_every_op_and_feature_and_can_be_judged():
+    tally, judged, elements = Tally(), 0, 0
+    for case in (case for index in range(70) for case in PLAN.batch(index)):
+        tally.count_program(case)
+        for value in reference.expected(case)[0]:
+            judged, elements = judged + value.judged().sum(), elements + value.data.size
+    assert OPS.keys() - tally.counts["ops"].keys() == set()
+    assert set(FEATURES) - tally.counts["features"].keys() == set()
+    assert judged / elements >= 0.95
+
+
+def test_a_batch_depends_only_on_its_seed_and_index():
+    first = [case.digest for case in PLAN.batch(3)]
+    assert not set(first) & {case.digest for case in PLAN.batch(4)}
+    assert [case.digest for case in PLAN.batch(3)] == first
+
+
+@given(programs(ops=["nn.conv2d", "exp"], dtypes=["float64"], control_flow=False))
+@settings(max_examples=30)
+def test_only_what_was_asked_for_appears(case):
+    assert set(calls(case.program)) <= {"nn.conv2d", "exp"}
+    assert not any(binding.blocks for binding in case.program.walk())
+
+
+def test_a_misspelt_op_gets_a_suggestion():
+    with pytest.raises(BadInput, match=r"did you mean 'nn\.conv2d'"):
+        programs(ops=["conv2d"])
+
+
+def test_a_users_own_property_shrinks_to_a_small_program():
+    case = find(programs(ops=["add", "exp", "sum", "reshape", "matmul"]), lambda c: "sum" in calls(c.program))
+    assert calls(case.program) == ["sum"]
+    assert len(case.inputs) == 1
+
+
+def test_a_round_of_singles_takes_every_dtype():
+    cases = [singles(0, position, ["maximum"]) for position in range(10)]
+    assert {b.type.dtype for case in cases for b in case.program.walk() if b.op == "maximum"} == set(
+        OPS["maximum"].dtypes
+    )
+
+
+def test_a_round_of_pairs_joins_every_two_ops():
+    ops, joined = ["exp", "abs", "sum", "flatten", "tanh", "negative"], Counter()
+    for position in range(5):
+        steps = [b for b in pairs(0, position, ops).program.walk() if b.op in ops]
+        joined.update((a.op, b.op) for a, b in pairwise(steps) if a.name in b.args)
+    assert len(joined) >= len(ops) ** 2 - 1

@@ -1,0 +1,161 @@
+"""From a failure to a finding, on real TVM with real and planted bugs."""
+
+import subprocess
+import sys
+from dataclasses import replace
+
+import numpy as np
+import pytest
+from handwritten import bind, block, case_of, f32
+
+from difftest.campaign.checking import check_program
+from difftest.campaign.results import Results
+from difftest.ir.outcome import Outcome
+from difftest.ir.spec import Pass, Spec
+from difftest.oracle.verdicts import judge
+from difftest.triage import confirmation, known, presence, steering
+from difftest.triage.known import KnownBug, Matcher
+from difftest.triage.triager import Triager
+
+PATHS = ["relax.vm", "relax.reload"]
+X = f32(0.5, -0.25, 2)
+COS = case_of(bind("y = cos x"), x=X)
+KNOWN_COS = KnownBug(
+    "cos", "c05", "cos is off", ("0.27",), Matcher(tuple(PATHS), ("wrong-value",), ("op=cos",)), COS
+)
+
+
+@pytest.fixture
+def triage(session, tmp_path, current, monkeypatch):
+    monkeypatch.setattr(confirmation, "other_installs", lambda tvm: [current] * (tvm is not current))
+
+    def run(tvm, *cases, bugs=(), paths=PATHS, **steer):
+        results = Results(tmp_path)
+        triager = Triager(session, {tvm.name: bugs}, results.record)
+        for case in cases:
+            check_program(triager, results.tally, {tvm: paths}, case, "fast", **steer)
+        assert not results.pending
+        return results
+
+    return run
+
+
+def run_script(tvm, file):
+    return subprocess.run(
+        [tvm.install.python, file],
+        env=dict(tvm.install.env, PATH="/usr/bin:/bin"),
+        capture_output=True,
+        text=True,
+    )
+
+
+def test_a_finding_is_reduced_blamed_and_has_a_working_repro(triage, planted, current):
+    case = case_of(bind("a = exp x"), bind("b = cos a"), bind("c = add b x"), bind("d = sum c"), x=X)
+    results = triage(planted, case)
+    (finding,) = results.findings.values()
+    assert (finding.ops, finding.symptom, finding.rate) == (["cos"], "wrong-value", 1)
+    assert finding.paths == ["relax.vm", "relax.vm-compiled", "relax.reload"]
+    assert finding.others["relax.pyfunc"] == "agrees"
+    assert list(finding.versions.values()) == ["affected", "not affected"]
+    assert "result of cos" in finding.blame[0] and "torch agrees with the reference" in finding.blame[1]
+    folder = results.out / finding.folder
+    script = (folder / "repro.py").read_text()
+    assert "difftest" not in script and len(script.splitlines()) <= 45
+    assert script in (folder / "issue.md").read_text()
+    failing = run_script(planted, folder / "repro.py")
+    assert failing.returncode and "expected:" in failing.stdout and "actual:" in failing.stdout
+    assert run_script(current, folder / "repro.py").returncode == 0
+
+
+def test_one_cause_is_one_finding_with_one_id(triage, planted):
+    other = case_of(
+        bind("a = tanh x"), bind("b = cos a"), x=np.ones((2, 2), "float64"), spec=Spec(pipeline="fused")
+    )
+    (finding,) = triage(planted, COS, other).findings.values()
+    assert finding.hits == 2
+    assert [f.id for f in triage(planted, other).findings.values()] == [finding.id]
+
+
+def test_a_known_bug_is_not_new(triage, planted):
+    results = triage(planted, case_of(bind("a = cos x"), bind("b = exp a"), x=X), bugs=[KNOWN_COS])
+    assert ([f.known for f in results.findings.values()], results.exit_code()) == (["cos"], 0)
+
+
+@pytest.mark.parametrize("order", [("cos", "flip"), ("flip", "cos")])
+def test_a_new_fault_behind_a_known_bugs_trigger_is_new(triage, planted, order):
+    steps = [
+        bind(f"{name} = {op} {arg}", **({"axis": 0} if op == "flip" else {}))
+        for name, op, arg in zip("ab", order, "xa")
+    ]
+    results = triage(planted, case_of(*steps, x=X, types={"x": "float32[n]"}), bugs=[KNOWN_COS])
+    assert [f.ops for f in results.new_findings()] == [["flip"]]
+    assert results.exit_code() == 1
+
+
+def test_a_known_bug_is_avoided_on_its_own_paths_only(planted):
+    case = case_of(bind("a = cos x"), bind("b = exp a"), x=X)
+    parts = steering.variants(case, planted, ["relax.vm", "relax.pyfunc"], [KNOWN_COS.matcher])
+    assert [([b.op for b in part.program.walk()], paths) for part, paths in parts] == [
+        (["exp"], {"relax.vm": True}),
+        (["cos", "exp"], {"relax.pyfunc": False}),
+    ]
+
+
+def test_a_failure_that_comes_and_goes_is_marked_with_its_rate(session, planted):
+    case = case_of(bind("y = atan x"), x=X)
+    failure = next(v for _ in range(40) for v in session.check(planted, case, ["relax.vm"]) if v.failed)
+    script = confirmation.script_for(session, planted, case, failure)
+    rates = (confirmation.failure_rate(session, planted, script, failure) for _ in range(20))
+    assert any(0 < rate < 1 for rate in rates)
+
+
+@pytest.mark.parametrize("status", ["crash", "timeout"])
+def test_a_failure_that_a_fresh_worker_does_not_repeat_is_no_finding(session, current, tmp_path, status):
+    results = Results(tmp_path)
+    Triager(session, {}, results.record).explain(
+        current, COS, [judge("relax.vm", Outcome(status), [])], "fast"
+    )
+    assert (results.findings, results.pending, results.tally.totals["unconfirmed"]) == ({}, {}, 1)
+
+
+def test_only_the_guilty_pass_is_blamed(triage, current):
+    names = ("CanonicalizeBindings", "CombineParallelMatmul", "DeadCodeElimination")
+    spec = Spec(tuple(Pass("relax", name) for name in names), "fused", 3)
+    w = np.ones((3, 2), "float32")
+    case = case_of(
+        bind("a = matmul x w"), bind("b = matmul x v"), bind("c = add a b"), x=X, w=w, v=w, spec=spec
+    )
+    (finding,) = triage(current, case).findings.values()
+    assert (finding.passes, finding.ops) == (["CombineParallelMatmul"], ["matmul", "matmul"])
+
+
+def test_a_segfault_keeps_the_branch_that_it_needs(triage, current):
+    arms = (
+        block(bind("a = negative x"), bind("b = add a x")),
+        block(bind("c = abs x"), bind("d = multiply c x")),
+    )
+    (finding,) = triage(current, case_of(bind("y = if flag", *arms), x=X, flag=False)).findings.values()
+    assert (finding.symptom, finding.stage) == ("crash", "run")
+    assert "if x" in finding.files["repro.py"]
+
+
+def test_a_build_of_ones_own_is_probed_and_fixes_are_announced(session, planted, home, monkeypatch):
+    monkeypatch.setenv("DIFFTEST_HOME", str(home))
+    gone = replace(KNOWN_COS, name="exp", reproducer=case_of(bind("y = exp x"), x=X))
+    ancient = replace(KNOWN_COS, name="ancient", versions=("0.19",))
+    said = []
+    assert presence.present(session, planted, [KNOWN_COS, gone, ancient], said.append) == [KNOWN_COS]
+    assert said[-1].startswith("Fixed on planted: exp")
+
+
+def test_text_from_tvm_cannot_break_out_of_the_report(triage, planted):
+    (finding,) = triage(planted, COS).findings.values()
+    finding.message = "```\n# <script>\n````"
+    assert "`````text\n```\n# <script>\n````\n`````" in finding.markdown()
+
+
+def test_the_built_in_list_has_no_two_entries_for_one_reproducer():
+    keys = [
+        (bug.reproducer.digest, bug.matcher.paths, bug.matcher.symptoms, bug.versions) for bug in known.load()
+    ]
+    assert len(set(keys)) == len(keys)

@@ -1,0 +1,79 @@
+"""Each op's type rule against TVM's own inference, and lifting against lowering."""
+
+import pytest
+
+from difftest.dialects import support
+from difftest.ir import arrays
+from difftest.ir.case import Case
+from difftest.ir.errors import BadInput
+from difftest.ir.types import parse_type, tensors_in
+from difftest.ops.registry import OPS
+from difftest.oracle import reference
+from difftest.oracle.verdicts import mismatch
+from difftest.strategies.sweep import RANKS, single
+from difftest.triage import lifting
+
+
+def read_back(session, tvm, dialect, op):
+    """A few calls of the op, each with what TVM makes of it."""
+    for draw in range(6):
+        case = single(op, OPS[op].dtypes[0], RANKS[draw % 3], draw, plain=True)
+        if case and not support.program_obstacle(case.program, f"{dialect}.json", tvm.abilities):
+            code = support.lower(case.program, dialect, tvm.abilities).code
+            reply = session.worker(tvm).request(kind="read", form="script", text=code, describe=True)
+            yield (
+                case,
+                {key: value for message in reply.messages for key, value in message.items()},
+                reply.ending,
+            )
+
+
+# TVM ignores meshgrid's `indexing`, and gives an empty slice a negative length: see corpora/known.
+MISINFERRED = ("meshgrid", "strided_slice")
+
+
+@pytest.mark.parametrize("op", OPS)
+def test_relax_infers_the_same_type(session, current, op):
+    answers = list(read_back(session, current, "relax", op))
+    assert answers
+    for case, answer, ending in answers:
+        assert ending is None, ending.message
+        ours = case.program.types()[case.program.main.result]
+        if op in MISINFERRED and {"indexing=xy", "empty"} & set().union(*reference.facts_of(case).values()):
+            continue
+        if all(tensor.is_static for tensor in tensors_in(ours)):
+            assert parse_type(answer["result"]) == ours, case
+
+
+def test_relay_infers_the_same_types(session, legacy):
+    checked = set()
+    for op in OPS:
+        for case, answer, _ in read_back(session, legacy, "relay", op):
+            # TVM 0.19 gets ceil_mode wrong, and rejects a few valid calls: both are in the known-bug list.
+            if "any" not in (answer.get("result") or "any") and "ceil_mode=True" not in str(
+                reference.facts_of(case)
+            ):
+                ours = case.program.types()[case.program.main.result]
+                if all(tensor.is_static for tensor in tensors_in(ours)):
+                    assert parse_type(answer["result"]) == ours, case
+                    checked.add(op)
+    assert len(checked) >= 130
+
+
+@pytest.mark.parametrize(("dialect", "least"), [("relax", 150), ("relay", 95)])
+def test_a_lifted_module_means_what_the_program_meant(request, session, dialect, least):
+    tvm, lifted_ops = request.getfixturevalue("current" if dialect == "relax" else "legacy"), set()
+    for op in OPS:
+        for case, answer, _ in read_back(session, tvm, dialect, op):
+            values = list(case.inputs[0].values())
+            try:
+                program = lifting.lift(
+                    answer["functions"], dialect, [arrays.type_of(array) for array in values]
+                )
+            except (BadInput, KeyError):
+                continue
+            lifted = Case(program, ({p.name: array for p, array in zip(program.main.params, values)},))
+            for ours, theirs in zip(reference.expected(case)[0], reference.expected(lifted)[0], strict=True):
+                assert mismatch(theirs.array(), ours) is None, case
+            lifted_ops.add(op)
+    assert len(lifted_ops) >= least, sorted(OPS.keys() - lifted_ops)
