@@ -1,7 +1,6 @@
 """From a failure to a finding, on real TVM with real and planted bugs."""
 
 import subprocess
-import sys
 from dataclasses import replace
 
 import numpy as np

@@ -53,7 +53,7 @@ class Plan:
 
     def route(self, index: int, position: int) -> Route:
         if not self.shortcuts:
-            return "alone"
+            return "separate"
         return "stock" if (index * 7 + position) % _STOCK_EVERY == _STOCK_EVERY - 1 else "fast"
 
     def avoids_known(self, index: int) -> bool:

@@ -175,11 +175,9 @@ def reduce_by_command(
 
 def fixes(subject: Subject, checked: Checked, bugs: Mapping[str, Sequence[KnownBug]]) -> Iterator[str]:
     """If the subject is a known bug's reproducer, a line for each install on which it now passes."""
-    for tvm, verdict in checked if isinstance(subject, Case) else ():
-        for bug in bugs[tvm.name]:
-            if (
-                verdict.path == bug.matcher.paths[0]
-                and verdict.status == "compared"
-                and bug.reproducer.digest == subject.digest
-            ):  # type: ignore[union-attr]
+    if not isinstance(subject, Case):
+        return
+    for tvm, verdict in checked:
+        for bug in bugs[tvm.name] if verdict.status == "compared" else ():
+            if verdict.path == bug.matcher.paths[0] and bug.reproducer.digest == subject.digest:
                 yield f"Fixed on {tvm.name}: {bug.name}: {bug.cause}"

@@ -41,7 +41,7 @@ def ops(
 
     names = checked_names("op", only, list(OPS))
     ((install, chosen),) = setup.choose([tvm], paths).items()
-    table = {}
+    table: dict[str, dict[str, dict[str, str]]] = {}
     with Session() as session:
         for name in names:
             terminal.progress(f"{len(table)} of {len(names)} ops")

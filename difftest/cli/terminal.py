@@ -4,6 +4,7 @@ from __future__ import annotations
 
 import json
 import re
+import sys
 from collections.abc import Sequence
 from pathlib import Path
 from typing import TYPE_CHECKING, Any
@@ -19,7 +20,9 @@ if TYPE_CHECKING:
     from difftest.triage.findings import Finding
 
 notes = Console(stderr=True, markup=False, highlight=False, emoji=False, soft_wrap=True)
-output = Console(markup=False, highlight=False, emoji=False, soft_wrap=True)
+output = Console(
+    markup=False, highlight=False, emoji=False, soft_wrap=True, width=None if sys.stdout.isatty() else 200
+)
 
 
 def clean(text: str) -> str:
@@ -50,7 +53,7 @@ def table(headings: Sequence[str], rows: Sequence[Sequence[Any]]) -> None:
         )
     for row in rows:
         grid.add_row(*(clean(str(cell)) for cell in row))
-    output.print(grid, soft_wrap=False, width=None if output.is_terminal else 200)
+    output.print(grid, soft_wrap=False)
 
 
 def show_verdicts(file: Path, checked: Sequence[tuple[Profile, Verdict]]) -> None:
@@ -114,7 +117,8 @@ def conclude(results: Results, as_json: bool, **extra: Any) -> None:
         show(
             f"Seed {summary['seed']}. {len(summary['ops'])} ops and {sum(map(bool, features.values()))} of {len(features)} "
             f"structural features used; {changed} of the {len(summary['passes'])} passes run changed a module.\n"
-            f"{summary['stock']} programs took the stock route; {summary['steered']} had a known bug cut out for some path."
+            f"{summary['stock']} programs took the stock route; {summary['ill_typed']} failed TVM's type check; "
+            f"{summary['steered']} had a known bug cut out for some path."
         )
     if old := [finding for finding in results.findings.values() if finding.known]:
         show(f"Known bugs met: {', '.join(sorted(str(finding.known) for finding in old))}.")

@@ -61,6 +61,8 @@ def check(binding: Binding, types: Mapping[str, Type], abilities: Abilities) -> 
     involved = (binding.type, *(types[name] for name in binding.args))
     if not abilities.bfloat16 and any(t.dtype == "bfloat16" for type_ in involved for t in tensors_in(type_)):
         raise Unsupported("this TVM cannot pass bfloat16 to and from NumPy")
+    if binding.op == "reshape" and 0 in binding.attrs["shape"]:
+        raise Unsupported("to Relax's reshape, a 0 means the operand's own dimension")
     if binding.op not in (*STRUCTURAL, *_OWN_SPELLING):
         if abilities.signatures and binding.op not in abilities.signatures:
             raise Unsupported(f"this TVM has no {binding.op}")
@@ -154,12 +156,17 @@ class _Writer:
                     yield f"{name}_ = R.match_cast({args[0]}, R.Tensor(dtype={quoted(_dtype(b))}{rank}))"
                     args = [f"{name}_"]
                 yield f"{name} = R.match_cast({args[0]}, {self.type(b.type)})"
+            case "tensor_to_shape" if b.attrs["cast_after"]:
+                yield f"{name}_ = R.tensor_to_shape({args[1]})"
+                yield f"{name}__: R.Tensor(dtype={quoted(_dtype(b))}, ndim={len(b.attrs['shape'])}) = R.reshape({args[0]}, {name}_)"
+                yield f"{name} = R.match_cast({name}__, {self.type(b.type)})"
             case "tensor_to_shape":
                 dims = ", ".join(map(self.dim, b.attrs["shape"]))
                 yield f"{name}_ = R.match_cast(R.tensor_to_shape({args[1]}), R.Shape([{dims}]))"
                 yield f"{name} = R.reshape({args[0]}, R.shape([{dims}]))"
             case "unique" | "nonzero" | "dynamic_strided_slice":
-                yield f"{name} = R.match_cast({call(f'R.{b.op}', *args)}, {self.type(b.type)})"
+                attrs = {key: value for key, value in b.attrs.items() if key not in ("count", "shape")}
+                yield f"{name} = R.match_cast({call(f'R.{b.op}', *args, **attrs)}, {self.type(b.type)})"
             case _:
                 yield f"{name} = {self.expression(b, args)}"
 

@@ -120,7 +120,12 @@ def _searchsorted(c: Call) -> str:
 
 
 def _slice(c: Call) -> str:
-    return relay(c.op, *c.args, axes=tuple(axis % c.result.rank for axis in c["axes"]), **c.without("axes"))
+    return relay(
+        c.op,
+        *c.args,
+        axes=tuple(axis % c.result.rank for axis in c["axes"]),
+        **c.without("axes", "assume_inbound"),
+    )
 
 
 def _pad(c: Call) -> str:
@@ -173,7 +178,10 @@ def _topk(c: Call) -> str:
 
 
 def _unique(c: Call) -> str:
-    parts = relay("unique", _flat(c))
+    need(
+        c["axis"] is None and not any(c[key] for key in c.attrs if key.startswith("return_")), "such a unique"
+    )
+    parts = relay("unique", _flat(c), is_sorted=c["sorted"])
     return f'(lambda u: relay.strided_slice(u[0], [0], u[3], slice_mode="size"))({parts})'
 
 
@@ -198,6 +206,11 @@ def _quantize(c: Call) -> str:
     return relay(f"qnn.{c.op}", *c.args[:2], zero, **c.attrs)
 
 
+def _nll_loss(c: Call) -> str:
+    need(len(c.args) == 3, "nll_loss without weights")
+    return renamed()(c)
+
+
 def _entropy(c: Call) -> str:
     need(c.types[0].rank == 2, "cross entropy of this rank")
     return renamed()(c)
@@ -210,7 +223,7 @@ ALIKE = """
     bitwise_or bitwise_xor logical_and logical_or logical_xor equal not_equal less less_equal greater
     greater_equal where sum prod max min mean variance std cumsum collapse_sum_like squeeze
     nn.batch_flatten take scatter_elements reverse_sequence nn.softmax nn.log_softmax
-    nn.nll_loss image.resize2d image.resize3d
+    image.resize2d image.resize3d
 """.split()  # noqa: SIM905
 
 SPELLINGS: dict[str, Spelling] = {
@@ -270,6 +283,7 @@ SPELLINGS: dict[str, Spelling] = {
     "nonzero": lambda c: _as_result(c, relay("transpose", relay("argwhere", *c.args)), "int32"),
     "nn.batch_norm": _batch_norm,
     "nn.cross_entropy_with_logits": _entropy,
+    "nn.nll_loss": _nll_loss,
     "quantize": _quantize,
     "dequantize": _quantize,
     "match_cast": lambda c: relay("copy", *c.args),

@@ -79,7 +79,9 @@ def call(function: str, *args: str, **attrs: Any) -> str:
 
 _IMPLIED = {
     "keepdims": False, "groups": 1, "ceil_mode": False, "exclusive": False, "descending": False,
-    "center": True, "batch_dims": 0, "accumulate": False,
+    "center": True, "batch_dims": 0, "accumulate": False, "assume_inbound": False,
+    "cubic_exclude": 0, "extrapolation_value": 0, "sorted": True, "return_index": False,
+    "return_inverse": False, "return_counts": False,
 }  # fmt: skip
 _IMPLIED_EVERYWHERE = {"strides": 1, "dilation": 1, "padding": 0, "output_padding": 0}
 

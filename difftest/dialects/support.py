@@ -29,7 +29,7 @@ def _unlowered(binding: Binding, abilities: Abilities) -> str | None:
         return f"this TVM has no legalization of {binding.op}"
     if binding.attrs.get("out_layout") not in (None, layout):
         return "Relax legalizes no op whose output has another layout than its input"
-    if binding.op.endswith("_transpose") and (layout[:2], binding.attrs["kernel_layout"][:2]) != ("NC", "IO"):  # type: ignore[index]
+    if binding.op.endswith("_transpose") and (layout[:2], binding.attrs["kernel_layout"][:2]) != ("NC", "IO"):
         return "Relax legalizes transposed convolutions with channels first only"
     return None
 

@@ -49,7 +49,8 @@ def _convolve(a: Named, x: Array, w: Array, transposed: bool) -> Array:
         )
         for tap in np.ndindex(*kernel):
             result[under(tap, sizes)] += np.einsum("ngi...,gio->ngo...", x, w[(..., *tap)])
-        result = result[(..., *(slice(lo, lo + n) for n, (lo, _) in zip(out, padding[3:])))]
+        cropped: Any = (..., *(slice(lo, lo + n) for n, (lo, _) in zip(out, padding[3:])))
+        result = result[cropped]
     else:
         padded = np.zeros([n + sum(p) for n, p in zip(x.shape, padding)], x.dtype)
         padded[tuple(slice(lo, lo + n) for n, (lo, _) in zip(x.shape, padding))] = x

@@ -83,8 +83,18 @@ def _slices(a: Named, rank: int) -> tuple[slice, ...]:
     return tuple(cuts.get(i, slice(None)) for i in range(rank))
 
 
+def _in_bounds(shape: Any, axes: Any, begin: Any, end: Any, strides: Any) -> bool:
+    return min(strides or [1]) > 0 and all(
+        0 <= lo < hi <= static(shape[i]) for i, lo, hi in zip(axes, begin, end)
+    )
+
+
 def _infer_slice(a: Named, x: TensorType) -> TensorType:
     cuts = _slices(a, x.rank)
+    require(
+        not a.assume_inbound or _in_bounds(x.shape, a.axes, a.begin, a.end, a.strides),
+        "the slice is not in bounds",
+    )
     return reshaped(x, [d if s == slice(None) else len(range(static(d))[s]) for d, s in zip(x.shape, cuts)])
 
 
@@ -107,12 +117,8 @@ def _sample_slice(g: Sampler) -> Sample:
     x = g.tensor(1, static=True)
     axes = g.axes(x.rank)
     begin, end, strides = _draw_cuts(g, [x.sizes[i] for i in axes])
-    return [x], {
-        "axes": axes,
-        "begin": begin,
-        "end": end,
-        "strides": strides if set(strides) != {1} else None,
-    }
+    attrs = {"axes": axes, "begin": begin, "end": end, "strides": strides if set(strides) != {1} else None}
+    return [x], attrs | {"assume_inbound": _in_bounds(x.shape, axes, begin, end, strides) and g.flag()}
 
 
 def _infer_dynamic_slice(a: Named, x: TensorType, *limits: TensorType) -> TensorType:
@@ -337,7 +343,13 @@ OPS = [
         _infer_slice,
         lambda a, x: x.map(lambda v: v[_slices(a, v.ndim)]),
         _sample_slice,
-        attrs={"axes": REQUIRED, "begin": REQUIRED, "end": REQUIRED, "strides": None},
+        attrs={
+            "axes": REQUIRED,
+            "begin": REQUIRED,
+            "end": REQUIRED,
+            "strides": None,
+            "assume_inbound": False,
+        },
     ),
     Op(
         "dynamic_strided_slice",

@@ -3,6 +3,7 @@
 from __future__ import annotations
 
 from collections.abc import Callable
+from itertools import pairwise
 from typing import Any
 
 import numpy as np
@@ -174,7 +175,7 @@ def _infer_split(a: Named, x: TensorType) -> TupleType:
         require(2 <= cuts <= size and size % cuts == 0, "the axis does not divide into that many sections")
         cuts = range(size // cuts, size, size // cuts)
     edges = [0, *whole(cuts), size]
-    lengths = [end - start for start, end in zip(edges, edges[1:])]
+    lengths = [end - start for start, end in pairwise(edges)]
     require(cuts and min(lengths) > 0, "the indices must rise within the axis")
     return TupleType(tuple(reshaped(x, with_dim(x.shape, a.axis, n)) for n in lengths))
 

@@ -6,6 +6,7 @@ from typing import Any
 
 import numpy as np
 
+from difftest.ir.dims import Shape
 from difftest.ir.dtypes import FLOATS, INDICES
 from difftest.ir.errors import require
 from difftest.ir.types import TensorType
@@ -90,9 +91,9 @@ def attention(name: str, biased: bool) -> Op:
         q = g.tensor(4, 4, domain=MODERATE, filled=True)
         batch, length, heads, depth = q.shape
         keys = g.integer(1, 4)
-        shapes = [(batch, keys, heads, depth), (batch, keys, heads, g.integer(1, 3))]
+        shapes: list[Shape] = [(batch, keys, heads, depth), (batch, keys, heads, g.integer(1, 3))]
         if biased:
-            shapes.append(tuple(1 if g.flag(25) else d for d in (batch, heads, length)) + (keys,))
+            shapes.append((*(1 if g.flag(25) else d for d in (batch, heads, length)), keys))
         attrs = {"scale": g.pick([None, 0.25]), "causal_mask": g.pick([None, "TopLeft", "BottomRight"])}
         return [q, *(g.of_type(shape, q.dtype, MODERATE) for shape in shapes)], attrs
 
@@ -116,14 +117,16 @@ def _sample_entropy(g: Sampler) -> Sample:
     return [x, g.of_type(x.shape, x.dtype)], {}
 
 
-def _infer_nll(a: Named, x: TensorType, targets: TensorType, weights: TensorType) -> TensorType:
+def _infer_nll(a: Named, x: TensorType, targets: TensorType, weights: TensorType | None = None) -> TensorType:
     require(x.rank >= 2 and index_type(targets) == x.shape[:1] + x.shape[2:], "the targets do not fit")
-    expect(weights, x.shape[1:2], x.dtype)
+    if weights:
+        expect(weights, x.shape[1:2], x.dtype)
     whole([a.ignore_index])
     return reshaped(x, targets.shape if one_of(a.reduction, ("mean", "sum", "none")) == "none" else ())
 
 
-def _nll(a: Named, x: Value, targets: Value, weights: Value) -> Value:
+def _nll(a: Named, x: Value, targets: Value, weights: Value | None = None) -> Value:
+    weights = weights or exact(np.ones(x.shape[1]), x.dtype)
     index, zero = in_range(targets, x.shape[1]), exact(0, x.dtype)
     weight = select(index == a.ignore_index, zero, weights.map(lambda v: v[index]))
     picked = x.map(lambda v: np.take_along_axis(v, index[:, None], 1)[:, 0])
@@ -139,7 +142,7 @@ def _sample_nll(g: Sampler) -> Sample:
     x = g.tensor(2, 4, static=True, filled=True)
     targets = g.of_type(x.shape[:1] + x.shape[2:], g.pick(INDICES), Domain(0, x.sizes[1] - 1))
     attrs = {"reduction": g.pick(["mean", "sum", "none"]), "ignore_index": g.pick([-100, 0, 1])}
-    return [x, targets, g.of_type(x.shape[1:2], x.dtype, POSITIVE)], attrs
+    return [x, targets] if g.flag(30) else [x, targets, g.of_type(x.shape[1:2], x.dtype, POSITIVE)], attrs
 
 
 OPS = [

@@ -12,13 +12,15 @@ from difftest.ir.types import TensorType
 from difftest.ops import bounds, spatial
 from difftest.ops.op import REQUIRED, Named, Op, Sample, Sampler
 from difftest.ops.shapes import one_of, real, whole
-from difftest.ops.values import UNSETTLED, Value, make
+from difftest.ops.values import UNSETTLED, Value, literal, make, select
 
 _METHODS = ("linear", "nearest_neighbor", "cubic")
 _COORDINATES: dict[str, Any] = {
     "half_pixel": lambda i, old, new: (i + 0.5) * old / new - 0.5,
     "asymmetric": lambda i, old, new: i * old / new,
     "align_corners": lambda i, old, new: i * (old - 1) / (new - 1),
+    "tf_half_pixel_for_nn": lambda i, old, new: (i + 0.5) * old / new,
+    "tf_crop_and_resize": lambda i, old, new: i * (old - 1) / (new - 1),  # Then scaled to the region.
     "pytorch_half_pixel": lambda i, old, new: ((i + 0.5) * old / new - 0.5) * (new > 1),
 }
 _ROUNDINGS: dict[str, Any] = {
@@ -50,9 +52,14 @@ def _interpolated(a: Named, x: Value, axis: int, positions: Array) -> Value:
         weights = np.where(
             distance <= 1, near, a.cubic_alpha * (((distance - 5) * distance + 8) * distance - 4)
         )
+    gain = 1.0
+    if a.method == "cubic" and a.cubic_exclude:
+        weights = weights * ((taps >= 0) & (taps < size))
+        gain = 4 / np.maximum(np.abs(weights.sum(1, keepdims=True)), 1e-9) ** 2
+        weights = weights / weights.sum(1, keepdims=True)
     # Positions are float32 whatever the dtype: each is off by a few roundings at the size of the
     # axis, and no weight changes faster than twice as fast as its position.
-    error = 8 * (size + 2) * max(bounds.eps("float32"), bounds.eps(x.dtype) / (size + 2))
+    error = 8 * gain * (size + 2) * max(bounds.eps("float32"), bounds.eps(x.dtype) / (size + 2))
     index = np.clip(taps, 0, size - 1).astype(np.intp)
     window = x.map(lambda v: np.moveaxis(v, axis, -1)[..., index])
     result = bounds.multilinear(lambda v, w: (v * w).sum(-1), 4, window, make(x.dtype, weights, error))
@@ -67,43 +74,66 @@ def resize(rank: int) -> Op:
         one_of(a.method, _METHODS)
         one_of(a.rounding_method, list(_ROUNDINGS))
         real(a.cubic_alpha)
-        corners = one_of(a.coordinate_transformation_mode, list(_COORDINATES)) == "align_corners"
+        mode = one_of(a.coordinate_transformation_mode, list(_COORDINATES))
+        real(a.extrapolation_value, *(a.roi or ()))
+        require(
+            len(a.roi or ()) == 2 * rank * (mode == "tf_crop_and_resize"),
+            "only cropping has a roi, of two corners",
+        )
         require(
             len(sizes) == rank and min(sizes) > 0 and -1 <= a.cubic_alpha <= 0, "bad layout, size or alpha"
         )
-        return spatial.join(batch, channels, whole(a.size, 1 + corners, rank), a.layout, x.dtype)
+        size = whole(a.size, 1 + (mode in ("align_corners", "tf_crop_and_resize")), rank)
+        one_of(a.cubic_exclude, (0, 1))
+        return spatial.join(batch, channels, size, a.layout, one_of(a.out_dtype or x.dtype, FLOATS))
 
     def evaluate(a: Named, x: Value) -> Value:
         x = spatial.relaid(x, a.layout, image)
+        outside = on_edge = np.zeros(a.size, bool)
         for axis, new in enumerate(a.size, 2):
-            positions = _COORDINATES[a.coordinate_transformation_mode](np.arange(new), x.shape[axis], new)
+            last = x.shape[axis] - 1
+            positions = _COORDINATES[a.coordinate_transformation_mode](np.arange(new), last + 1, new)
+            if a.roi:
+                start, end = a.roi[axis - 2 :: rank]
+                positions = start * last + positions * (end - start)
+                column = positions.reshape(-1, *(1,) * (rank + 1 - axis))
+                outside = outside | (column < 0) | (column > last)
+                on_edge = on_edge | (last > 0) & (np.minimum(abs(column), abs(column - last)) < 1e-4)
             x = (_nearest if a.method == "nearest_neighbor" else _interpolated)(a, x, axis, positions)
-        return spatial.relaid(x, image, a.layout)
+        x = select(outside, literal(a.extrapolation_value, x.dtype), x).doubting(on_edge, UNSETTLED)
+        return spatial.relaid(bounds.cast(x, a.out_dtype or x.dtype), image, a.layout)
 
     def sample(g: Sampler) -> Sample:
         x, layout = spatial.draw_image(g, rank)
         # A cubic kernel over three axes takes TVM many seconds to compile.
         method = g.pick(_METHODS[: 5 - rank])
-        attrs = {"size": tuple(g.integer(1, 5) for _ in range(rank)), "layout": layout, "method": method}
+        attrs: dict[str, Any] = {
+            "size": tuple(g.integer(1, 5) for _ in range(rank)),
+            "layout": layout,
+            "method": method,
+        }
         attrs["coordinate_transformation_mode"] = g.pick(list(_COORDINATES))
         if method == "nearest_neighbor":
             attrs["rounding_method"] = g.pick(list(_ROUNDINGS))
-        return [x], attrs | ({"cubic_alpha": g.pick([-0.75, -0.5])} if method == "cubic" else {})
+        if method == "cubic":
+            attrs |= {"cubic_alpha": g.pick([-0.75, -0.5]), "cubic_exclude": g.integer(0, 1)}
+        if attrs["coordinate_transformation_mode"] == "tf_crop_and_resize":
+            corners = (
+                g.pick(choices)
+                for choices in ((0.125, 0.375, -0.25), (0.875, 0.625, 1.25))
+                for _ in range(rank)
+            )
+            attrs |= {"roi": tuple(corners), "extrapolation_value": g.pick([0.0, 2.5])}
+        return [x], attrs | {"out_dtype": g.dtype() if g.flag(15) else None}
 
-    attrs = {
-        "size": REQUIRED,
-        "layout": image,
-        "method": "linear",
+    attrs: dict[str, Any] = {"size": REQUIRED, "roi": None, "layout": image, "method": "linear"}
+    attrs |= {
         "coordinate_transformation_mode": "half_pixel",
+        "rounding_method": "round",
+        "cubic_alpha": -0.75,
     }
-    return Op(
-        f"image.resize{rank}d",
-        infer,
-        evaluate,
-        sample,
-        FLOATS,
-        attrs | {"rounding_method": "round", "cubic_alpha": -0.75},
-    )
+    attrs |= {"cubic_exclude": 0, "extrapolation_value": 0.0, "out_dtype": None}
+    return Op(f"image.resize{rank}d", infer, evaluate, sample, FLOATS, attrs)
 
 
 OPS = [resize(2), resize(3)]

@@ -54,7 +54,8 @@ def _reshape(_: Named, x: Value, shape: Value) -> Value:
 def _sample_reshape(g: Sampler) -> Sample:
     x = g.tensor(static=True, filled=True)
     sizes = regrouped(g, x.shape) or (1,)
-    return [x, g.given(np.array(sizes, np.int64))], {"shape": tuple(g.new_symbol() for _ in sizes)}
+    shape = g.given(np.array(sizes, np.int64))
+    return [x, shape], {"shape": tuple(g.new_symbol() for _ in sizes), "cast_after": g.flag()}
 
 
 def _infer_kernel(a: Named, x: TensorType, y: TensorType) -> TensorType:
@@ -101,13 +102,14 @@ OPS = [
         lambda _, x: exact(x.data.size, "int64"),
         lambda g: ([g.tensor()], {}),
     ),
-    # A reshape to a shape that is a tensor. The attribute names the dimensions that result.
+    # A reshape to a shape that is a tensor. The attribute names the dimensions that result, which Relax
+    # learns from a cast of the shape or, with `cast_after`, of the result.
     Op(
         "tensor_to_shape",
         _infer_reshape,
         _reshape,
         _sample_reshape,
-        attrs={"shape": REQUIRED},
+        attrs={"shape": REQUIRED, "cast_after": False},
         calls=("tensor_to_shape", "reshape"),
     ),
     Op("call_tir", _infer_kernel, _kernel, _sample_kernel, NUMBERS, {"steps": ("add",)}),

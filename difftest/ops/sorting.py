@@ -7,6 +7,7 @@ from typing import Any
 
 import numpy as np
 
+from difftest.ir.dims import volume
 from difftest.ir.dtypes import ALL, FLOATS, INDICES, NUMBERS, numpy_dtype
 from difftest.ir.errors import Undefined, require
 from difftest.ir.types import TensorType, TupleType, Type
@@ -126,11 +127,48 @@ def _elements(x: Value) -> Any:
     return x.certain("the size of the result")
 
 
+def _asked_for(a: Named, values: Any, extras: Any, both: Any) -> Any:
+    wanted = [
+        extra for extra, flag in zip(extras, (a.return_index, a.return_inverse, a.return_counts)) if flag
+    ]
+    return both((values, *wanted)) if wanted else values
+
+
+def _infer_unique(a: Named, x: TensorType) -> Any:
+    count = dims([a.count])
+    values = reshaped(x, count if a.axis is None else with_dim(x.shape, a.axis, *count))
+    length = volume(x.shape) if a.axis is None else x.shape[a.axis]
+    return _asked_for(
+        a, values, [TensorType(shape, "int64") for shape in (count, (length,), count)], TupleType
+    )
+
+
+def _unique(a: Named, x: Value) -> Any:
+    """Unsorted, the values come in the order in which they first appear."""
+    values, first, inverse, counts = np.unique(_elements(x), True, True, True, a.axis)
+    order = np.arange(first.size) if a.sorted else np.argsort(first)
+    extras = (first[order], np.argsort(order)[inverse.ravel()], counts[order])
+    return _asked_for(
+        a, exact(values.take(order, a.axis or 0), x.dtype), [exact(e, "int64") for e in extras], tuple
+    )
+
+
+def _sample_unique(g: Sampler) -> Sample:
+    x = g.tensor(1)
+    attrs = {
+        "count": g.new_symbol(),
+        "sorted": not g.flag(25),
+        "axis": g.axis(x.rank) if g.flag(20) else None,
+    }
+    return [x], attrs | {flag: g.flag(15) for flag in _UNIQUE_EXTRAS}
+
+
 def _infer_nonzero(a: Named, x: TensorType) -> TensorType:
     require(x.rank, "the operand must have an axis")
     return TensorType((x.rank, *dims([a.count])), "int64")
 
 
+_UNIQUE_EXTRAS = ("return_index", "return_inverse", "return_counts")
 _SORT = {"axis": -1, "descending": False}
 
 OPS = [
@@ -163,11 +201,11 @@ OPS = [
     # `count` names the dimension that depends on the data.
     Op(
         "unique",
-        lambda a, x: reshaped(x, dims([a.count])),
-        lambda _, x: exact(np.unique(_elements(x)), x.dtype),
-        lambda g: ([g.tensor(1)], {"count": g.new_symbol()}),
+        _infer_unique,
+        _unique,
+        _sample_unique,
         NUMBERS,
-        {"count": REQUIRED},
+        {"count": REQUIRED, "sorted": True, "axis": None, **dict.fromkeys(_UNIQUE_EXTRAS, False)},
     ),
     Op(
         "nonzero",

@@ -70,7 +70,7 @@ def type_structure(
         case "item", [TupleType(fields)], [], 1 if type(attrs.get("index")) is int and 0 <= attrs[
             "index"
         ] < len(fields):
-            return fields[attrs["index"]]  # type: ignore[no-any-return]
+            return fields[attrs["index"]]
         case "if", [TensorType((), "bool")], [FunctionType((), result) as then, other], 0 if then == other:
             return result
         case "lambda", [], [body], 0:
@@ -127,8 +127,8 @@ class _Checker:
         for binding in block.bindings:
             with at(f"{binding.name} = {binding.op}"):
                 binding = self.binding(binding, scope, symbols)
-                if is_main and isinstance(binding.type, TensorType):
-                    symbols |= symbols_bound_by(binding.type.shape)
+                for tensor in tensors_in(binding.type) if is_main and binding.op in OPS else ():
+                    symbols |= symbols_bound_by(tensor.shape)
                 require(symbols_of(binding.type) <= symbols, "only the top level of main may define a symbol")
                 self.define(binding.name, binding.type, scope)
             bindings.append(binding)

@@ -138,4 +138,4 @@ def select(condition: Any, chosen: Value, other: Value) -> Value:
 
 
 def worst(doubt: Array, axes: int | Sequence[int], keepdims: bool = False) -> Array:
-    return np.asarray(doubt.max(axes, keepdims=keepdims, initial=SURE))  # type: ignore[arg-type]
+    return np.asarray(doubt.max(axes, keepdims=keepdims, initial=SURE))

@@ -159,7 +159,7 @@ def runs(case: Case) -> list[Run]:
             with at(f"inputs[{index}]"):
                 done.append(run(case.program, inputs))
         vars(case)["_runs"] = done
-    return vars(case)["_runs"]  # type: ignore[no-any-return]
+    return vars(case)["_runs"]
 
 
 def expected(case: Case) -> list[list[Value]]:
@@ -189,4 +189,4 @@ def facts_of(case: Case) -> dict[str, frozenset[str]]:
     """See `ops.facts`. Like the runs, they are kept with the case."""
     if "_facts" not in vars(case):
         vars(case)["_facts"] = facts(case, [r.sizes for r in runs(case)], [r.values for r in runs(case)])
-    return vars(case)["_facts"]  # type: ignore[no-any-return]
+    return vars(case)["_facts"]

@@ -100,6 +100,7 @@ def _pool(a: Named, x: Any) -> Any:
 
 def _resize(a: Named, x: Any) -> Any:
     mode = a.coordinate_transformation_mode
+    _only(not a.cubic_exclude)
     if a.method == "nearest_neighbor":
         _only((mode, a.rounding_method) == ("asymmetric", "floor"))
         return F.interpolate(x, a.size)
@@ -206,6 +207,11 @@ def _topk(a: Named, x: Any) -> Any:
     return tuple(both) if a.ret_type == "both" else getattr(both, a.ret_type)
 
 
+def _unique(a: Named, x: Any) -> Any:
+    _only(a.sorted and not a.return_index)
+    return torch.unique(x, True, a.return_inverse, a.return_counts, a.axis)
+
+
 def _quantized(a: Named, x: Any, scale: Any, zero: Any) -> Any:
     x = x.movedim(a.axis, -1)
     if a.out_dtype in dtypes.FLOATS:
@@ -224,7 +230,7 @@ _ALIKE = """
     abs negative square sign floor ceil trunc round bitwise_not logical_not isnan isinf isfinite exp log sqrt
     rsqrt sin cos tan asin acos atan sinh cosh tanh asinh acosh atanh erf sigmoid add subtract multiply
     floor_divide maximum minimum atan2 bitwise_and bitwise_or bitwise_xor logical_and logical_or logical_xor
-    not_equal less less_equal greater greater_equal where matmul outer zeros_like ones_like unique
+    not_equal less less_equal greater greater_equal where matmul outer zeros_like ones_like
 """
 _RESHAPES = "reshape flatten nn.batch_flatten expand_dims squeeze match_cast tensor_to_shape astype"
 
@@ -314,13 +320,14 @@ _OPS: dict[str, Callable[..., Any]] = {
     "sort": lambda a, x: x.sort(a.axis, a.descending).values,
     "argsort": lambda a, x: x.argsort(a.axis, a.descending),
     "topk": _topk,
+    "unique": _unique,
     "median": lambda a, x: x.median() if a.axis is None else tuple(x.median(a.axis[0])),
     "bucketize": lambda a, x, edges: torch.bucketize(x.contiguous(), edges, right=a.right),
     "nonzero": lambda _, x: x.nonzero().T,
     "nn.softmax": lambda a, x: x.softmax(a.axis),
     "nn.log_softmax": lambda a, x: x.log_softmax(a.axis),
     "nn.cross_entropy_with_logits": lambda _, x, labels: -(x * labels).sum(-1).mean(),
-    "nn.nll_loss": lambda a, x, targets, w: F.nll_loss(
+    "nn.nll_loss": lambda a, x, targets, w=None: F.nll_loss(
         x, targets, w, ignore_index=a.ignore_index, reduction=a.reduction
     ),
     "nn.batch_norm": _batch_norm,

@@ -14,7 +14,6 @@ from difftest.ir.text import show_array
 from difftest.ops.values import SURE, UNSETTLED, Value
 from difftest.oracle.refusals import is_refusal
 
-
 _COMMON_CHECKS = (
     r"IndexError|KeyError|TypeError|AttributeError|ill-formed|cannot emit|cannot handle|mismatch|Divide by"
 )

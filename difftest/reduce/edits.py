@@ -83,7 +83,9 @@ def pruned(case: Case, dead_code: bool = True) -> Case:
     used = {main.result, *(name for b in main.bindings for name in b.uses())}
     params = [p for p in main.params if p.name in used]
     # An unused parameter stays if it alone gives the size of a symbol.
-    needed = {name for item in (*params, *main.walk()) for name in symbols_of(item.type)}
+    needed = set[str]().union(
+        *(symbols_of(p.type) for p in params), *(symbols_of(b.type) for b in main.walk())
+    )
     for p in (*params, *main.params):
         bound = symbols_bound_by(p.type.shape) if isinstance(p.type, TensorType) else set()
         used |= {p.name} if needed & bound else set()

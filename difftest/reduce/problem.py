@@ -30,7 +30,7 @@ def plain_values(shape: tuple[int, ...], dtype: str, level: int) -> Array:
     if dtype == "bool":
         cycle = ([0], [1], [1, 0])[level]
     elif dtype not in dtypes.FLOATS:
-        cycle = [abs(int(n)) if dtype in dtypes.UNSIGNED else int(n) for n in cycle]  # type: ignore[attr-defined]
+        cycle = [abs(int(n)) if dtype in dtypes.UNSIGNED else int(n) for n in cycle]
     return np.resize(np.array(cycle).astype(dtypes.numpy_dtype(dtype)), shape)
 
 

@@ -150,7 +150,7 @@ def _dropping(axis: int, rank: int) -> ArrayEdit:
     def drop(array: Array) -> Array:
         if array.ndim < rank:
             return array
-        return array.take(0, axis) if array.shape[axis] else array.sum(axis, array.dtype)  # type: ignore[no-any-return]
+        return array.take(0, axis) if array.shape[axis] else array.sum(axis, array.dtype)
 
     return drop
 

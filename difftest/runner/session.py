@@ -20,9 +20,11 @@ from difftest.oracle.verdicts import Verdict, judge_all
 from difftest.runner.profiles import Profile
 from difftest.runner.workers import Limits, Reply, Worker
 
-# fast: see `worker.shortcuts`. stock: TVM's public API, with one build shared by a path and its reload.
-# alone: stock, each path in a fresh process.
-Route = Literal["fast", "stock", "alone"]
+# fast: see `worker.shortcuts`.
+# stock: TVM's public API. A path and its reload share a build, and an equal round trip is not built again.
+# separate: one stock build for each path.
+# alone: the same, each in a fresh process.
+Route = Literal["fast", "stock", "separate", "alone"]
 
 
 def spec_for(path: str, spec: Spec) -> Spec:
@@ -120,7 +122,7 @@ class Session:
                 paths=group,
                 inputs=inputs,
                 fast=fast,
-                share=route != "alone",
+                share=route in ("fast", "stock"),
             )
             outcomes |= self._outcomes(reply, source.dialect, group, tvm)
         return outcomes

@@ -40,6 +40,9 @@ class Frame:
     params: list[Param] = field(default_factory=list)
     bindings: list[Binding] = field(default_factory=list)
 
+    def named(self) -> list[Param | Binding]:
+        return [*self.params, *self.bindings]
+
 
 class Builder:
     """`least_judged` is the share of each result's elements that the reference must be able to judge."""
@@ -78,14 +81,14 @@ class Builder:
     def visible(self) -> list[str]:
         """The names in scope, newest first."""
         frames = self.open_frames()
-        return [item.name for frame in frames for item in (*frame.params, *frame.bindings)][::-1]
+        return [item.name for frame in frames for item in frame.named()][::-1]
 
     def values(self, name: str) -> list[Any]:
         return [scope[name] for scope in self.frames[-1].scopes]
 
     def _known_symbols(self, params_only: bool = False) -> set[str]:
         frame = self.open_frames()[0]
-        items = frame.params if params_only else (*frame.params, *frame.bindings)
+        items = frame.params if params_only else frame.named()
         return {
             s
             for item in items

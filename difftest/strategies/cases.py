@@ -107,9 +107,9 @@ def _cases(draw: st.DrawFn, **options: Any) -> Case:
 
 
 @st.composite
-def _units(_: st.DrawFn, step: Callable[[], bool]) -> bool:
+def _units(draw: st.DrawFn, step: Callable[[], bool]) -> bool:
     """Tells Hypothesis that the draws made by `step` belong together."""
-    return step()
+    return draw(st.just(step))()
 
 
 def _favoured(seed_number: int, index: int, ops: Sequence[str]) -> list[str]:

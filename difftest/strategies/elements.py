@@ -59,7 +59,7 @@ def elements(shape: tuple[int, ...], dtype: str, domain: Domain, style: str, see
         return (rng.random(count) < 0.5).reshape(shape)
     if dtype in dtypes.FLOATS:
         data = _floats(rng, count, dtype, style)
-        grid = np.arange(-256, 257) / 32
+        grid: Array = np.arange(-256, 257) / 32
     else:
         data = _integers(rng, count, dtype, style)
         low, high = dtypes.int_range(dtype)

@@ -95,8 +95,8 @@ class Generator(Choices):
     def shape(self, low: int = 0, high: int = 5, *, static: bool = False, filled: bool = False) -> Shape:
         rank = self.pick([rank for rank in (1, 2, 2, 3, 0, 1, 2, 3, 4, 4, 5) if low <= rank <= high])
         shape = [self._dim(static, filled) for _ in range(rank)]
-        while math.prod(d if isinstance(d, int) else 4 for d in shape) > _MOST_ELEMENTS:
-            shape[max(range(rank), key=lambda i: shape[i] if isinstance(shape[i], int) else 4)] = 2
+        while math.prod(sizes := [d if isinstance(d, int) else 4 for d in shape]) > _MOST_ELEMENTS:
+            shape[sizes.index(max(sizes))] = 2
         if low < 2 and rank in (1, 2) and self.flag(2):
             shape = self.shuffled([self.pick(_PAST_NARROW_COUNTERS), 2][:rank])
         return tuple(shape)
@@ -140,7 +140,7 @@ class Generator(Choices):
                     lambda: self._adapt(self._recent(pool), low, high, allowed, domain)
                 )
                 if adapted:
-                    return adapted  # type: ignore[no-any-return]
+                    return adapted
         return self.fresh(self.shape(low, high, static=static, filled=filled), self.dtype(allowed), domain)
 
     def _adapt(self, x: Operand, low: int, high: int, allowed: Sequence[str], domain: Domain) -> Operand:

@@ -37,7 +37,7 @@ def _on(g: Generator, ops: str, x: Operand | None) -> Operand:
     for _ in range(4):
         op = g.pick(choices)
         if result := g.builder.attempt(lambda: g.call(g.pick(g.favoured) if op == "*" else op, x)):  # noqa: B023
-            return result  # type: ignore[no-any-return]
+            return result
     raise Rejected("no such call fits")
 
 
@@ -181,6 +181,18 @@ def constant_graph(g: Generator) -> None:
     _on(g, "add|multiply|concat|where", x)
 
 
+def computed_shape(g: Generator) -> None:
+    """A reshape to a shape that comes from the operand's own, or from arithmetic on constants."""
+    x = g.tensor(1, 4, filled=True)
+    if g.flag() and all(isinstance(dim, int) for dim in x.shape):
+        sizes = np.array(x.shape[::-1], np.int64)
+        shape = g.emit("add", g.given(sizes - 1, constant=True), g.given(sizes * 0 + 1, constant=True))
+    else:
+        shape = g.emit("flip", g.emit("shape_of", x), axis=0) if g.flag() else g.emit("shape_of", x)
+    dims = tuple(g.new_symbol() for _ in x.shape)
+    structure.keeping_type(g, g.emit("tensor_to_shape", x, shape, shape=dims, cast_after=g.flag()), 1)
+
+
 def repeated_call(g: Generator) -> None:
     _on(g, "*", None)
     last = [b for b in g.builder.frames[-1].bindings if b.op not in STRUCTURAL][-1]
@@ -266,6 +278,7 @@ PATTERNS = (
         "FoldConstant",
         "DynamicToStatic",
     ),
+    Pattern(computed_shape, "FoldConstant", "DynamicToStatic"),
     Pattern(repeated_call, "EliminateCommonSubexpr", "EliminateCommonSubexpr"),
     Pattern(aliases, "DataflowUseInplaceCalls"),
     Pattern(widened_branches, "", "CanonicalizeCast"),

@@ -106,8 +106,8 @@ def pairs(seed: int, position: int, ops: Sequence[str] = tuple(OPS)) -> Case | N
         start = step * math.gcd(stride, len(order)) // len(order) + step * stride
         producer, consumer = order[start % len(order)], order[(start + stride) % len(order)]
 
-        def extend(op: str = consumer) -> list[Operand]:
-            return [g.call(op, results[-1])]
+        def extend(op: str = consumer, so_far: list[Operand] = results) -> list[Operand]:
+            return [g.call(op, so_far[-1])]
 
         def begin(first: str = producer, op: str = consumer) -> list[Operand]:
             shared = [dtype for dtype in OPS[first].dtypes if dtype in OPS[op].dtypes] or OPS[first].dtypes
@@ -115,7 +115,7 @@ def pairs(seed: int, position: int, ops: Sequence[str] = tuple(OPS)) -> Case | N
             return [x, g.call(op, x)] if x else []
 
         steps = [extend] * 2 * (last == producer) + [begin] * 4
-        added = next(filter(None, map(g.builder.attempt, steps)), [])
+        added: list[Operand] = next(filter(None, map(g.builder.attempt, steps)), [])
         results, last = results + added, consumer if added else ""
     if not results:
         return None

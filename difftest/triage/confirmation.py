@@ -147,7 +147,7 @@ def finding(
         releases=sorted({presence.label(other) for other, state in states.items() if state == "affected"}),
         blame=blame(session, tvm, case, verdicts, first),
         rate=rate,
-        matcher=matcher and matcher.to_json(),
+        matcher=matcher.to_json() if matcher else None,
         files=_files(case, script),
     )
 

@@ -33,6 +33,9 @@ class _Plain(ast.NodeTransformer):
             argument.annotation = None
         return self.generic_visit(node)
 
+    def visit_AnnAssign(self, node: ast.AnnAssign) -> ast.AST:
+        return ast.copy_location(ast.Assign([node.target], node.value or ast.Constant(None)), node)
+
     def visit_Expr(self, node: ast.Expr) -> ast.AST | None:
         return (
             None if isinstance(node.value, ast.Constant) or ast.unparse(node).startswith("stage(") else node

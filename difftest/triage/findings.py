@@ -93,13 +93,12 @@ class Finding:
             documents.record(
                 data, required, {key: kind for key, kind in optional.items() if key not in required}
             )
-        files = {}
+        files: dict[str, str | bytes] = {}
         for name in (Path(data["case"]).name, "repro.py"):
             with documents.at(folder / name):
                 files[name] = documents.read_text(folder / name)
-        return Finding(
-            **{key: data[key] for key in Finding.__dataclass_fields__ if key in data} | {"files": files}
-        )
+        stored = {key: data[key] for key in Finding.__dataclass_fields__.keys() & data.keys() - {"files"}}
+        return Finding(**stored, files=files)
 
     def markdown(self) -> str:
         """In the layout of TVM's bug template."""

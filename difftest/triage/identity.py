@@ -11,6 +11,8 @@ from collections.abc import Sequence
 from difftest.ir.case import Case, digest
 from difftest.ir.outcome import dialect_of
 from difftest.ir.program import STRUCTURAL, Binding
+from difftest.ir.spec import PIPELINES
+from difftest.ops.registry import unusual_attrs
 from difftest.oracle import reference
 from difftest.oracle.verdicts import Verdict
 from difftest.reduce import edits
@@ -31,9 +33,15 @@ def finding_id(case: Case, verdict: Verdict) -> str:
     if verdict.path == "relax.pyfunc":
         # The converter handles each construct in one place, and an omission there shows as any symptom.
         return digest([verdict.path, anchor and _family(anchor.op)])[:6]
+    named = sorted({_family(b.op) for b in case.program.walk()} - {*PLAIN_OPS, "const", "tuple", "item"})
+    if set(passes) - set(PIPELINES["fused"]):
+        # A pass that mishandles a pattern trips over a different check for each shape.
+        attrs = sorted({key for b in case.program.walk() for key in unusual_attrs(b)} - {"axis", "axes"})
+        return digest(
+            [verdict.path, passes, anchor and _family(anchor.op), attrs, verdict.status.startswith("wrong")]
+        )[:6]
     if verdict.is_specific:
         return digest([dialect_of(verdict.path), verdict.signature])[:6]
-    named = sorted({_family(b.op) for b in case.program.walk()} - {*PLAIN_OPS, "const", "tuple", "item"})
     key: list[object] = [verdict.path, named, passes, verdict.signature]
     if not named:
         facts = {fact for described in reference.facts_of(case).values() for fact in described}

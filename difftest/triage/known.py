@@ -32,6 +32,7 @@ class Matcher:
     triggers: patterns of facts (see `ops.facts`), of which some binding must fit one.
     message: a regular expression to be found in an error's text.
     passes: these are all in the spec. options: these settings of the spec have one of these values.
+    broad: the triggers fit far more than the bug does, so generation does not avoid them.
     """
 
     paths: tuple[str, ...]
@@ -40,6 +41,7 @@ class Matcher:
     message: str = ""
     passes: tuple[str, ...] = ()
     options: dict[str, list[Any]] = field(default_factory=dict)
+    broad: bool = False
 
     def applies(self, case: Case, path: str) -> bool:
         if path not in self.paths:
@@ -79,7 +81,7 @@ class Matcher:
 
     @staticmethod
     def from_json(data: object) -> Matcher:
-        optional = {"triggers": list, "message": str, "passes": list, "options": dict}
+        optional = {"triggers": list, "message": str, "passes": list, "options": dict, "broad": bool}
         record = documents.record(data, {"paths": list, "symptoms": list}, optional)
         lists = {
             key: each(record.get(key, []), key, string) for key in ("paths", "symptoms", "triggers", "passes")
@@ -101,7 +103,7 @@ class Matcher:
             raise BadInput(
                 "a matcher needs a trigger, or for an error a message; this one would hide every failure"
             )
-        return Matcher(message=message, options=options, **lists)
+        return Matcher(message=message, options=options, broad=record.get("broad", False), **lists)
 
 
 @dataclass(frozen=True, eq=False)

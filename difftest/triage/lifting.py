@@ -20,7 +20,6 @@ from difftest.ops.registry import OPS
 from difftest.ops.typecheck import typed
 
 _HARMLESS: dict[str, tuple[Any, ...]] = {
-    "assume_inbound": (False, True),
     "exclude": (False,),
     "select_last_index": (False,),
     "unbiased": (False,),
@@ -30,9 +29,6 @@ _HARMLESS: dict[str, tuple[Any, ...]] = {
     "num_newaxis": (1,),
     "transpose_a": (False,),
     "transpose_b": (False,),
-    "cubic_exclude": (0,),
-    "extrapolation_value": (0,),
-    "roi": ((0, 0, 0, 0), (0, 0, 0, 0, 0, 0)),
     "allowzero": (False, True),
     "window_size": (None,),
 }
@@ -43,6 +39,7 @@ _RELAY_NAMES = {
 }  # fmt: skip
 _RELAY_ATTRS = {"a_min": "min", "a_max": "max", "reps": "repeats"}
 _RELAY_TOO = (
+    "nn.nll_loss",
     "nn.prelu",
     "clip",
     "tile",
@@ -97,7 +94,7 @@ def _call(name: str, op: str, args: Sequence[str], given: Mapping[str, Any]) -> 
     require(
         op in OPS and OPS[op].calls is None and not op.startswith("call_"), f"we have no reference for {op}"
     )
-    declared, attrs = OPS[op].attrs, {}
+    declared, attrs = OPS[op].attrs, dict[str, Any]()
     for key, value in given.items():
         value = None if value in ("", "void") else value
         if key in declared:
@@ -107,6 +104,8 @@ def _call(name: str, op: str, args: Sequence[str], given: Mapping[str, Any]) -> 
             require(value in _HARMLESS.get(key, ()), f"we have no reference for {op} with {key}={value}")
     if attrs.get("out_layout") == attrs.get("layout", attrs.get("data_layout", "")):
         attrs["out_layout"] = None
+    if attrs.get("coordinate_transformation_mode", "tf_crop_and_resize") != "tf_crop_and_resize":
+        attrs["roi"] = None
     if "padding" in attrs:
         rank = len(declared["strides"])
         attrs["padding"] = attrs["padding"] * (2 * rank // len(attrs["padding"]))
@@ -192,7 +191,7 @@ class _Lifter:
         if op in STRUCTURAL:
             return [Binding(name, op, tuple(args), attrs, tuple(map(self.block, raw["blocks"])))]
         if op == "match_cast":
-            cast = parse_type(attrs["type"])
+            cast = parse_type(raw["attrs"]["type"])
             require(isinstance(cast, TensorType), "we have no reference for a cast of a tuple")
             return [Binding(name, op, tuple(args), {"shape": getattr(cast, "shape", ())})]
         if self.dialect == "relax":

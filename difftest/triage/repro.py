@@ -109,7 +109,7 @@ def script(
             ]
             body.append("assert actual.tobytes() == expected.tobytes()")
         else:
-            body += _check(verdict, "flatten(run(inputs))", expected and expected[index])
+            body += _check(verdict, "flatten(run(inputs))", expected[index] if expected else None)
     if context := sources.context(spec):
         body = [f"with tvm.transform.PassContext({_keywords(context)}):", *(f"    {line}" for line in body)]
     main = "\n".join(setup + body)

@@ -39,7 +39,7 @@ def variants(
     """Each version of the case, with its paths and whether each was steered. None: no work is left."""
     cuts: dict[tuple[Case, frozenset[str]], Case | None] = {}
     groups: dict[Case | None, dict[str, bool]] = {}
-    case = _with_offered_passes(case, tvm)
+    case, avoid = _with_offered_passes(case, tvm), [matcher for matcher in avoid if not matcher.broad]
     for path in paths:
         current: Case | None = case
         steered = False

@@ -28,7 +28,6 @@ BUDGET = 120  # Compiles for one reduction.
 _TIMEOUT_BUDGET = 8  # Each of these may take the whole time limit.
 _ROUNDS = 12
 _MOST_OPERANDS = 6
-_SIDE_FAILURES = 2  # Followed up from each reduction.
 
 
 @dataclass(frozen=True)
@@ -154,9 +153,7 @@ class Triager:
             self.emit(Unconfirmed(case, f"{tvm.name} {failure.path}: {failure.describe()}"))
             confirmed = None
         self.emit(Pending(key, None))
-        for other, verdict in list(side_failures.values())[
-            : _SIDE_FAILURES * (self.follow_up and depth == 0)
-        ]:
+        for other, verdict in side_failures.values() if self.follow_up and depth == 0 else ():
             self.explain(tvm, other, [verdict], route, depth + 1)
         return confirmed[0] if confirmed else None
 

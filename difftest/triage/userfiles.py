@@ -104,7 +104,8 @@ def _inputs(params: Sequence[Mapping[str, Any]], given: Mapping[str, Array], tam
         name, type_ = param["name"], param["type"] and parse_type(param["type"])
         require(name not in values, f"two parameters are named {name}")
         if name not in given:
-            require(isinstance(type_, TensorType), f"no input can be made up for {name}; give --inputs")
+            if not isinstance(type_, TensorType):
+                raise BadInput(f"no input can be made up for {name}; give --inputs")
             values[name] = generated(type_, seed, tame)
             continue
         values[name] = array = given[name]

@@ -147,7 +147,8 @@ def relay_pyfunc(mod: Any, target: Any) -> Runner:
     from tvm.relay.testing import to_python
 
     stage("build")
-    exec(compile(to_python(relay.Tuple([]), mod, target), "<relay>", "exec"), functions := {})
+    functions: Any = {}
+    exec(compile(to_python(relay.Tuple([]), mod, target), "<relay>", "exec"), functions)
     return lambda inputs: functions["main"](*map(tensor, inputs))
 
 
