@@ -33,7 +33,9 @@ class Model:
     @T.prim_func(private=True, s_tir=True)
     def double(a: T.Buffer((4,), "float32"), b: T.Buffer((4,), "float32")):
         for i in range(4):
-            b[i] = a[i] * T.float32(2)
+            with T.sblock("double"):
+                j = T.axis.spatial(4, i)
+                b[j] = a[j] * T.float32(2)
 
     @R.function
     def main(x: R.Tensor((4,), "float32"), w: R.Tensor((4, 2), "float32"), v: R.Tensor((4, 2), "float32")):

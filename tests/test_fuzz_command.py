@@ -50,7 +50,7 @@ def test_help_imports_nothing_heavy():
     code = "import sys; from difftest.cli.main import app\ntry: app(['--help'])\nexcept SystemExit: print(*sys.modules)"
     output = subprocess.run([sys.executable, "-c", code], capture_output=True, text=True, check=True).stdout
     assert "fuzz" in output
-    assert not {"tvm", "torch", "numpy", "hypothesis"} & set(output.split())
+    assert not {"tvm", "torch", "numpy", "hypothesis"} & set(output.splitlines()[-1].split())
 
 
 @pytest.mark.parametrize(

@@ -153,6 +153,12 @@ def test_text_from_tvm_cannot_break_out_of_the_report(triage, planted):
     assert "`````text\n```\n# <script>\n````\n`````" in finding.markdown()
 
 
+def test_a_refusal_is_recognised_behind_a_long_diagnostic(session, legacy):
+    data = bind("c = const", value=np.arange(3000, dtype="int32"))
+    case = case_of(data, bind("y = dequantize c scale zero"), scale=np.float32(1), zero=np.int32(0))
+    assert session.check(legacy, case, ["relax.vm"])[0].status == "unsupported"
+
+
 def test_the_built_in_list_has_no_two_entries_for_one_reproducer():
     keys = [
         (bug.reproducer.digest, bug.matcher.paths, bug.matcher.symptoms, bug.versions) for bug in known.load()

@@ -21,7 +21,9 @@ _REFUSALS = {
     "relay.": (
         r"cannot find ShapeFunc for",
         r"_transpose dilation is not supported",
-        r"not support dilate now",
+        r"not support dilate now|only support groups == 1 for now",
+        # FuseOps requires that SimplifyInference and the QNN passes have run.
+        r"TOpPattern has not been registered for (qnn\.|nn\.\w+_norm)",
         r"is currently only supported with Hexagon",
     ),
 }

@@ -11,6 +11,8 @@ import re
 from collections.abc import Collection, Iterator
 from dataclasses import dataclass
 
+_STATIC = re.compile(r"R\.Tensor\(\([\d, ]*\), dtype='\w+'\)")
+
 
 @dataclass(frozen=True)
 class Statement:
@@ -77,7 +79,7 @@ class ScriptListing:
             name, type_ = ast.unparse(last.targets[0]), "".join(map(ast.unparse, typed))
         else:
             return None
-        static = re.fullmatch(r"R\.Tensor\(\([\d, ]*\), dtype='\w+'\)", type_)
+        static = _STATIC.fullmatch(type_)
         return Statement(name, _loaded(node) - {name}, type_ if static else None)
 
     def keeping(self, wanted: Collection[str]) -> str:
@@ -106,11 +108,7 @@ class ScriptListing:
             + ast.parse(f"return {', '.join(chosen.outputs)}").body
         )
         # A parameter with a symbol in its type may be what gives that symbol its size.
-        params = [
-            a
-            for a in main.args.args
-            if a.arg in chosen.read or re.search(r"'\w+',|'\w+'\), dtype", ast.unparse(a))
-        ]
+        params = [a for a in main.args.args if a.arg in chosen.read or not _STATIC.search(ast.unparse(a))]
         params += [ast.arg(s.name, ast.parse(str(s.type), mode="eval").body) for s in chosen.fed]
         main.args, main.returns = ast.arguments([], params, None, [], [], None, []), None
         return self._around(main)
@@ -131,7 +129,9 @@ class ScriptListing:
         module.body = [n for n in module.body if not isinstance(n, ast.FunctionDef) or n.name in needed] + [
             main
         ]
-        before = [n for n in self.tree.body if n is not self.module and "metadata" in _loaded(module)]
+        # What comes before the class is the metadata, and the declarations of symbols.
+        used = _loaded(module)
+        before = [n for n in self.tree.body if isinstance(n, ast.Assign) and ast.unparse(n.targets[0]) in used]
         return "\n".join(map(ast.unparse, [*before, module])) + "\n"
 
 

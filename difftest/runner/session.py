@@ -150,5 +150,6 @@ class Session:
         """Some of TVM's parsers and type checkers print the real error, and raise a placeholder."""
         if "check diagnostic render for output" not in outcome.message:
             return outcome
-        printed = re.sub(r"\x1b\[[\d;]*m", "", self.worker(tvm).output())
-        return replace(outcome, message=f"DiagnosticError: {printed[max(printed.find('error: '), 0) :]}")
+        # The source line that follows the message can be very long.
+        printed = re.sub(r"\x1b\[[\d;]*m", "", self.worker(tvm).output(2**24))
+        return replace(outcome, message=f"DiagnosticError: {printed[max(printed.find('error: '), 0) :][:2000]}")

@@ -151,10 +151,10 @@ class Worker:
             return Reply(messages, Outcome("crash", stage, f"{how}\n{self.output()}".strip()))
         return Reply(messages, Outcome(**message["done"]) if message["done"] else None)
 
-    def output(self) -> str:
+    def output(self, most: int = 4000) -> str:
         """The end of what TVM printed during the last request."""
         size = os.fstat(self._log.fileno()).st_size
-        return os.pread(self._log.fileno(), 4000, max(size - 4000, 0)).decode(errors="replace").strip()
+        return os.pread(self._log.fileno(), most, max(size - most, 0)).decode(errors="replace").strip()
 
     def close(self) -> None:
         if self._server is None:

@@ -14,6 +14,7 @@ import difftest.worker
 
 _IMPORTS = {
     "tempfile": "import tempfile",
+    "TypeVar": "from typing import TypeVar",
     "np": "import numpy as np",
     "tvm": "import tvm",
     "relax": "from tvm import relax",

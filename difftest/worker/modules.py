@@ -6,7 +6,7 @@ import sys
 import tempfile
 import types
 from pathlib import Path
-from typing import Any
+from typing import Any, TypeVar
 
 import numpy as np
 import tvm
@@ -16,7 +16,7 @@ from tvm.script import relax as R
 
 from difftest.worker.compat import T, relay
 
-IMPORTS = {"np": np, "tvm": tvm, "relax": relax, "relay": relay, "I": I, "R": R, "T": T}
+IMPORTS = {"np": np, "tvm": tvm, "relax": relax, "relay": relay, "I": I, "R": R, "T": T, "TypeVar": TypeVar}
 
 
 def execute(code: str, name: str = "difftest_source") -> dict[str, Any]:
