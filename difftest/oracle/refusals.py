@@ -13,6 +13,7 @@ _REFUSALS = {
         r"(have float dtype|only supports? float).*bfloat16",
         r"Check failed: \((IsFloatType\(\w\.ty\(\)\)|\w\.dtype\(\)\.is_float\(\))\) is false",
         r"do not work for local functions",
+        r"NotImplementedError: missing support return_",
         r"zero_point param datatype should be",
         # TVM 0.19 leaves dilated transposed convolutions, and symbolic channels, to external back ends.
         r"cannot handle this intrinsic now:\s+Op\(relax\.nn\.conv\dd",
