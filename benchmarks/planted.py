@@ -20,7 +20,7 @@ from difftest.runner import installs, profiles
 from difftest.runner.installs import Install
 from difftest.runner.session import Session
 
-PLANTED = Path(__file__).parent.parent / "tests" / "planted"
+PLANTED = Path(__file__).resolve().parent.parent / "tests" / "planted"
 JOBS, CPU_SECONDS = 2, 600
 
 

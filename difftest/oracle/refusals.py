@@ -10,7 +10,7 @@ _REFUSALS = {
     "": (r"Unsupported input dtype: (int8|int16|uint\d+)", r"_norm: only support float32 and float16"),
     "relax.": (
         r"bfloat16 not supported for",
-        r"(have float dtype|only supports? float).*bfloat16",
+        r"(have float dtype|must be float|only supports? float).*bfloat16",
         r"Check failed: \((IsFloatType\(\w\.ty\(\)\)|\w\.dtype\(\)\.is_float\(\))\) is false",
         r"do not work for local functions",
         r"NotImplementedError: missing support return_",
