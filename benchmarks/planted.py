@@ -26,7 +26,7 @@ JOBS, CPU_SECONDS = 2, 600
 
 def main() -> None:
     sys.path.insert(0, str(PLANTED))
-    from faults import SEARCHED_FOR  # type: ignore[import-not-found]
+    from faults import SEARCHED_FOR, SERIALIZER_FAULTS  # type: ignore[import-not-found]
 
     work = Path(tempfile.mkdtemp(prefix="planted-"))
     os.environ["DIFFTEST_HOME"], log = str(work / "home"), work / "struck"
@@ -68,6 +68,9 @@ def main() -> None:
                 and not session.ask(clean, kind="script", code=repro.read_text()).ending
             ):
                 fault = struck.pop()
+                # A planted kernel can also upset a serializer, which does not count as finding its fault.
+                if (finding["paths"][0] == "relax.vm") == (fault in SERIALIZER_FAULTS):
+                    continue
                 found[fault] = min(found.get(fault, 1e9), (repro.stat().st_mtime - start) * JOBS)
     for fault in sorted(SEARCHED_FOR, key=lambda name: found.get(name, 1e9)):
         print(f"{fault:28}{f'{found[fault]:6.0f} CPU-seconds' if fault in found else '  not found'}")

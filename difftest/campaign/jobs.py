@@ -25,7 +25,8 @@ from difftest.triage.known import KnownBug
 from difftest.triage.triager import Triager
 from difftest.worker.server import die_with_parent
 
-_RANDOM, _SINGLES = 14, 4  # Programs in a batch, beside three chains of pairs.
+# The programs in a batch. At this rate, every pair of common ops has met within six CPU-minutes.
+_RANDOM, _SINGLES, _CHAINS = 14, 4, 5
 _STOCK_EVERY = 23  # A prime, so that every kind of program and every op gets its turn.
 _UNSTEERED_EVERY = 8
 
@@ -45,9 +46,8 @@ class Plan:
     def batch(self, index: int) -> list[Case]:
         common = [op for op in self.ops if op in COMMON] or self.ops
         swept = [singles(self.seed, _SINGLES * index + i, self.ops) for i in range(_SINGLES)]
-        swept += [pairs(self.seed, 2 * index + i, common) for i in range(2)] + [
-            pairs(self.seed, index, self.ops)
-        ]
+        swept += [pairs(self.seed, _CHAINS * index + i, common) for i in range(_CHAINS)]
+        swept.append(pairs(self.seed, index, self.ops))
         cases = [*filter(None, swept), *batch(self.seed, index, _RANDOM, self.ops)]
         return [replace(case, spec=self.spec) for case in cases] if self.spec else cases
 

@@ -91,7 +91,7 @@ def convolution(rank: int, transposed: bool) -> Op:
         x, layout = spatial.draw_image(g, rank)
         _, channels, sizes = spatial.split(x, layout)
         inner = static(channels)
-        groups = g.pick([n for n in range(1, min(inner, 16) + 1) if inner % n == 0]) if g.flag(40) else 1
+        groups = g.pick([n for n in range(2, 17) if inner % n == 0] or [1]) if g.flag(40) else 1
         outer = g.pick([1, 2, 3, 4] if groups == 1 else [1, 2])
         kernel, attrs = spatial.draw_window(g, sizes)
         last = spatial.letters(rank)

@@ -57,7 +57,7 @@ def draw_out_layout(g: Sampler, rank: int) -> str | None:
 
 def draw_window(g: Sampler, sizes: Sequence[int]) -> tuple[tuple[int, ...], dict[str, Any]]:
     """A kernel that fits, and its strides, dilation and padding. Each is plain half of the time."""
-    strided, dilated, padded, lopsided = g.flag(), g.flag(30), g.flag(60), g.flag(40)
+    strided, dilated, padded, lopsided = g.flag(), g.flag(45), g.flag(60), g.flag(40)
     rows = []
     for size in sizes:
         kernel, dilation = g.integer(1, 3), g.integer(1, 2) if dilated else 1

@@ -2,6 +2,7 @@
 
 from __future__ import annotations
 
+import contextlib
 from collections.abc import Callable, Collection, Iterable, Iterator, Mapping
 from dataclasses import replace
 from itertools import count
@@ -193,13 +194,13 @@ def without(case: Case, dropped: Collection[str], expose: bool = True) -> Case |
     What they produced comes in as inputs with the reference's values. What they consumed becomes an
     output: all of it with `expose`, otherwise only what nothing else reads.
     """
-    try:
+    with contextlib.suppress(BadInput):
         return reference.retyped(_cut(case, dropped, expose))
-    except BadInput:
-        if not any(map(symbols_of, case.program.types().values())):
-            return None
     # A new input may have a size that no parameter can give.
-    return without(reference.retyped(specialized(case)), dropped, expose)
+    if any(map(symbols_of, case.program.types().values())):
+        with contextlib.suppress(BadInput):
+            return reference.retyped(_cut(reference.retyped(specialized(case)), dropped, expose))
+    return None
 
 
 def enclosing(program: Program, names: Collection[str]) -> set[str]:

@@ -3,6 +3,7 @@
 from __future__ import annotations
 
 from collections.abc import Callable, Iterable
+from itertools import islice
 
 import numpy as np
 
@@ -115,6 +116,8 @@ class Problem:
         return self._seen[candidate.digest]
 
     def exhaust(self, candidates: Callable[[Case], Iterable[Case | None]]) -> None:
-        """Take candidates for the best case, starting over after each success, until none succeeds."""
-        while any(map(self.consider, candidates(self.best))):
-            pass
+        """Go through the candidates once. After a success they are made afresh, from the same place on."""
+        place: int | None = 0
+        while place is not None:
+            rest = islice(enumerate(candidates(self.best)), place, None)
+            place = next((index for index, candidate in rest if self.consider(candidate)), None)

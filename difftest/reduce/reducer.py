@@ -1,20 +1,18 @@
-"""The order of the reduction passes: big cuts first, and then polish until nothing changes."""
+"""The order of the reduction passes: big cuts first, and then polish."""
 
 from __future__ import annotations
 
 import contextlib
-from collections.abc import Collection
+from collections.abc import Callable, Collection, Iterable
 from dataclasses import replace
 
+from difftest.ir.case import Case
 from difftest.ir.types import tensors_in
 from difftest.reduce import bisection, edits, structure, tensors
 from difftest.reduce.problem import OutOfBudget, Problem
 
-_PASSES = (
-    structure.drop_outputs,
-    structure.drop_steps,
-    structure.drop_settings,
-    structure.bypass_bindings,
+_CUTS = (structure.drop_outputs, structure.drop_steps, structure.bypass_bindings, structure.drop_settings)
+_POLISH = (
     structure.replace_ops,
     structure.fold_steps,
     structure.drop_forms,
@@ -24,6 +22,15 @@ _PASSES = (
     tensors.shrink_shapes,
     tensors.shrink_attrs,
 )
+# Smaller tensors often let these succeed where they could not before.
+_UNLOCKED = (structure.bypass_bindings, tensors.reset_attrs)
+
+
+def _improves(problem: Problem, passes: Iterable[Callable[[Case], structure.Candidates]]) -> bool:
+    before = problem.best
+    for candidates in passes:
+        problem.exhaust(candidates)
+    return problem.best is not before
 
 
 def _focus(problem: Problem, place: tuple[int, int]) -> None:
@@ -57,11 +64,9 @@ def reduce(problem: Problem, place: tuple[int, int] | None = None) -> None:
             _focus(problem, place)
         problem.exhaust(structure.drop_input_sets)
         _bisect(problem)
-        before = None
-        while before is not problem.best:
-            before = problem.best
-            problem.exhaust(structure.drop_control_flow)
-            if before is not problem.best:
-                _bisect(problem)
-            for candidates in _PASSES:
-                problem.exhaust(candidates)
+        if _improves(problem, [structure.drop_control_flow]):
+            _bisect(problem)
+        while True:
+            _improves(problem, _CUTS)
+            if not (_improves(problem, _POLISH) and _improves(problem, _UNLOCKED)):
+                return
