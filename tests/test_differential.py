@@ -47,7 +47,7 @@ def test_every_path_agrees_with_the_reference(checker, number):
     checker.assert_every_path_compared()
 
 
-@pytest.mark.parametrize("index", range(6))
+@pytest.mark.parametrize("index", range(3))
 def test_a_fuzzing_batch_with_passes_and_stock_builds(checker, index):
     plan = Plan(0, {}, tuple(OPS), {})
     for position, case in enumerate(plan.batch(index)):

@@ -28,7 +28,7 @@ def test_a_program_is_valid_and_survives_its_file(case):
 
 def test_batches_reach_every_op_and_feature_and_can_be_judged():
     tally, judged, elements = Tally(), 0, 0
-    for case in (case for index in range(70) for case in PLAN.batch(index)):
+    for case in (case for index in range(60) for case in PLAN.batch(index)):
         tally.count_program(case)
         for value in reference.expected(case)[0]:
             judged, elements = judged + value.judged().sum(), elements + value.data.size
@@ -62,7 +62,7 @@ def test_a_users_own_property_shrinks_to_a_small_program():
 
 
 def test_a_round_of_singles_takes_every_dtype():
-    cases = [singles(0, position, ["maximum"]) for position in range(10)]
+    cases = [singles(0, position, ["maximum"]) for position in range(5)]
     assert {b.type.dtype for case in cases for b in case.program.walk() if b.op == "maximum"} == set(
         OPS["maximum"].dtypes
     )

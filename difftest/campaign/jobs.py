@@ -20,13 +20,13 @@ from difftest.ops.registry import COMMON
 from difftest.runner.session import Route, Session
 from difftest.runner.workers import Limits
 from difftest.strategies.cases import batch
-from difftest.strategies.sweep import pairs, singles
+from difftest.strategies.sweep import elementwise, pairs, singles
 from difftest.triage.known import KnownBug
 from difftest.triage.triager import Triager
 from difftest.worker.server import die_with_parent
 
-# The programs in a batch. At this rate, every pair of common ops has met within six CPU-minutes.
-_RANDOM, _SINGLES, _CHAINS = 14, 4, 5
+# The programs in a batch. At this rate, every pair of common ops has met within ten CPU-minutes.
+_RANDOM, _SINGLES, _ELEMENTWISE, _CHAINS = 14, 3, 3, 5
 _STOCK_EVERY = 23  # A prime, so that every kind of program and every op gets its turn.
 _UNSTEERED_EVERY = 8
 
@@ -46,6 +46,7 @@ class Plan:
     def batch(self, index: int) -> list[Case]:
         common = [op for op in self.ops if op in COMMON] or self.ops
         swept = [singles(self.seed, _SINGLES * index + i, self.ops) for i in range(_SINGLES)]
+        swept += [elementwise(self.seed, _ELEMENTWISE * index + i, self.ops) for i in range(_ELEMENTWISE)]
         swept += [pairs(self.seed, _CHAINS * index + i, common) for i in range(_CHAINS)]
         swept.append(pairs(self.seed, index, self.ops))
         cases = [*filter(None, swept), *batch(self.seed, index, _RANDOM, self.ops)]

@@ -13,7 +13,7 @@ from difftest.ops.op import Operand
 from difftest.strategies.builder import Rejected
 from difftest.strategies.operands import Generator
 
-_ELEMENTWISE = [op.name for op in (*unary.OPS, *binary.OPS)]
+ELEMENTWISE = [op.name for op in (*unary.OPS, *binary.OPS)]
 _PLAIN = ["add", "multiply", "negative", "abs", "subtract", "maximum", "logical_xor"]
 
 
@@ -21,7 +21,7 @@ def keeping_type(g: Generator, x: Operand, steps: int | None = None) -> Operand:
     """Some elementwise work on `x` whose result has the type of `x`."""
 
     def step(x: Operand) -> Operand:
-        result = g.call(g.pick(_ELEMENTWISE if g.flag(35) else _PLAIN), x)
+        result = g.call(g.pick(ELEMENTWISE if g.flag(35) else _PLAIN), x)
         if (result.shape, result.dtype) != (x.shape, x.dtype):
             raise Rejected("the type changed")
         return result

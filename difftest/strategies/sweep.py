@@ -15,9 +15,10 @@ from difftest.ir import dtypes
 from difftest.ir.case import Case
 from difftest.ir.dims import Shape
 from difftest.ir.spec import Spec
-from difftest.ops.op import Operand
+from difftest.ops.op import ANY, Domain, Operand
 from difftest.ops.registry import COMMON, OPS
 from difftest.strategies import structure
+from difftest.strategies.builder import Rejected
 from difftest.strategies.operands import Generator
 
 RANKS = (2, 1, 3, 0, 4, 5)
@@ -35,6 +36,7 @@ class _Directed(Generator):
         super().__init__(random.Random(seed).randrange, ops, ops, dtypes.ALL)
         self._dtype: str | None = None
         self._rank: int | None = None
+        self.always_broadcasts = False
 
     def dtype(self, choices: Sequence[str] | None = None) -> str:
         chosen, self._dtype = self._dtype, None
@@ -45,6 +47,12 @@ class _Directed(Generator):
             low = high = min(max(self._rank, low), high)
             self._rank = None
         return super().shape(low, high, static=static, filled=filled)
+
+    def beside(self, other: Operand, domain: Domain = ANY, dtype: str | None = None) -> Operand:
+        operand = super().beside(other, domain, dtype)
+        if self.always_broadcasts and operand.shape == other.shape:
+            raise Rejected("the shapes are the same")
+        return operand
 
     def tensors(self) -> list[Operand]:
         return [] if self._dtype else super().tensors()
@@ -78,7 +86,7 @@ def single(op: str, dtype: str, rank: int, seed: object, plain: bool = False) ->
 @cache
 def _rows(seed: int, ops: tuple[str, ...]) -> list[tuple[str, list[str]]]:
     rows = [(op, [d for d in group if d in OPS[op].dtypes]) for op in ops for group in _DTYPE_GROUPS]
-    rows = [(op, group) for op, group in rows if group for _ in range(1 + (op in COMMON))]
+    rows = [(op, group) for op, group in rows if group for _ in range(1 + (op in COMMON and op not in structure.ELEMENTWISE))]
     return random.Random(seed).sample(rows, len(rows))
 
 
@@ -90,6 +98,20 @@ def singles(seed: int, position: int, ops: Sequence[str] = tuple(OPS)) -> Case |
     g = _Directed(f"{seed}/{position}", [op])
     for i, dtype in enumerate(group):
         g.directed_call(op, dtype, RANKS[(row + turn + i) % len(RANKS)])
+    return g.finished()
+
+
+def elementwise(seed: int, position: int, ops: Sequence[str] = tuple(OPS)) -> Case | None:
+    """One elementwise op with all of its dtypes, since such kernels are cheap. Every other round broadcasts."""
+    names = [op for op in structure.ELEMENTWISE if op in ops]
+    if not names:
+        return None
+    turn, row = divmod(position, len(names))
+    op = random.Random(seed).sample(names, len(names))[row]
+    g = _Directed(f"{seed}/{position}", [op])
+    g.always_broadcasts = turn % 2 == 0
+    for i, dtype in enumerate(dtype for dtype in OPS[op].dtypes if dtype != "bfloat16"):
+        g.directed_call(op, dtype, RANKS[(turn + i) % len(RANKS)])
     return g.finished()
 
 

@@ -48,7 +48,10 @@ def _kernel(edit):
     def apply(builder, result):
         from tvm import te
 
-        return builder.call_te(lambda t: te.compute(t.shape, lambda *i: edit(t, i)), builder.emit(result))
+        def planted(t):
+            return te.compute(t.shape, lambda *i: edit(t, i))
+
+        return builder.call_te(planted, builder.emit(result))
 
     return apply
 
