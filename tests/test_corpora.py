@@ -67,6 +67,8 @@ def test_the_classic_scenarios_are_all_there():
 @pytest.mark.parametrize("part", range(4))
 def test_support_is_no_worse_than_the_snapshot(session, tvm, part):
     """Every op, with one dtype each. `difftest ops` tries them all."""
+    if snapshots.baseline(tvm.version) is None:
+        pytest.skip(f"no snapshot applies to TVM {tvm.version}")
     snapshot = snapshots.read(snapshots.baseline(tvm.version))
     paths = [path for path in ("relax.vm", "relax.pyfunc", "relay.vm") if path in tvm.paths]
     table = {}

@@ -6,7 +6,7 @@ from hypothesis import Phase, given, seed, settings
 from difftest import programs
 from difftest.campaign.checking import check_program
 from difftest.campaign.jobs import Plan
-from difftest.campaign.results import Results, default_dir
+from difftest.campaign.results import Results
 from difftest.ops.registry import OPS
 from difftest.runner.session import Session
 from difftest.triage.triager import Triager
@@ -32,7 +32,7 @@ class Checker:
 
 @pytest.fixture
 def checker(session, tvm, known_bugs, tmp_path):
-    return Checker(session, tvm, known_bugs, tmp_path / default_dir().parent)
+    return Checker(session, tvm, known_bugs, tmp_path)
 
 
 @pytest.mark.parametrize("number", range(3))

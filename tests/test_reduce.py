@@ -1,7 +1,6 @@
 """The reducer, against predicates that need no TVM."""
 
 import random
-from dataclasses import replace
 
 import numpy as np
 import pytest
@@ -95,5 +94,5 @@ def test_cutting_a_binding_keeps_the_values_around_it():
 
 def test_cutting_settles_symbols_that_nothing_else_gives():
     case = case_of(bind("a = concat x x"), bind("b = abs a"), x=f32(1, 2), types={"x": "float32[n]"})
-    cut = edits.without(replace(case), {"a"})
+    cut = edits.without(case, {"a"})
     assert reference.expected(cut)[0][0].data.tolist() == [1, 2, 1, 2]

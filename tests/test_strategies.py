@@ -1,6 +1,7 @@
 """What generation promises: valid programs, the whole language, repeatable batches, and good shrinking."""
 
 import json
+import random
 from collections import Counter
 from itertools import pairwise
 
@@ -11,9 +12,11 @@ from difftest import programs
 from difftest.campaign.jobs import Plan
 from difftest.campaign.tally import FEATURES, Tally
 from difftest.ir.case import Case
+from difftest.ir.dims import symbol
 from difftest.ir.errors import BadInput
 from difftest.ops.registry import OPS, calls
 from difftest.oracle import reference
+from difftest.strategies.operands import Generator
 from difftest.strategies.sweep import pairs, singles
 
 PLAN = Plan(7, {}, tuple(OPS), {})
@@ -28,7 +31,7 @@ def test_a_program_is_valid_and_survives_its_file(case):
 
 def test_batches_reach_every_op_and_feature_and_can_be_judged():
     tally, judged, elements = Tally(), 0, 0
-    for case in (case for index in range(60) for case in PLAN.batch(index)):
+    for case in (case for index in range(25) for case in PLAN.batch(index)):
         tally.count_program(case)
         for value in reference.expected(case)[0]:
             judged, elements = judged + value.judged().sum(), elements + value.data.size
@@ -59,6 +62,14 @@ def test_a_users_own_property_shrinks_to_a_small_program():
     case = find(programs(ops=["add", "exp", "sum", "reshape", "matmul"]), lambda c: "sum" in calls(c.program))
     assert calls(case.program) == ["sum"]
     assert len(case.inputs) == 1
+
+
+def test_an_empty_tensor_with_a_symbol_is_not_taken_for_static():
+    g = Generator(random.Random(0).randrange, list(OPS), list(OPS), ("float32",))
+    for run in g.builder.runs:
+        run.sizes["n"] = 2
+    x = g.fresh((0, symbol("n")), "float32")
+    assert g.builder.attempt(lambda: g.call("strided_slice", x)) is None
 
 
 def test_a_round_of_singles_takes_every_dtype():

@@ -4,7 +4,6 @@ from __future__ import annotations
 
 import signal
 import sys
-import time
 import traceback
 from collections.abc import Mapping, Sequence
 from dataclasses import dataclass, replace
@@ -20,13 +19,13 @@ from difftest.ops.registry import COMMON
 from difftest.runner.session import Route, Session
 from difftest.runner.workers import Limits
 from difftest.strategies.cases import batch
-from difftest.strategies.sweep import elementwise, pairs, singles
+from difftest.strategies.sweep import elementwise, pairs, singles, tour
 from difftest.triage.known import KnownBug
 from difftest.triage.triager import Triager
 from difftest.worker.server import die_with_parent
 
 # The programs in a batch. At this rate, every pair of common ops has met within ten CPU-minutes.
-_RANDOM, _SINGLES, _ELEMENTWISE, _CHAINS = 14, 3, 3, 5
+_RANDOM, _SINGLES, _ELEMENTWISE, _CHAINS, _TOURS = 14, 3, 3, 5, 2
 _STOCK_EVERY = 23  # A prime, so that every kind of program and every op gets its turn.
 _UNSTEERED_EVERY = 8
 
@@ -48,6 +47,7 @@ class Plan:
         swept = [singles(self.seed, _SINGLES * index + i, self.ops) for i in range(_SINGLES)]
         swept += [elementwise(self.seed, _ELEMENTWISE * index + i, self.ops) for i in range(_ELEMENTWISE)]
         swept += [pairs(self.seed, _CHAINS * index + i, common) for i in range(_CHAINS)]
+        swept += [tour(self.seed, _TOURS * index + i, self.ops) for i in range(_TOURS)]
         swept.append(pairs(self.seed, index, self.ops))
         cases = [*filter(None, swept), *batch(self.seed, index, _RANDOM, self.ops)]
         return [replace(case, spec=self.spec) for case in cases] if self.spec else cases
@@ -80,7 +80,11 @@ class _Job:
         for tvm in self.plan.targets:
             self.triager.session.worker(tvm).start()
         while (index := self.ask("ready")) is not None:
-            cases = self.plan.batch(index)
+            try:
+                cases = self.plan.batch(index)
+            except Exception:
+                cases = []
+                self.pipe.send(("error", (f"batch-{index}", None, traceback.format_exc())))
             for position in self.ask("offer", (index, [case.program_digest for case in cases])):
                 if not self.ask(
                     "done", (index, position, self.check(cases[position], index, position).counts)
@@ -88,7 +92,7 @@ class _Job:
                     return
 
     def check(self, case: Case, index: int, position: int) -> Tally:
-        tally, plan, start = Tally(), self.plan, time.process_time()
+        tally, plan = Tally(), self.plan
         try:
             route = plan.route(index, position)
             check_program(
@@ -100,7 +104,6 @@ class _Job:
             self.pipe.send(("error", (case.digest, case.to_json(), traceback.format_exc())))
             for tvm in plan.targets:
                 self.triager.session.worker(tvm).retire()
-        tally.totals["harness_seconds"] += time.process_time() - start  # type: ignore[assignment]
         return tally
 
 

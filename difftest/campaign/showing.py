@@ -36,5 +36,4 @@ def shown(file: Path, form: str) -> str:
                 )
             if "printed" in answer:
                 return str(answer["printed"]).rstrip()
-    imports, shims = excerpts.needs([code])
-    return "\n".join([*imports, *shims, "", code])
+    return excerpts.standalone(code)

@@ -141,8 +141,8 @@ class _Checker:
             require(name in scope, f"{name} is not defined")
         args = [scope[name] for name in binding.args]
         if binding.op not in STRUCTURAL:
-            require(not binding.blocks, "a tensor op has no blocks")
             type_, attrs = type_call(binding.op, args, binding.attrs)
+            require(not binding.blocks, "a tensor op has no blocks")
             return replace(binding, type=type_, attrs=attrs)
         checked = [self.block(block, scope, symbols) for block in binding.blocks]
         type_ = type_structure(binding, args, [signature for _, signature in checked], self.functions)

@@ -131,7 +131,9 @@ class ScriptListing:
         ]
         # What comes before the class is the metadata, and the declarations of symbols.
         used = _loaded(module)
-        before = [n for n in self.tree.body if isinstance(n, ast.Assign) and ast.unparse(n.targets[0]) in used]
+        before = [
+            n for n in self.tree.body if isinstance(n, ast.Assign) and ast.unparse(n.targets[0]) in used
+        ]
         return "\n".join(map(ast.unparse, [*before, module])) + "\n"
 
 

@@ -153,4 +153,6 @@ class Session:
         # The source line that follows the message can be very long.
         printed = re.sub(r"\x1b\[[\d;]*m", "", self.worker(tvm).output(2**24))
         printed = re.sub(r"(?m)^.*(Warning:|not been tuned|not optimized|are not used).*\n?", "", printed)
-        return replace(outcome, message=f"DiagnosticError: {printed[max(printed.find('error: '), 0) :][:2000]}")
+        return replace(
+            outcome, message=f"DiagnosticError: {printed[max(printed.find('error: '), 0) :][:2000]}"
+        )

@@ -8,7 +8,7 @@ from contextlib import contextmanager
 from typing import Any
 
 from difftest.ir import arrays, dtypes
-from difftest.ir.dims import Dim, Shape, Symbolic, symbol, volume
+from difftest.ir.dims import Dim, Shape, Symbolic, symbol, symbols_in, volume
 from difftest.ir.dtypes import Array
 from difftest.ir.types import TensorType
 from difftest.ops.op import ANY, Domain, Operand
@@ -122,11 +122,7 @@ class Generator(Choices):
     ) -> Operand:
         allowed = among or self._op_dtypes
         pool = [self._focus] if self._focus else self.tensors()[:12]
-        pool = [
-            x
-            for x in pool
-            if not (static and not isinstance(volume(x.shape), int)) and not (filled and 0 in x.shape)
-        ]
+        pool = [x for x in pool if not (static and symbols_in(x.shape)) and not (filled and 0 in x.shape)]
         if self._focus or not self.flag(8):
             ready = [
                 x for x in pool if low <= x.rank <= high and x.dtype in allowed and self._fits(x, domain)

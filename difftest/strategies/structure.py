@@ -61,6 +61,12 @@ def tuples(g: Generator) -> None:
     _unpack(g, name)
 
 
+def forgetting(g: Generator) -> None:
+    """A value passes through a type of unknown rank or shape, and is used again."""
+    x = g.tensor()
+    keeping_type(g, g.emit("match_cast", x, shape=x.shape, forget=g.pick(["rank", "rank", "shape"])), 1)
+
+
 def _condition(g: Generator) -> Operand:
     if g.flag(30):
         x = g.tensor(filled=True)
@@ -163,7 +169,20 @@ def lists(g: Generator) -> None:
         builder.emit("match", [items], [_block(g, lambda: g.of_type(x.shape, x.dtype)), cons])
 
 
-FORMS = (tuples, tuples, branch, branch, branch, function, function, closure, higher_order, recursion, lists)
+FORMS = (
+    tuples,
+    tuples,
+    branch,
+    branch,
+    branch,
+    function,
+    function,
+    closure,
+    higher_order,
+    recursion,
+    lists,
+    forgetting,
+)
 
 
 def finish(g: Generator) -> str:

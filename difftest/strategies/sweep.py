@@ -86,7 +86,12 @@ def single(op: str, dtype: str, rank: int, seed: object, plain: bool = False) ->
 @cache
 def _rows(seed: int, ops: tuple[str, ...]) -> list[tuple[str, list[str]]]:
     rows = [(op, [d for d in group if d in OPS[op].dtypes]) for op in ops for group in _DTYPE_GROUPS]
-    rows = [(op, group) for op, group in rows if group for _ in range(1 + (op in COMMON and op not in structure.ELEMENTWISE))]
+    rows = [
+        (op, group)
+        for op, group in rows
+        if group
+        for _ in range(1 + (op in COMMON and op not in structure.ELEMENTWISE))
+    ]
     return random.Random(seed).sample(rows, len(rows))
 
 
@@ -98,6 +103,17 @@ def singles(seed: int, position: int, ops: Sequence[str] = tuple(OPS)) -> Case |
     g = _Directed(f"{seed}/{position}", [op])
     for i, dtype in enumerate(group):
         g.directed_call(op, dtype, RANKS[(row + turn + i) % len(RANKS)])
+    return g.finished()
+
+
+def tour(seed: int, position: int, ops: Sequence[str] = tuple(OPS)) -> Case | None:
+    """Independent calls of the next few ops, so that even a short run uses every one."""
+    order = random.Random(seed).sample(list(ops), len(ops))
+    g = _Directed(f"{seed}/{position}", ops)
+    g.symbolic = g.empty = g.special = False
+    for i in range(position * _LINKS, position * _LINKS + min(_LINKS, len(order))):
+        op = order[i % len(order)]
+        any(g.directed_call(op, OPS[op].dtypes[0], rank) for rank in g.shuffled(RANKS[:3]))
     return g.finished()
 
 

@@ -80,3 +80,11 @@ def needs(code: Iterable[str]) -> tuple[list[str], list[str]]:
         used |= more
     imports = [line for name, line in _IMPORTS.items() if name in used]
     return imports, [ast.unparse(node) for name, node in definitions.items() if name in used]
+
+
+def standalone(code: str) -> str:
+    """The source of a module, with the imports that it lacks."""
+    imports, shims = needs([code])
+    return "\n".join(
+        [*(line for line in (*imports, *shims) if line not in code.splitlines()), "", code]
+    ).lstrip()

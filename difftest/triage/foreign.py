@@ -21,7 +21,7 @@ from difftest.oracle.verdicts import Verdict, judge_all
 from difftest.reduce import bisection
 from difftest.reduce.listings import RelayListing, ScriptListing
 from difftest.runner.session import Route, Session, spec_for
-from difftest.triage import confirmation, repro
+from difftest.triage import confirmation, excerpts, repro
 from difftest.triage.findings import Finding
 from difftest.triage.userfiles import Module, ask_to_read, generated
 
@@ -120,7 +120,7 @@ def files_of(module: Module) -> dict[str, str | bytes]:
     np.savez(archive, **module.inputs)  # type: ignore[arg-type]
     if module.source.dialect == "relay":
         return {"module.relay": module.printed, "inputs.npz": archive.getvalue()}
-    return {"module.py": module.source.code + "\n", "inputs.npz": archive.getvalue()}
+    return {"module.py": excerpts.standalone(module.source.code) + "\n", "inputs.npz": archive.getvalue()}
 
 
 def _calls(session: Session, module: Module) -> list[str]:

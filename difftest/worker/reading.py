@@ -36,7 +36,12 @@ def _code(form: str, text: str) -> str:
         readable = '"""' not in text and "\0" not in text and text.endswith("\n")
         return f'mod = relay.parse(r"""{text}""")' if readable else f"mod = relay.parse({text!r})"
     # TVM prints its imports as comments. Those that differ between versions are supplied in any case.
-    text = re.sub(r"^# (from tvm\.tirx\.layout import Axis)$", r"\1" if "Axis." in text else r"\g<0>", text, flags=re.MULTILINE)
+    text = re.sub(
+        r"^# (from tvm\.tirx\.layout import Axis)$",
+        r"\1" if "Axis." in text else r"\g<0>",
+        text,
+        flags=re.MULTILINE,
+    )
     return text.rstrip() + _ending(text)
 
 

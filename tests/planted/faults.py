@@ -145,7 +145,7 @@ def _swap_leaky_slope(text):
 
 
 def _drop_exclusive(text):
-    return text.replace('"exclusive": true', '"exclusive": false')
+    return re.sub(r'("exclusive": ?)true', r"\1false", text)
 
 
 SERIALIZER_FAULTS = {
