@@ -136,3 +136,27 @@ def test_a_reloaded_binary_must_give_the_same_bits():
         "relax.reload": Outcome("ok", results=((near,),)),
     }
     assert [v.status for v in judge_all(outcomes, [[value]])] == ["compared", "round-trip"]
+
+
+@pytest.mark.parametrize(
+    ("one", "other", "same"),
+    [
+        (
+            "InternalError: Check failed: ndim != 0 (0 vs. 0) : Cannot reduce",
+            "TVMError: ndim != 0 (1 vs. 2) : Cannot reduce",
+            True,
+        ),
+        ("TVMError: unknown intrinsic Op(tir.asin)", "TVMError: unknown intrinsic Op(tir.atan)", True),
+        (
+            "ValueError: expected R.Tensor((1,), float32) for v12",
+            "ValueError: expected R.Tensor((2, 3), int8) for v7",
+            True,
+        ),
+        ("ValueError: the axis is out of range", "ValueError: the dtype is not supported", False),
+    ],
+)
+def test_a_signature_leaves_out_what_belongs_to_the_program(one, other, same):
+    first, second = (
+        judge("relax.vm", Outcome("error", "build", text), []).signature for text in (one, other)
+    )
+    assert (first == second) == same

@@ -14,9 +14,7 @@ from difftest.ir.text import show_array
 from difftest.ops.values import SURE, UNSETTLED, Value
 from difftest.oracle.refusals import is_refusal
 
-_COMMON_CHECKS = (
-    r"IndexError|KeyError|TypeError|AttributeError|ill-formed|cannot emit|cannot handle|mismatch|Divide by"
-)
+_COMMON_CHECKS = r"IndexError|KeyError|TypeError|AttributeError|ill-formed|cannot emit|cannot handle|mismatch"
 
 
 @dataclass(frozen=True, eq=False)
@@ -53,7 +51,7 @@ class Verdict:
     def is_specific(self) -> bool:
         """Whether the message points to one check in TVM. Some checks are reached from everywhere."""
         gist = self.signature.partition(": ")[2]
-        return len(gist.split()) >= 3 and not re.search(_COMMON_CHECKS, self.message.partition("\n")[0])
+        return len(gist.split()) >= 2 and not re.search(_COMMON_CHECKS, self.message.partition("\n")[0])
 
     def describe(self) -> str:
         where = f" in stage '{self.stage}'" if self.stage else ""
@@ -67,6 +65,9 @@ def _gist(message: str, status: str) -> str:
         reason = re.search(r"Assertion .*failed|LLVM ERROR.*", printed)
         # Stray writes end in a fault or in an abort from malloc, as chance has it.
         return re.sub(r"\d+", "", reason[0][:80]) if reason else "SIGFPE" * (signal == "SIGFPE")
+    condition = re.search(r"Check failed: (.*?)( is false| \([^()]* vs\. )", message)
+    if condition and len(terms := re.findall(r"[A-Za-z]\w*", condition[1])) >= 8:
+        return " ".join(terms[:12])  # It names its check, and the text after it names the program's values.
     # What follows a colon at the end of the first line is on the next. Wrappers of the error are left out.
     line = re.sub(r"(:\s*)\n", r"\1", message, count=1).partition("\n")[0]
     line = re.sub(r"\b(Diagnostic|Internal|TVM)Error:|\berror:|Check failed:|is false|ir\.Op\(.*", "", line)
