@@ -36,7 +36,7 @@ from difftest.triage.known import KnownBug
 BUGS = """
     if-arm-storage fuse-nested-tuple combine-parallel-matmul-vector empty-slice norm-ignores-flags eye-like-dtype
     bool-equal attention-scale-dtype median-keepdims repeat-scalar text-nll-loss converter-leakyrelu
-    pool-ceil-extra-window adaptive-pool-values relay-float64-to-half text-pad
+    pad-ignores-mode adaptive-pool-values relay-float64-to-half text-pad
 """
 # No known bug touches these, so the buried one is the only failure.
 HOST_OPS = (
@@ -52,7 +52,7 @@ HOST_OPS = (
     "concat",
     "matmul",
 )
-SHRINK_LIMIT = 300
+SHRINK_LIMIT = 120
 
 
 class GaveUp(BaseException):

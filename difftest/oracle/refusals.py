@@ -22,6 +22,7 @@ _REFUSALS = {
     "relay.": (
         r"cannot find ShapeFunc for",
         r"_transpose dilation is not supported",
+        r"max_function_args_ > outputsNum",  # SplitArgs was given a limit that no function can meet.
         r"not support dilate now|only support groups == 1 for now",
         # FuseOps requires that SimplifyInference and the QNN passes have run.
         r"TOpPattern has not been registered for (qnn\.|nn\.\w+_norm)",

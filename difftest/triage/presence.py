@@ -51,8 +51,11 @@ def candidates(tvm: Profile, bugs: Sequence[KnownBug]) -> list[KnownBug]:
 
 def reproduces(session: Session, tvm: Profile, bug: KnownBug) -> bool:
     path = next(path for path in bug.matcher.paths if path in tvm.paths)
-    session.worker(tvm).retire()
-    return bug.matcher.fits_failure(session.check(tvm, bug.case, [path])[0])
+    # A bug that reads stale memory can give the right answer by chance.
+    tries = 3 if path != "relax.pyfunc" and {"wrong-value", "crash"} & set(bug.matcher.symptoms) else 1
+    return any(
+        bug.matcher.fits_failure(session.check(tvm, bug.case, [path], "alone")[0]) for _ in range(tries)
+    )
 
 
 def present(
