@@ -3,6 +3,7 @@
 from __future__ import annotations
 
 import re
+from collections import Counter
 from collections.abc import Iterator, Mapping, Sequence
 
 from difftest.dialects.source import Abilities
@@ -14,7 +15,7 @@ from difftest.runner.session import Session
 from difftest.runner.snapshots import Support
 from difftest.strategies.sweep import single
 
-_DRAWS = 8
+_DRAWS, _REFUSALS = 8, 3
 
 # For each op, path and dtype: `ok`, `fails` or `unsupported`.
 Table = Mapping[str, Mapping[str, Mapping[str, str]]]
@@ -26,14 +27,15 @@ def measure(
     """A path that refuses some attributes gets further draws, so `unsupported` is about the dtype."""
     row: dict[str, dict[str, str]] = {path: {} for path in paths}
     for dtype in (d for d in OPS[op].dtypes if not dtypes or d in dtypes):
-        waiting = list(paths)
+        waiting, refusals = list(paths), Counter[str]()
         for draw in range(_DRAWS):
             case = single(op, dtype, 2, draw, plain=True)
             able = [p for p in waiting if case and not program_obstacle(case.program, p, tvm.abilities)]
             for verdict in session.check(tvm, case, able, "fast") if case and able else ():
                 if verdict.status != "unsupported":
                     row[verdict.path][dtype] = "fails" if verdict.failed else "ok"
-                if verdict.status != "unsupported" or draw:
+                refusals[verdict.path] += verdict.status == "unsupported"
+                if verdict.status != "unsupported" or refusals[verdict.path] == _REFUSALS:
                     waiting.remove(verdict.path)
             if not waiting:
                 break

@@ -27,7 +27,8 @@ def ops(
         list[str] | None, Option("--op", metavar="NAME", help="Default: every op, which takes minutes.")
     ] = None,
     write: Annotated[
-        Path | None, Option(metavar="FILE", help="Save the result as a support snapshot.")
+        Path | None,
+        Option(metavar="FILE", help="Save the result in a support snapshot, keeping its other entries."),
     ] = None,
     as_json: options.Json = False,
 ) -> None:
@@ -48,7 +49,9 @@ def ops(
             table[name] = support.measure(session, install, name, chosen)
     terminal.progress("")
     if write:
-        snapshots.write(write, support.supported(table))
+        before = snapshots.read(write) if write.exists() else {}
+        merged = {op: {**before.get(op, {}), **row} for op, row in support.supported(table).items()}
+        snapshots.write(write, {**before, **merged})
     baseline = snapshots.baseline(install.version)
     lost = list(support.regressions(table, snapshots.read(baseline))) if baseline else []
     missing = support.ungenerated(install, support.relay_names())
