@@ -101,6 +101,11 @@ def test_a_bad_case_is_refused_with_its_place(path, value, complaint):
         read_case(edited(path, value), None)
 
 
+def test_an_empty_list_does_not_stand_for_a_missing_attribute():
+    with pytest.raises(BadInput, match="strides cannot be empty"):
+        case_of(bind("y = strided_slice x", axes=(0,), begin=(0,), end=(1,), strides=()), x=f32(1))
+
+
 def test_endless_recursion_is_refused():
     body = {"params": [{"name": "p", "type": "float32[2]"}], "result": "r"}
     body["bindings"] = [{"name": "r", "op": "call", "args": ["p"], "attrs": {"function": "f"}}]

@@ -41,6 +41,8 @@ def type_call(name: str, types: Sequence[Type], given: Attrs) -> tuple[Type, dic
         require(value is not REQUIRED, f"the attribute {key!r} is missing")
         require((type(value) is bool) == (type(op.attrs[key]) is bool), f"{key} cannot be {value}")
         require(not isinstance(value, np.ndarray), f"{key} cannot be a tensor")
+        # The rules would read these as None, and TVM would not.
+        require(op.attrs[key] is not None or value not in ((), ""), f"{key} cannot be empty; use null")
     tensors = [t for t in types if isinstance(t, TensorType)]
     require(len(tensors) == len(types), "the operands must be tensors")
     require(not tensors or tensors[0].dtype in op.dtypes, f"{name} does not take this dtype")
