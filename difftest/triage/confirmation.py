@@ -62,10 +62,15 @@ def failure_rate(session: Session, tvm: Profile, script: str, verdict: Verdict) 
     return sum(results) / len(results)
 
 
+def in_converter(verdict: Verdict) -> bool:
+    """Once the module is constructed, the Relax converter shares no code with the other paths."""
+    return verdict.path == "relax.pyfunc" and verdict.stage != "construct"
+
+
 def alike(verdict: Verdict, failure: Verdict) -> bool:
-    """Whether two paths fail in one way. A converter shares no code with the other paths."""
-    converters = {v.path for v in (verdict, failure) if v.path == "relax.pyfunc" and v.stage != "construct"}
-    return verdict.signature == failure.signature and (not converters or verdict.path == failure.path)
+    """Whether two paths fail in one way."""
+    apart = in_converter(verdict) or in_converter(failure)
+    return verdict.signature == failure.signature and (not apart or verdict.path == failure.path)
 
 
 def other_installs(tvm: Profile) -> list[Profile]:

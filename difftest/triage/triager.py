@@ -86,8 +86,8 @@ class Triager:
         groups: dict[str, list[Verdict]] = {}
         for verdict in verdicts:
             if verdict.failed:
-                converter = verdict.path == "relax.pyfunc" and verdict.stage != "construct"
-                groups.setdefault(verdict.path if converter else dialect_of(verdict.path), []).append(verdict)
+                group = verdict.path if confirmation.in_converter(verdict) else dialect_of(verdict.path)
+                groups.setdefault(group, []).append(verdict)
         for failures in groups.values():
             self._peel(tvm, case, failures, route, depth)
 
@@ -162,7 +162,8 @@ class Triager:
     ) -> tuple[Case, Verdict] | None:
         """An operand that is already wrong. A failure further on, such as a type error, only follows from it."""
         main = case.program.main
-        work = [b for b in main.bindings if b.name not in edits.result_tuples(main)]
+        gathering = edits.result_tuples(main)
+        work = [b for b in main.bindings if b.name not in gathering]
         for binding in work[:-1][:_MOST_OPERANDS]:
             if is_data(binding.type):
                 part = reference.retyped(edits.pruned(edits.returning(case, [binding.name])))
