@@ -144,3 +144,6 @@ def show(
     if form not in FORMS:
         raise unknown("format", form, FORMS)
     print(shown(file, form))
+
+
+COMMANDS = (run, reduce, show)

@@ -95,3 +95,6 @@ def fuzz(
         run.tally.add({"totals": {"cpu_seconds": setup.cpu_seconds()}})
         terminal.conclude(run, as_json)
     raise typer.Exit(run.exit_code())
+
+
+COMMANDS = (fuzz,)

@@ -21,7 +21,7 @@ app = typer.Typer(
     rich_markup_mode=None,
     context_settings={"help_option_names": ["-h", "--help"]},
 )
-for command in (fuzz.fuzz, files.run, files.reduce, files.show, corpus.promote, corpus.known, ops.ops):
+for command in (*fuzz.COMMANDS, *files.COMMANDS, corpus.promote, corpus.known, ops.ops):
     app.command()(command)
 app.add_typer(installs.app, name="tvm")
 
