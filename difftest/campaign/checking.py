@@ -5,7 +5,7 @@ from __future__ import annotations
 from collections import defaultdict
 from collections.abc import Iterable, Mapping, Sequence
 
-from difftest.campaign.tally import Tally
+from difftest.campaign.tally import Tally, ops_of
 from difftest.ir.case import Case
 from difftest.ir.errors import unknown
 from difftest.ir.outcome import PATHS
@@ -48,6 +48,7 @@ def check_program(
     """With `trim`, a path runs the part that it can take; with `avoid`, less the known bugs' triggers."""
     session, statuses = triager.session, defaultdict(list)
     checked, any_steered = [], False
+    compared = defaultdict[str, set[str]](set)
     session.passes.clear()
     for tvm, paths in where.items():
         matchers = [bug.matcher for bug in triager.known.get(tvm.name, ())] if avoid else []
@@ -63,8 +64,11 @@ def check_program(
             checked.append((tvm, variant, session.check(tvm, variant, list(steered), route)))
             for verdict in checked[-1][2]:
                 statuses[verdict.path].append(tally.count_verdict(verdict))
+                if verdict.failed or verdict.status == "compared":
+                    compared[verdict.path] |= ops_of(variant)
     tally.count_program(case)
     tally.count_paths(statuses)
+    tally.add({f"op:{path}": ops for path, ops in compared.items()})
     rejected = any(v.failed and v.stage == "construct" for _, _, verdicts in checked for v in verdicts)
     tally.totals.update(stock=route != "fast", steered=any_steered, ill_typed=rejected)
     tally.counts["passes_run"].update({f"{dialect}.{name}" for dialect, name, _ in session.passes})

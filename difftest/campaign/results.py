@@ -16,6 +16,8 @@ from difftest.triage.findings import Finding
 from difftest.triage.triager import Event, Hit, Pending, Unconfirmed
 
 VERSION = 1
+POINT = ("seconds", "cpu_seconds", "programs", "findings", "ops", "passes", "memory_mib")
+CHANGES = ("new", "back again", "still there", "fixed")
 _MOST_KEPT = 50  # Of unconfirmed failures, and of harness errors.
 
 
@@ -33,6 +35,9 @@ class Results:
         self.findings: dict[str, Finding] = {}
         self.pending: dict[str, str] = {}
         self.state: dict[str, Any] = {}  # Whatever a fuzzing run needs in order to go on.
+        self.timeline: list[dict[str, float]] = []  # Running totals: see `POINT`.
+        self.changes: dict[str, str] = {}  # For a finding's folder, one of `CHANGES`. Empty with no baseline.
+        self.fixed: dict[str, Finding] = {}  # By the keys of `changes`. Their files are in `fixed/ID`.
         self.interrupted = False
         self._lock = FileLock(out / ".lock")
 
@@ -49,8 +54,8 @@ class Results:
     def __exit__(self, *_: object) -> None:
         self._lock.release()
 
-    def load(self) -> None:
-        """Take up what an earlier run left here."""
+    def load(self) -> Results:
+        """Take up what an earlier run left here. Reading needs no lock."""
         file = self.out / "campaign.json"
         with documents.at(file):
             data = documents.parse(documents.read_text(file))
@@ -62,6 +67,8 @@ class Results:
         for folder, hits in (dict.fromkeys(unlisted, 1) | data["hits"]).items():
             self.findings[folder] = Finding.load(self.out / folder)
             self.findings[folder].hits = hits
+        self.pending = {file.stem: "" for file in sorted(self.out.glob("pending/[!.]*.json"))}
+        return self
 
     def save(self) -> None:
         hits = {folder: finding.hits for folder, finding in self.findings.items()}

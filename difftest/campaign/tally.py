@@ -34,6 +34,10 @@ FEATURES = (
 )  # fmt: skip
 
 
+def ops_of(case: Case) -> set[str]:
+    return {b.op for b in case.program.walk() if b.op in OPS}
+
+
 def _features(case: Case) -> Iterator[str]:
     program = case.program
     facts = {fact for described in reference.facts_of(case).values() for fact in described}
@@ -54,7 +58,10 @@ def _features(case: Case) -> Iterator[str]:
 
 
 class Tally:
-    """Named counters. Jobs send theirs to the coordinator, which adds them up."""
+    """Named counters. Jobs send theirs to the coordinator, which adds them up.
+
+    `counts["op:" + path]` holds, for each op, the programs in which that path really compared it.
+    """
 
     def __init__(self, counts: dict[str, dict[str, float]] | None = None) -> None:
         self.counts: defaultdict[str, Counter[str]] = defaultdict(Counter)
@@ -70,7 +77,7 @@ class Tally:
 
     def count_program(self, case: Case) -> None:
         self.totals["programs"] += 1
-        self.counts["ops"].update({b.op for b in case.program.walk() if b.op in OPS})
+        self.counts["ops"].update(ops_of(case))
         self.counts["features"].update(_features(case))
 
     def count_paths(self, statuses: dict[str, list[str]]) -> None:
