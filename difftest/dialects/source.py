@@ -38,6 +38,20 @@ class Abilities:
 
 
 @dataclass(frozen=True)
+class Additions:
+    """Code from a user's own package. It comes from their test, and is never stored in a case.
+
+    code: defines the names that the expressions here use.
+    passes: the name and the expression of each. They run after those of the spec.
+    runners: the expression for each path of their own.
+    """
+
+    code: str = ""
+    passes: tuple[tuple[str, str], ...] = ()
+    runners: Mapping[str, str] = field(default_factory=dict)
+
+
+@dataclass(frozen=True)
 class Source:
     """Running `code` after the dialect's usual imports defines `mod`.
 
@@ -47,6 +61,7 @@ class Source:
     dialect: str
     code: str
     prerequisites: tuple[str, ...] = ()
+    additions: Additions = field(default_factory=Additions)
 
 
 def fresh_names(program: Program) -> dict[str, str]:
@@ -122,7 +137,7 @@ def transforms(spec: Spec, source: Source, path: str) -> list[tuple[str, str]]:
     for p in spec.for_dialect(source.dialect).expanded().passes:
         args = ", ".join(f"{key}={value!r}" for key, value in p.args.items())
         steps.append((p.name, f"{source.dialect}.transform.{p.name}({args})"))
-    return steps
+    return [*steps, *source.additions.passes]
 
 
 def target(spec: Spec) -> dict[str, Any]:

@@ -116,6 +116,8 @@ class Session:
                 kind="check",
                 dialect=source.dialect,
                 code=source.code,
+                additions=source.additions.code,
+                runners=dict(source.additions.runners),
                 transforms=preparation[waiting[0]][1],
                 target=sources.target(replace(own, llvm_opt_level=0) if fast else own),
                 context=sources.context(own),

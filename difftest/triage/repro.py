@@ -96,7 +96,8 @@ def script(
     if through := excerpts.entry("ROUND_TRIPS", path):
         body += ['print("expected: an equal module")', f"mod = checked_copy(mod, {through})"]
     if verdict.stage not in ("round trip", "comparison"):
-        runner = excerpts.entry("RUNNERS", f"{dialect}.vm" if through else path)
+        runner = source.additions.runners.get(path)
+        runner = runner or excerpts.entry("RUNNERS", f"{dialect}.vm" if through else path)
         index = verdict.place[0] if verdict.place else len(inputs) - 1
         body.append(f"run = {runner}(mod, target)")
         body += [f"run({_all(earlier)})" for earlier in inputs[:index]]
@@ -112,7 +113,7 @@ def script(
             body += _check(verdict, "flatten(run(inputs))", expected[index] if expected else None)
     if context := sources.context(spec):
         body = [f"with tvm.transform.PassContext({_keywords(context)}):", *(f"    {line}" for line in body)]
-    main = "\n".join(setup + body)
+    main = "\n".join(filter(None, [source.additions.code, *setup, *body]))
     imports, definitions = excerpts.needs([source.code, main])
     shims = [text for text in definitions if not text.startswith("def ")]
     functions = [text for text in definitions if text.startswith("def ")]

@@ -41,7 +41,9 @@ def _run_path(path: str, mod: Any, target: Any, request: Message) -> Message:
         if request["share"]:
             return {"status": "ok"}
         path = f"{request['dialect']}.vm"
-    run = (shortcuts if request["fast"] else paths).RUNNERS[path](mod, target)
+    run = (request["runners"].get(path) or (shortcuts if request["fast"] else paths).RUNNERS[path])(
+        mod, target
+    )
     stage("run")
     results = [paths.flatten(run(inputs)) for inputs in request["inputs"]]
     for array in (array for result in results for array in result):
@@ -60,11 +62,13 @@ def _check(request: Message) -> Iterator[Message]:
         shortcuts.remembered_build_flags() if fast else nullcontext(),
     ):
         stage("construct")
+        exec(request["additions"], names := dict(modules.IMPORTS))
+        request["runners"] = {path: eval(made, names) for path, made in request["runners"].items()}
         mod = shortcuts.construct(request["code"]) if fast else modules.execute(request["code"])["mod"]
         apply = paths.relax_pass if request["dialect"] == "relax" else paths.relay_pass
         for name, expression in request["transforms"]:
             stage(name)
-            before, mod = mod, apply(mod, eval(expression, dict(modules.IMPORTS)), target)
+            before, mod = mod, apply(mod, eval(expression, names), target)
             yield {"pass": name, "changed": not same_structure(before, mod)}
         for path in request["paths"]:
             yield {"begin": path}
