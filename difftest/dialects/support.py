@@ -6,13 +6,14 @@ from collections.abc import Mapping
 
 from difftest.dialects import relax, relay
 from difftest.dialects.source import Abilities, Source, Unsupported
-from difftest.ir.outcome import dialect_of
+from difftest.ir.outcome import BUILT_ON, CALIBRATION, OPLISTS, dialect_of
 from difftest.ir.program import STRUCTURAL, Binding, Program
 from difftest.ir.types import Type, symbols_of, tensors_in
 
 _DIALECTS = {"relax": relax, "relay": relay}
-_FLAT_PATHS = ("relay.graph", "relay.graph-reload")
-_RELAX_BUILDS = ("relax.vm", "relax.vm-compiled", "relax.reload", "relax.json", "relax.text")
+_FLAT_PATHS = ("relay.graph", "relay.graph-reload", CALIBRATION)
+_DATA = ("const", "tuple", "item")
+_RELAX_BUILDS = ("relax.vm", "relax.vm-compiled", "relax.reload", "relax.json", "relax.text", "relax.oplist")
 _DYNAMIC = ("unique", "nonzero", "dynamic_strided_slice", "tensor_to_shape")
 _NOT_IN_TORCH = ("uint16", "uint32", "uint64", "bfloat16")
 
@@ -41,8 +42,15 @@ def obstacle(binding: Binding, types: Mapping[str, Type], path: str, abilities: 
     except Unsupported as error:
         return str(error)
     involved = [binding.type, *(types[name] for name in binding.args)]
+    if path in BUILT_ON:
+        if binding.op in STRUCTURAL and binding.op not in (*_DATA, "call"):
+            return f"{'calibration' if path == CALIBRATION else 'an op list'} has no control flow"
+        if binding.op in ("call_tir", "call_dps_packed"):
+            return "an op list cannot hold the code of a TIR kernel or an external function"
+        if binding.op == "call" and path in OPLISTS and any(map(symbols_of, involved)):
+            return "a call of a function with symbolic shapes cannot be inlined"
     if path in _FLAT_PATHS:
-        if binding.op in STRUCTURAL and binding.op not in ("const", "tuple", "item"):
+        if binding.op in STRUCTURAL and binding.op not in _DATA and path != CALIBRATION:
             return "the graph executor has no control flow"
         if any(map(symbols_of, involved)) or binding.op in _DYNAMIC:
             return "the graph executor needs static shapes"

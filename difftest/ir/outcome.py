@@ -13,6 +13,7 @@ PATHS = (
     "relax.reload",
     "relax.json",
     "relax.text",
+    "relax.oplist",
     "relax.pyfunc",
     "relay.vm",
     "relay.graph",
@@ -20,9 +21,18 @@ PATHS = (
     "relay.graph-reload",
     "relay.json",
     "relay.text",
+    "relay.oplist",
     "relay.interpreter",
     "relay.pyfunc",
+    "relay.calibration",
 )
+
+OPLISTS = ("relax.oplist", "relay.oplist")
+CALIBRATION = "relay.calibration"
+# These paths derive another module from the one before any pass, and run it on this executor.
+BUILT_ON = {"relax.oplist": "relax.vm", "relay.oplist": "relay.vm", CALIBRATION: "relay.graph"}
+# The stage in which difftest's own exporter and importer run. A failure there says nothing about TVM.
+OWN_STAGE = "op list"
 
 # A reloaded binary must give the very bits of the one that was saved.
 RELOADS = {"relax.reload": "relax.vm", "relay.reload": "relay.vm", "relay.graph-reload": "relay.graph"}

@@ -9,12 +9,25 @@ from dataclasses import dataclass, replace
 import numpy as np
 
 from difftest.ir.dtypes import Array
-from difftest.ir.outcome import RELOADS, SYMPTOMS, Outcome
+from difftest.ir.outcome import OWN_STAGE, RELOADS, SYMPTOMS, Outcome
 from difftest.ir.text import show_array
 from difftest.ops.values import SURE, UNSETTLED, Value
 from difftest.oracle.refusals import is_refusal
 
 _COMMON_CHECKS = r"IndexError|KeyError|TypeError|AttributeError|ill-formed|cannot emit|cannot handle|mismatch"
+
+
+@dataclass(frozen=True, eq=False)
+class StandIn:
+    """The module that TVM was given in place of the case's, and the path that ran it.
+
+    expected: its results, if they are not the case's. `place` is among those.
+    """
+
+    code: str
+    path: str
+    expected: Sequence[Sequence[Value]] | None
+    place: tuple[int, int] | None
 
 
 @dataclass(frozen=True, eq=False)
@@ -35,6 +48,7 @@ class Verdict:
     elements: int = 0
     unsettled: bool = False
     results: tuple[tuple[Array, ...], ...] = ()
+    stand_in: StandIn | None = None
 
     @property
     def failed(self) -> bool:
@@ -109,7 +123,9 @@ def mismatch(actual: Array, value: Value) -> tuple[str, str] | None:
 
 def judge(path: str, outcome: Outcome, expected: Sequence[Sequence[Value]]) -> Verdict:
     if outcome.status != "ok":
-        refused = outcome.status == "error" and is_refusal(path, outcome.message)
+        refused = outcome.stage == OWN_STAGE or (
+            outcome.status == "error" and is_refusal(path, outcome.message)
+        )
         status = (
             "unsupported" if refused else "inconclusive" if outcome.status == "skipped" else outcome.status
         )

@@ -13,10 +13,11 @@ from difftest.dialects import support
 from difftest.dialects.source import Source
 from difftest.ir.case import Case
 from difftest.ir.dtypes import Array
-from difftest.ir.outcome import Outcome, dialect_of
+from difftest.ir.outcome import BUILT_ON, CALIBRATION, Outcome, dialect_of
 from difftest.ir.spec import DIALECTS, Spec
 from difftest.oracle import reference
 from difftest.oracle.verdicts import Verdict, judge_all
+from difftest.runner import derived
 from difftest.runner.profiles import Profile
 from difftest.runner.workers import Limits, Reply, Worker
 
@@ -28,8 +29,8 @@ Route = Literal["fast", "stock", "separate", "alone"]
 
 
 def spec_for(path: str, spec: Spec) -> Spec:
-    """The Python converters take high-level modules only, so no pass is applied on their way."""
-    return Spec() if path.endswith(".pyfunc") else spec.for_dialect(dialect_of(path))
+    """The Python converters and the derived paths take high-level modules only, so no pass is applied on their way."""
+    return Spec() if path.endswith(".pyfunc") or path in BUILT_ON else spec.for_dialect(dialect_of(path))
 
 
 def _spec_obstacle(spec: Spec, tvm: Profile, path: str) -> str | None:
@@ -82,11 +83,13 @@ class Session:
                 case.program, path, tvm.abilities
             ):
                 outcomes[path] = Outcome("unsupported", message=reason)
+        outcomes[CALIBRATION] = Outcome("skipped")  # It runs a module of its own, below.
         for dialect in DIALECTS:
             if able := [path for path in paths if dialect_of(path) == dialect and path not in outcomes]:
                 source = support.lower(case.program, dialect, tvm.abilities)
                 outcomes |= self.run(tvm, source, positional_inputs(case), case.spec, able, route, patience)
-        return judge_all({path: outcomes[path] for path in paths}, reference.expected(case))
+        verdicts = judge_all({path: outcomes[path] for path in paths}, reference.expected(case))
+        return [derived.completed(self, tvm, case, verdict, route, patience) for verdict in verdicts]
 
     def run(
         self,

@@ -13,6 +13,7 @@ from difftest.ir import dtypes
 from difftest.ir.case import digest
 from difftest.ir.dtypes import Array
 from difftest.ir.errors import BadInput
+from difftest.ir.outcome import CALIBRATION
 from difftest.ir.spec import Spec
 from difftest.ir.types import parse_type
 from difftest.ops.values import Value, exact, make
@@ -20,6 +21,7 @@ from difftest.oracle import reference
 from difftest.oracle.verdicts import Verdict, judge_all
 from difftest.reduce import bisection
 from difftest.reduce.listings import RelayListing, ScriptListing
+from difftest.runner import derived
 from difftest.runner.session import Route, Session, spec_for
 from difftest.triage import confirmation, excerpts, repro
 from difftest.triage.findings import Finding
@@ -41,6 +43,11 @@ def check(
     session: Session, module: Module, paths: Sequence[str], route: Route
 ) -> tuple[list[Verdict], list[list[Value]]]:
     """Against the reference if the module was lifted, and otherwise against the VM with no pass applied."""
+    if CALIBRATION in paths:
+        others, values = check(session, module, [path for path in paths if path != CALIBRATION], route)
+        if module.lifted:
+            return [*others, derived.calibrated(session, module.tvm, module.lifted, route, 1)], values
+        return [*others, Verdict(CALIBRATION, "unsupported", message="there is no reference")], values
     inputs, baseline = [list(module.inputs.values())], f"{module.source.dialect}.vm"
     outcomes = session.run(module.tvm, module.source, inputs, module.spec, paths, route)
     if module.lifted:
@@ -141,7 +148,7 @@ def finding(session: Session, module: Module, failure: Verdict) -> Finding | Non
     failing = [v for v in verdicts if v.failed and confirmation.alike(v, failure)]
     if not failing:
         return None
-    first, ops = failing[0], _calls(session, module)
+    first, ops = derived.with_imported(session, tvm, module.source, failing[0]), _calls(session, module)
     script = repro.script(
         module.source, module.spec, [list(module.inputs.values())], expected, first, session.limits.seconds
     )

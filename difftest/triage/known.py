@@ -13,7 +13,7 @@ from difftest.ir import documents
 from difftest.ir.case import Case
 from difftest.ir.documents import at, each, string
 from difftest.ir.errors import BadInput, unknown
-from difftest.ir.outcome import PATHS, SYMPTOMS
+from difftest.ir.outcome import BUILT_ON, PATHS, SYMPTOMS
 from difftest.ops.facts import matches
 from difftest.oracle import reference
 from difftest.oracle.verdicts import Verdict
@@ -43,8 +43,12 @@ class Matcher:
     options: dict[str, list[Any]] = field(default_factory=dict)
     broad: bool = False
 
+    def covers(self, path: str) -> bool:
+        """A bug of an executor is also one of the paths that are built on it."""
+        return path in self.paths or BUILT_ON.get(path) in self.paths
+
     def applies(self, case: Case, path: str) -> bool:
-        if path not in self.paths:
+        if not self.covers(path):
             return False
         spec = spec_for(path, case.spec).expanded()
         settings = all(getattr(spec, name, None) in values for name, values in self.options.items())
@@ -61,7 +65,7 @@ class Matcher:
         }
 
     def fits_failure(self, verdict: Verdict) -> bool:
-        if verdict.path not in self.paths or verdict.status not in self.symptoms:
+        if not self.covers(verdict.path) or verdict.status not in self.symptoms:
             return False
         return verdict.status not in ("error", "crash") or bool(
             re.search(self.message, verdict.message, re.DOTALL)

@@ -14,6 +14,7 @@ from difftest.ir.outcome import RELOADS
 from difftest.ir.spec import Spec
 from difftest.ops.values import SURE, Value
 from difftest.oracle.verdicts import Verdict, differs
+from difftest.runner import derived
 from difftest.runner.session import spec_for
 from difftest.triage import excerpts
 
@@ -85,6 +86,7 @@ def script(
     seconds: float,
 ) -> str:
     """`verdict` is the failure as a stock build showed it, and `seconds` the limit for a timeout."""
+    source, spec, expected, verdict = derived.as_run(source, spec, expected, verdict)
     path, dialect = verdict.path, source.dialect
     spec = spec_for(path, spec)
     setup = [f"target = tvm.target.Target({sources.target(spec)})"]

@@ -6,6 +6,7 @@ Repro scripts copy definitions from here, so each stands alone and uses only the
 from __future__ import annotations
 
 import importlib
+import json
 from typing import Any
 
 import tvm
@@ -35,6 +36,15 @@ def type_of(expr: Any) -> Any:
 def same_structure(a: Any, b: Any) -> bool:
     equal = getattr(tvm.ir, "structural_equal", None) or optional("tvm_ffi").structural_equal
     return bool(equal(a, b))
+
+
+def attribute_layout(attrs: Any) -> tuple[str, list[str]]:
+    """The key of an attributes object's type, and the names of its fields."""
+    if info := getattr(type(attrs), "__tvm_ffi_type_info__", None):
+        return info.type_key, [field.name for field in info.fields]
+    saved = json.loads(tvm.ir.save_json(attrs))  # TVM 0.19 has no Python class for some of them.
+    root = saved["nodes"][saved["root"]]
+    return root["type_key"], list(root.get("attrs", ()))
 
 
 def imports_of(module: Any) -> list[Any]:

@@ -8,7 +8,7 @@ from __future__ import annotations
 import contextlib
 from typing import Any
 
-from difftest.worker.compat import relay, type_of
+from difftest.worker.compat import attribute_layout, relay, type_of
 
 Data = dict[str, Any]
 
@@ -65,11 +65,7 @@ def _plain(value: Any) -> Any:
 def _attrs(attrs: Any) -> Data:
     if attrs is None:
         return {}
-    fields = getattr(type(attrs), "__tvm_ffi_type_info__", None)
-    return {
-        str(key): _plain(getattr(attrs, key))
-        for key in ([f.name for f in fields.fields] if fields else attrs.keys())
-    }
+    return {key: _plain(getattr(attrs, key)) for key in attribute_layout(attrs)[1]}
 
 
 class _Walker:

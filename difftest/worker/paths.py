@@ -152,6 +152,17 @@ def relay_pyfunc(mod: Any, target: Any) -> Runner:
     return lambda inputs: functions["main"](*map(tensor, inputs))
 
 
+def relay_calibration(mod: Any, target: Any) -> Runner:
+    def run(inputs: list[Any]) -> Any:
+        stage("calibration")
+        named = {param.name_hint: array for param, array in zip(mod["main"].params, inputs)}
+        data = relay.analysis.get_calibration_data(mod, named)
+        records = [data[mod.get_global_var(f"f{i}")] for i in range(len(mod.functions) - 1)]
+        return [[record["inputs"], record["outputs"]] for record in records]
+
+    return run
+
+
 def through_json(mod: Any) -> Any:
     return tvm.ir.load_json(tvm.ir.save_json(mod))
 
@@ -183,6 +194,7 @@ RUNNERS = {
     "relay.graph-reload": relay_graph_reload,
     "relay.interpreter": relay_interpreter,
     "relay.pyfunc": relay_pyfunc,
+    "relay.calibration": relay_calibration,
 }
 
 # The copy must be structurally equal, and then runs on the dialect's VM.

@@ -13,7 +13,8 @@ from typing import Any
 
 import tvm
 
-from difftest.worker import modules, paths, probe, reading, shortcuts
+from difftest.ir.outcome import BUILT_ON, OPLISTS
+from difftest.worker import modules, oplist, paths, probe, reading, shortcuts
 from difftest.worker.compat import same_structure
 from difftest.worker.protocol import Channel, Message
 from difftest.worker.stages import current, stage
@@ -36,6 +37,10 @@ def _failure(error: BaseException) -> Message:
 
 
 def _run_path(path: str, mod: Any, target: Any, request: Message) -> Message:
+    if path in OPLISTS:
+        mod, path = oplist.checked_copy(mod), BUILT_ON[path]
+        if oplist.is_screened(request):
+            return {"status": "ok"}
     if path in paths.ROUND_TRIPS:
         mod = paths.checked_copy(mod, paths.ROUND_TRIPS[path])
         if request["share"]:
@@ -94,6 +99,8 @@ _KINDS: dict[str, Callable[[Message], Iterator[Message]]] = {
     "script": _script,
     "probe": probe.probe,
     "read": reading.read,
+    "export": oplist.serve_export,
+    "import": oplist.serve_import,
 }
 
 

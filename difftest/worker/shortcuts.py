@@ -20,7 +20,7 @@ from typing import Any
 import tvm
 from tvm import relax
 
-from difftest.worker import modules, paths
+from difftest.worker import calibration, modules, paths
 from difftest.worker.compat import imports_of, optional
 from difftest.worker.paths import Runner
 from difftest.worker.stages import current, shared, stage
@@ -136,6 +136,7 @@ def _graph_builds(mod: Any, target: Any) -> tuple[Any, Any]:
 
 RUNNERS: dict[str, Path] = {
     **paths.RUNNERS,
+    "relay.calibration": calibration.built_by(lambda mod, target: _graph_builds(mod, target)[1]),
     "relax.vm": _relax("bytecode", paths.relax_vm),
     "relax.vm-compiled": _relax("compiled", paths.relax_vm_compiled),
     "relax.reload": _relax("loaded", paths.relax_reload),
