@@ -1,22 +1,31 @@
 """Differential testing for the TVM compiler.
 
-The public Python API is what `__all__` names. Everything else may change in any release.
+The public Python API is what `__all__` names, here and in `difftest.extend`, and the `difftest` fixture
+of the pytest plugin. Everything else may change in any release.
 """
 
 from __future__ import annotations
 
+import importlib
 from typing import TYPE_CHECKING, Any
 
 if TYPE_CHECKING:
     from difftest.strategies.cases import programs
+    from difftest.testing.checker import Checker
+    from difftest.testing.failures import Failure, Untested
 
-__all__ = ["programs"]
+__all__ = ["Checker", "Failure", "Untested", "programs"]
+
+_HOMES = {
+    "Checker": "testing.checker",
+    "Failure": "testing.failures",
+    "Untested": "testing.failures",
+    "programs": "strategies.cases",
+}
 
 
 def __getattr__(name: str) -> Any:
-    # On demand, so that the command line starts without Hypothesis and NumPy.
-    if name == "programs":
-        from difftest.strategies.cases import programs
-
-        return programs
+    # On demand, so that the command line and pytest start without Hypothesis and NumPy.
+    if name in _HOMES:
+        return getattr(importlib.import_module(f"difftest.{_HOMES[name]}"), name)
     raise AttributeError(f"module 'difftest' has no attribute {name!r}")

@@ -1,7 +1,11 @@
-"""Every op, by name."""
+"""Every op, by name: our own, and those that other packages declare."""
 
 from __future__ import annotations
 
+import re
+from importlib.metadata import entry_points
+
+from difftest.ir.errors import HarnessError
 from difftest.ir.program import STRUCTURAL, Binding, Program
 from difftest.ops import (
     binary,
@@ -29,6 +33,27 @@ _FAMILIES = (
 
 # In order of simplicity, roughly: generation shrinks towards the front.
 OPS: dict[str, Op] = {op.name: op for family in _FAMILIES for op in family.OPS}
+
+
+def _add_declared_ops() -> None:
+    """Each entry point in `difftest.ops` is a list of ops. They go by its name, so that seeds repeat."""
+    for entry in sorted(entry_points(group="difftest.ops"), key=lambda entry: (entry.name, entry.value)):
+        try:
+            for op in entry.load():
+                # The name goes into generated source as it is.
+                if not isinstance(op, Op) or not re.fullmatch(r"[a-z]\w*(\.[a-z]\w*)*", op.name, re.ASCII):
+                    raise ValueError(f"{getattr(op, 'name', op)!r} is not an op with a name such as nn.relu")
+                if op.name in OPS or op.name in STRUCTURAL:
+                    raise ValueError(f"there is already an op named {op.name}")
+                OPS[op.name] = op
+        except Exception as error:
+            raise HarnessError(
+                f"the entry point difftest.ops {entry.name} = {entry.value!r} is broken: "
+                f"{type(error).__name__}: {error}"
+            ) from None
+
+
+_add_declared_ops()
 
 # What real models are mostly made of, and so what passes and schedules most often treat specially.
 COMMON = """

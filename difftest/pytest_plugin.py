@@ -1,0 +1,135 @@
+"""The pytest plugin: the `difftest` fixture, its options, and case files as tests.
+
+pytest loads this in every project of an environment that has difftest. So it imports nothing else of
+difftest, and touches nothing of Hypothesis, until a test asks for the fixture or a case file is found.
+"""
+
+from __future__ import annotations
+
+from collections.abc import Generator, Iterator
+from pathlib import Path
+from typing import TYPE_CHECKING, Any
+
+import pytest
+
+if TYPE_CHECKING:
+    from difftest.testing.checker import Checker
+
+_CHECKER = pytest.StashKey[Any]()
+_SUMMARY = "difftest"  # The name of a user property, which xdist and JUnit files carry along.
+
+
+def pytest_addoption(parser: pytest.Parser) -> None:
+    add = parser.getgroup("difftest", "differential testing of TVM").addoption
+    add("--difftest-tvm", action="append", metavar="NAME", help="an install to test; may be repeated")
+    add("--difftest-seed", type=int, metavar="N", help="the seed of every test that uses the fixture")
+    add(
+        "--difftest-profile",
+        choices=("dev", "ci", "nightly"),
+        help="dev: 50 programs a test; ci: 200, seeded; nightly: 2,000, with a new seed",
+    )
+    add("--difftest-out", metavar="DIR", help="where repro scripts go (default: difftest-out/pytest)")
+    parser.addini("difftest_cases", "patterns for the case files to collect", "args", ["test_*.json"])
+
+
+def _checker(config: pytest.Config) -> Checker:
+    """One for each process, since starting TVM takes seconds."""
+    if _CHECKER not in config.stash:
+        from difftest.campaign import settings
+        from difftest.testing.checker import Checker
+
+        option = config.option
+        chosen = settings.layered(
+            settings.read(config.rootpath, option.difftest_profile),
+            {"tvm": option.difftest_tvm, "seed": option.difftest_seed},
+        )
+        out = config.invocation_params.dir / (option.difftest_out or config.rootpath / "difftest-out/pytest")
+        config.stash[_CHECKER] = checker = Checker(chosen, config.rootpath, out)
+        config.add_cleanup(checker._close)
+    return config.stash[_CHECKER]
+
+
+@pytest.fixture(scope="session", name="difftest")
+def _fixture(pytestconfig: pytest.Config) -> Checker:
+    """Asserts that a pass, a path or TVM itself gets a program right: see `difftest.Checker`."""
+    return _checker(pytestconfig)
+
+
+@pytest.hookimpl(wrapper=True)
+def pytest_runtest_call(item: pytest.Item) -> Generator[None, Any, Any]:
+    __tracebackhide__ = True
+    checker = item.config.stash.get(_CHECKER, None)
+    if checker is None or not any(value is checker for value in getattr(item, "funcargs", {}).values()):
+        return (yield)
+    from difftest.testing.examples import tuned
+    from difftest.testing.failures import Failure
+
+    checker._begin()
+    forced = item.config.option.difftest_seed is not None
+    with tuned(getattr(item, "function", None), checker._settings, forced) as seed:
+        try:
+            result = yield
+        except Failure as failure:
+            # Hypothesis's note is the whole unreduced case.
+            failure.__notes__ = [] if seed is None else [f"To run it again: --difftest-seed={seed}"]
+            raise
+        finally:
+            item.user_properties.append(
+                (_SUMMARY, checker._summary() + f" (seed {seed})" * (seed is not None))
+            )
+    checker._conclude()
+    return result
+
+
+def pytest_terminal_summary(terminalreporter: Any) -> None:
+    reports = (report for group in terminalreporter.stats.values() for report in group)
+    lines = sorted(
+        f"{report.nodeid}: {value}"
+        for report in reports
+        if getattr(report, "when", None) == "call"
+        for name, value in getattr(report, "user_properties", ())
+        if name == _SUMMARY
+    )
+    if lines:
+        terminalreporter.section("difftest")
+        terminalreporter.write_line("\n".join(lines))
+
+
+def pytest_collect_file(file_path: Path, parent: pytest.Collector) -> pytest.File | None:
+    """A JSON file that fits a pattern, or is named on the command line, and says that it is a case."""
+    if file_path.suffix != ".json":
+        return None
+    if parent.session.isinitpath(file_path) or any(
+        map(file_path.match, parent.config.getini("difftest_cases"))
+    ):
+        with file_path.open("rb") as file:
+            if b'"difftest-case"' in file.read(2**20).replace(b"\0", b""):  # It may be in UTF-16.
+                return CaseFile.from_parent(parent, path=file_path)
+    return None
+
+
+class CaseFile(pytest.File):
+    def collect(self) -> Iterator[pytest.Item]:
+        yield CaseItem.from_parent(self, name="agrees")
+
+
+class CaseItem(pytest.Item):
+    """As `difftest run`. A case that meets a known bug is an expected failure."""
+
+    def runtest(self) -> None:
+        checker = _checker(self.config)
+        checker._begin()
+        checker.assert_agrees(self.path)
+        if checker._known_met:
+            pytest.xfail(f"known bug: {', '.join(checker._known_met)}")
+        checker._conclude()
+
+    def repr_failure(self, excinfo: pytest.ExceptionInfo[BaseException], style: Any = None) -> Any:
+        from difftest.ir.errors import BadInput, HarnessError
+
+        if isinstance(excinfo.value, AssertionError | BadInput | HarnessError):
+            return str(excinfo.value)
+        return super().repr_failure(excinfo, style)
+
+    def reportinfo(self) -> tuple[Path, int, str]:
+        return self.path, 0, self.path.name

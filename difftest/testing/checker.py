@@ -1,0 +1,232 @@
+"""The assertions that the `difftest` fixture offers."""
+
+from __future__ import annotations
+
+import os
+import warnings
+from collections import Counter
+from collections.abc import Callable, Mapping, Sequence
+from pathlib import Path
+from typing import Any
+
+from difftest.campaign import checking
+from difftest.campaign.tally import Tally
+from difftest.ir import documents
+from difftest.ir.case import Case
+from difftest.ir.errors import BadInput, HarnessError
+from difftest.ir.outcome import dialect_of
+from difftest.ir.spec import Pass, Spec
+from difftest.runner import installs, profiles
+from difftest.runner.profiles import Profile
+from difftest.runner.session import Session
+from difftest.runner.workers import Limits
+from difftest.testing import subjects
+from difftest.testing.failures import Failure, Untested, failure
+from difftest.testing.subjects import Subject
+from difftest.testing.trials import Shown, Trial
+from difftest.triage import known, presence, userfiles
+from difftest.triage.findings import Finding
+from difftest.triage.known import KnownBug
+from difftest.triage.triager import Event, Triager
+
+CaseLike = Case | str | os.PathLike[str]
+
+_WORDS = {
+    "compared": "compared",
+    "unchanged": "left unchanged by the pass",
+    "failed anyway": "fail in TVM as it is",
+    "known": "met a known bug",
+    "left out": "held only known bugs or what the path cannot take",
+    "unsupported": "unsupported",
+    "inconclusive": "inconclusive",
+    "unconfirmed": "failed, but not in a fresh process",
+    "failed": "failed",
+}
+
+
+def _read(case: CaseLike) -> Case:
+    if isinstance(case, Case):
+        return case
+    if not isinstance(case, str | os.PathLike):
+        raise BadInput(f"expected a case or the name of a case file, not {type(case).__name__}")
+    with documents.at(case):
+        return userfiles.read_case(documents.parse(documents.read_text(Path(case))), None)
+
+
+class Checker:
+    """What the `difftest` fixture is. Its public part is the three `assert_` methods.
+
+    Each takes a case from `programs()`, or the name of a case file, and raises `Failure`. `tvm` names an
+    install, and overrides the options and settings.
+    """
+
+    def __init__(self, settings: Mapping[str, Any], project: Path, out: Path) -> None:
+        self._settings, self._project, self._out = settings, project, out
+        self._session = Session(Limits(settings.get("timeout", Limits.seconds)))
+        self._installs: dict[str, tuple[Profile, list[KnownBug]]] = {}
+        self._begin()
+
+    def assert_pass(
+        self,
+        case: CaseLike,
+        transform: object,
+        *,
+        args: Mapping[str, Any] | None = None,
+        after: Sequence[str] = (),
+        dialect: str = "relax",
+        paths: Sequence[str] | None = None,
+        tvm: str | None = None,
+    ) -> None:
+        """The pass keeps the program's meaning.
+
+        transform: a pass, a class or function that makes one, or a function from module to module;
+            or `"package.module:name"` for one of those; or the name of a pass of the TVM build.
+        args: its keyword arguments, as Python literals.
+        after: the names of TVM's passes that must run before it.
+        paths: where its output runs. The default is the dialect's VM.
+        """
+        __tracebackhide__ = True
+        subject = self._subject(
+            transform,
+            repr((args, dialect)),
+            lambda: subjects.of_pass(transform, args, dialect, self._project),
+        )
+        first = [subjects.named_pass(name, subject.dialect) for name in _names(after)]
+        checking.targets([], _names(paths))
+        for path in _names(paths):
+            if dialect_of(path) != subject.dialect or path.endswith(".pyfunc"):
+                raise BadInput(f"no {subject.dialect} pass runs on the way to {path}")
+        self._try(_read(case), subject, first, _names(paths), tvm)
+
+    def assert_path(
+        self, case: CaseLike, runner: object, *, dialect: str = "relax", tvm: str | None = None
+    ) -> None:
+        """A path of your own gives the right results wherever the dialect's VM does.
+
+        runner: a function, or `"package.module:name"` for one. It takes a module and a target, and returns a
+            function from a list of NumPy inputs to a tensor or a tuple of them.
+        """
+        __tracebackhide__ = True
+        subject = self._subject(runner, dialect, lambda: subjects.of_path(runner, dialect, self._project))
+        self._try(_read(case), subject, [], [], tvm)
+
+    def assert_agrees(
+        self, case: CaseLike, *, paths: Sequence[str] | None = None, tvm: str | None = None
+    ) -> None:
+        """TVM's own paths agree with the reference, known bugs apart. A case file is run whole."""
+        __tracebackhide__ = True
+        generated, case = isinstance(case, Case), _read(case)
+        key = repr((case.digest, paths, tvm))
+        if key in self._failures:
+            raise self._failures[key].with_traceback(None)
+        chosen = [self._install(name) for name in self._install_names(tvm) or _usual_installs()]
+        where = checking.targets(
+            [install for install, _ in chosen], _names(paths) or self._settings.get("path")
+        )
+        checking.check_passes(case.spec, where)
+        events, tally = list[Event](), Tally()
+        triager = Triager(self._session, {install.name: bugs for install, bugs in chosen}, events.append)
+        route: Any = "fast" if generated else "stock"
+        checking.check_program(triager, tally, where, case, route, trim=generated, avoid=generated)
+        findings = [event for event in events if isinstance(event, Finding)]
+        self._known_met += [f"{f.known} on {f.tvm}" for f in findings if f.known]
+        if new := next((finding for finding in findings if not finding.known), None):
+            self._counts["failed"] += 1
+            reduced = userfiles.read_case(documents.parse(str(new.files["case.json"])), None)
+            self._failures[key] = failure("TVM gets this wrong", reduced, new, self._out / new.id)
+            raise self._failures[key].with_traceback(None)
+        agreed = any(row["compared"] > row["failed"] for row in tally.paths().values())
+        self._counts["compared" if agreed else "known" if findings else "left out"] += 1
+
+    def _try(
+        self, case: Case, subject: Subject, first: Sequence[Pass], paths: Sequence[str], name: str | None
+    ) -> None:
+        __tracebackhide__ = True
+        for tvm, bugs in self._installs_with(subject.dialect, name):
+            for path in paths or [f"{subject.dialect}.vm"]:
+                key = repr((subject, first, path, tvm.name))
+                if key not in self._trials:
+                    checking.check_passes(Spec((*first, *filter(None, [subject.built_in]))), [tvm])
+                    trial = Trial(self._session, tvm, bugs, subject, path, first)
+                    trial.load()
+                    self._trials[key] = trial
+                # Hypothesis runs a failing example once more, and insists on the same answer.
+                if (again := key + case.digest) not in self._failures:
+                    result = self._trials[key].check(case)
+                    self._counts["failed" if isinstance(result, Shown) else result] += 1
+                    if not isinstance(result, Shown):
+                        continue
+                    verb = "fails on" if subject.own_path else "breaks"
+                    folder = self._out / f"{subject.name}-{result.finding.id}"
+                    self._failures[again] = failure(
+                        f"{subject.name} {verb} a program", result.case, result.finding, folder, result.after
+                    )
+                raise self._failures[again].with_traceback(None)
+
+    def _subject(self, thing: object, options: str, find: Callable[[], Subject]) -> Subject:
+        """Finding an object's home is slow. The object is kept, so that its id stays its own."""
+        key = thing if isinstance(thing, str) else id(thing), options
+        if key not in self._subjects:
+            self._subjects[key] = thing, find()
+        return self._subjects[key][1]
+
+    def _install_names(self, name: str | None) -> list[str]:
+        return [name] if name else self._settings.get("tvm", [])
+
+    def _install(self, name: str) -> tuple[Profile, list[KnownBug]]:
+        if name not in self._installs:
+            tvm = profiles.profile(installs.find(name))
+            listed = [] if self._settings.get("no-known") else known.load(self._settings.get("known", ()))
+            self._installs[name] = tvm, presence.present(self._session, tvm, listed, print)
+        return self._installs[name]
+
+    def _installs_with(self, dialect: str, name: str | None) -> list[tuple[Profile, list[KnownBug]]]:
+        """Unless others are asked for, only the first that has the dialect: code is written for one TVM."""
+        asked = self._install_names(name)
+        able = []
+        for candidate in asked or _usual_installs():
+            if f"{dialect}.vm" in self._install(candidate)[0].paths:
+                able.append(self._install(candidate))
+                if not asked:
+                    break
+        if not able:
+            raise HarnessError("no chosen install has Relay; add one with `difftest tvm add 0.19`")
+        return able
+
+    def _begin(self) -> None:
+        """Start a test. A fresh process keeps what one test's code registers in TVM from the next."""
+        self._counts: Counter[str] = Counter()
+        self._known_met: list[str] = []
+        self._trials: dict[str, Trial] = {}
+        self._failures: dict[str, Failure] = {}
+        self._subjects: dict[tuple[object, str], tuple[object, Subject]] = {}
+        for tvm, _ in self._installs.values():
+            self._session.worker(tvm).retire()
+
+    def _summary(self) -> str:
+        counts = (f"{self._counts[key]} {words}" for key, words in _WORDS.items() if self._counts[key])
+        return ", ".join(counts) or "no assertion ran"
+
+    def _conclude(self) -> None:
+        """End a test that has not failed."""
+        __tracebackhide__ = True
+        counts = self._counts
+        if counts["compared"] or counts["failed"]:
+            return
+        if counts.keys() != {"unchanged"} and counts.keys() != {"unchanged", "left out"}:
+            raise AssertionError(f"nothing was compared: {self._summary()}")
+        advice = (
+            "Narrow `programs(ops=...)` to what it rewrites, or name the passes that it needs in `after`."
+        )
+        warnings.warn(Untested(f"the pass changed no module: {self._summary()}. {advice}"), stacklevel=1)
+
+    def _close(self) -> None:
+        self._session.close()
+
+
+def _names(names: Sequence[str] | None) -> list[str]:
+    return [names] if isinstance(names, str) else list(names or ())
+
+
+def _usual_installs() -> list[str]:
+    return [install.name for install in installs.select(None)]
