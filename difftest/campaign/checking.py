@@ -3,13 +3,12 @@
 from __future__ import annotations
 
 from collections import defaultdict
-from collections.abc import Iterable, Mapping, Sequence
+from collections.abc import Mapping, Sequence
 
 from difftest.campaign.tally import Tally, ops_of
 from difftest.ir.case import Case
 from difftest.ir.errors import unknown
 from difftest.ir.outcome import PATHS
-from difftest.ir.spec import Spec
 from difftest.oracle.verdicts import Verdict
 from difftest.runner.profiles import Profile
 from difftest.runner.session import Route
@@ -25,14 +24,6 @@ def targets(installs: Sequence[Profile], paths: Sequence[str] | None) -> Targets
         raise unknown("path", path, PATHS)
     chosen = {tvm: [path for path in tvm.paths if not paths or path in paths] for tvm in installs}
     return {tvm: own for tvm, own in chosen.items() if own}
-
-
-def check_passes(spec: Spec, installs: Iterable[Profile]) -> None:
-    """A pass that no install has is the user's slip."""
-    for p in spec.passes:
-        offered = [name for tvm in installs for name in tvm.facts["passes"].get(p.dialect, ())]
-        if offered and p.name not in offered:
-            raise unknown(f"{p.dialect} pass", p.name, offered)
 
 
 def check_program(

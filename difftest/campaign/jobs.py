@@ -6,7 +6,7 @@ import signal
 import sys
 import traceback
 from collections.abc import Mapping, Sequence
-from dataclasses import dataclass, replace
+from dataclasses import dataclass
 from multiprocessing.connection import Connection
 from typing import Any
 
@@ -19,7 +19,9 @@ from difftest.ops.registry import COMMON
 from difftest.runner.session import Route, Session
 from difftest.runner.workers import Limits
 from difftest.strategies.cases import batch
+from difftest.strategies.groups import prescribed
 from difftest.strategies.pattern_sweep import patterned
+from difftest.strategies.specs import demanding
 from difftest.strategies.sweep import elementwise, pairs, singles, tour
 from difftest.triage.known import KnownBug
 from difftest.triage.triager import Triager
@@ -27,6 +29,7 @@ from difftest.worker.server import die_with_parent
 
 # The programs in a batch. At this rate, every pair of common ops has met within ten CPU-minutes.
 _RANDOM, _SINGLES, _ELEMENTWISE, _CHAINS, _TOURS, _PATTERNS = 14, 3, 3, 5, 2, 10
+_DEMANDING = 2
 _STOCK_EVERY = 23  # A prime, so that every kind of program and every op gets its turn.
 _UNSTEERED_EVERY = 8
 
@@ -50,9 +53,10 @@ class Plan:
         swept += [pairs(self.seed, _CHAINS * index + i, common) for i in range(_CHAINS)]
         swept += [tour(self.seed, _TOURS * index + i, self.ops) for i in range(_TOURS)]
         swept += [patterned(self.seed, _PATTERNS * index + i, self.ops) for i in range(_PATTERNS)]
+        swept += [demanding(self.seed, _DEMANDING * index + i, self.ops) for i in range(_DEMANDING)]
         swept.append(pairs(self.seed, index, self.ops))
         cases = [*filter(None, swept), *batch(self.seed, index, _RANDOM, self.ops)]
-        return [replace(case, spec=self.spec) for case in cases] if self.spec else cases
+        return list(prescribed(self.spec, cases, f"{self.seed}/{index}", self.ops)) if self.spec else cases
 
     def route(self, index: int, position: int) -> Route:
         if not self.shortcuts:

@@ -9,7 +9,8 @@ from collections.abc import Callable, Iterator, Mapping, Sequence
 from dataclasses import replace
 from pathlib import Path
 
-from difftest.campaign.checking import Targets, check_passes, check_program
+from difftest.campaign import userspecs
+from difftest.campaign.checking import Targets, check_program
 from difftest.campaign.results import Results
 from difftest.ir import documents
 from difftest.ir.case import Case
@@ -42,16 +43,14 @@ def _named_passes(names: Sequence[str], dialects: Sequence[str], where: Targets)
         yield from (Pass(*parts) for parts in found)  # type: ignore[arg-type]
 
 
-def configured(subject: Subject, spec: Spec | None, passes: Sequence[str], where: Targets) -> Subject:
-    """The subject with `--spec` in place of its own, and each `--pass` added."""
+def configured(subject: Subject, spec: Spec | None, passes: Sequence[str], where: Targets) -> list[Subject]:
+    """The subject with `--spec` in place of its own, and each `--pass` added: once for each variant."""
     own = [subject.source.dialect] if isinstance(subject, Module) else None
     dialects = own or sorted({dialect_of(path) for paths in where.values() for path in paths})
     spec = spec or subject.spec
     spec = replace(spec, passes=(*spec.passes, *_named_passes(passes, dialects, where)))
-    check_passes(spec, where)
-    if isinstance(subject, Module):
-        return replace(subject, spec=spec, lifted=subject.lifted and replace(subject.lifted, spec=spec))
-    return replace(subject, spec=spec)
+    userspecs.check_spec(spec, where)
+    return list(userspecs.compilations(subject, spec))
 
 
 def _own_paths(module: Module, where: Targets) -> list[str]:

@@ -17,12 +17,19 @@ def _subjects(
 ) -> Any:
     from difftest.campaign import replay
     from difftest.cli import setup, terminal
+    from difftest.ir import documents
     from difftest.triage import userfiles
 
     subjects = userfiles.read(session, list(where), file, inputs)
     for obstacle in {getattr(subject, "obstacle", "") for subject in subjects} - {""}:
         terminal.say(f"{file}: there is no reference, so paths are compared with each other ({obstacle}).")
-    return [replay.configured(subject, setup.read_spec(spec), passes or (), where) for subject in subjects]
+    given = setup.read_spec(spec)
+    with documents.at(f"{file} with {spec}" if spec else file):
+        found = [
+            one for subject in subjects for one in replay.configured(subject, given, passes or (), where)
+        ]
+    # Installs that read one module alike give the same cases, and a case runs on every install.
+    return list({getattr(one, "digest", None) or id(one): one for one in found}.values())
 
 
 def run(

@@ -48,10 +48,11 @@ def fuzz(
     as_json: options.Json = False,
 ) -> None:
     """Generate programs, run each on every path that can take it, and report where they disagree."""
-    from difftest.campaign import checking, results
+    from difftest.campaign import results, userspecs
     from difftest.campaign.coordinator import Coordinator
     from difftest.campaign.jobs import Plan
     from difftest.cli import setup, terminal
+    from difftest.ir import documents
     from difftest.ops.registry import OPS
     from difftest.runner.session import Session
     from difftest.runner.workers import Limits
@@ -62,8 +63,9 @@ def fuzz(
     if resume and out is None:
         raise BadInput("--resume needs --out, the folder of the run to go on with")
     fixed_spec, where = setup.read_spec(spec), setup.choose(tvms, paths)
-    if fixed_spec:
-        checking.check_passes(fixed_spec, where)
+    with documents.at(spec):
+        for note in userspecs.fuzzing_notes(fixed_spec, where) if fixed_spec else ():
+            terminal.say(note)
     with Session(Limits(timeout)) as session:
         bugs = setup.known_bugs(session, where, no_known, known)
     with results.Results(out or results.default_dir(), terminal.announce) as run:

@@ -3,7 +3,7 @@
 from __future__ import annotations
 
 import re
-from collections.abc import Callable, Iterator, Mapping
+from collections.abc import Callable, Collection, Iterator, Mapping
 from itertools import groupby
 from typing import Any
 
@@ -70,8 +70,8 @@ def check(binding: Binding, types: Mapping[str, Type], abilities: Abilities) -> 
 
 
 class _Writer:
-    def __init__(self, program: Program, abilities: Abilities) -> None:
-        self.abilities = abilities
+    def __init__(self, program: Program, abilities: Abilities, apart: Collection[str]) -> None:
+        self.abilities, self.apart = abilities, apart
         self.types = program.types()
         self.names = fresh_names(program)
         self.functions = {function.name: f"f{i}" for i, function in enumerate(program.functions)}
@@ -130,6 +130,8 @@ class _Writer:
 
     def fits_dataflow(self, b: Binding) -> bool:
         """Dataflow blocks allow no branch and no recursion, and a closure cannot capture their values."""
+        if b.name in self.apart:
+            return False  # FuseOps works only inside them.
         return b.op not in ("if", "lambda") and b.attrs.get("function", "") != self.current
 
     def constant(self, value: Any) -> str:
@@ -238,8 +240,8 @@ def _indented(lines: list[str]) -> list[str]:
     return [f"    {line}" for line in lines]
 
 
-def lower(program: Program, abilities: Abilities) -> Source:
-    writer = _Writer(program, abilities)
+def lower(program: Program, abilities: Abilities, apart: Collection[str] = ()) -> Source:
+    writer = _Writer(program, abilities, apart)
     for binding in program.walk():
         check(binding, writer.types, abilities)
     lines: list[str] = []

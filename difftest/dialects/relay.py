@@ -2,7 +2,7 @@
 
 from __future__ import annotations
 
-from collections.abc import Iterator, Mapping
+from collections.abc import Collection, Iterator, Mapping
 from typing import Any
 
 from difftest.dialects.relay_ops import SPELLINGS, Call, need
@@ -43,9 +43,13 @@ def _shape(shape: Any) -> str:
     return tuple_of(str(dim) if isinstance(dim, int) else "relay.Any()" for dim in shape)
 
 
+def _stop_fusion(expression: str) -> str:
+    return f"relay.annotation.stop_fusion({expression})"
+
+
 class _Writer:
-    def __init__(self, program: Program) -> None:
-        self.types = program.types()
+    def __init__(self, program: Program, apart: Collection[str]) -> None:
+        self.types, self.apart = program.types(), apart
         self.names = fresh_names(program)
         self.functions = {function.name: f"f{i}" for i, function in enumerate(program.functions)}
         self.lines: list[str] = []
@@ -103,7 +107,12 @@ class _Writer:
                 return call(f'mod.get_global_var("{b.op[5:]}")', *args)
             case "match":
                 return f"relay.Match({args[0]}, [{', '.join(self.clauses(b))}])"
-        return _spell(b, args, self.types)
+        if b.name not in self.apart:
+            return _spell(b, args, self.types)
+        # An op may need a constant operand as it is, and a tuple cannot be marked.
+        args = [arg if arg.startswith("c") else _stop_fusion(arg) for arg in args]
+        spelled = _spell(b, args, self.types)
+        return _stop_fusion(spelled) if isinstance(b.type, TensorType) else spelled
 
     def clauses(self, b: Binding) -> Iterator[str]:
         for constructor, arm in zip(("Nil", "Cons"), b.blocks):
@@ -111,8 +120,8 @@ class _Writer:
             yield f"relay.Clause(relay.PatternConstructor({constructor}, [{fields}]), {self.block(arm)})"
 
 
-def lower(program: Program, abilities: Abilities) -> Source:
-    writer = _Writer(program)
+def lower(program: Program, abilities: Abilities, apart: Collection[str] = ()) -> Source:
+    writer = _Writer(program, apart)
     for binding in program.walk():
         check(binding, writer.types, abilities)
     lines = writer.lines

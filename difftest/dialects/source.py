@@ -14,8 +14,9 @@ import numpy as np
 
 from difftest.ir import arrays
 from difftest.ir.dtypes import Array
-from difftest.ir.program import Program
-from difftest.ir.spec import Spec
+from difftest.ir.program import STRUCTURAL, Program
+from difftest.ir.spec import CONVENTIONS, Spec
+from difftest.ir.targets import parse_target
 
 
 class Unsupported(Exception):
@@ -130,20 +131,44 @@ def array_literal(array: Array) -> str:
     return f"np.array({nested}, {dtype})"
 
 
+def kept_apart(program: Program, spec: Spec) -> frozenset[str]:
+    """The bindings that the spec keeps out of fusion. Ops are numbered from 0, in the order of the case file."""
+    ops = [b for b in program.walk() if b.op not in STRUCTURAL]
+    inside = ops[spec.start_index : spec.end_index]
+    return frozenset(b.name for b in ops) - {b.name for b in inside if b.op not in spec.excluded_ops}
+
+
 def transforms(spec: Spec, source: Source, path: str) -> list[tuple[str, str]]:
-    """The name of each pass that runs on the way to the path, and the expression that makes it."""
+    """The name of each step on the way to the path, and its expression. A step that is no pass has a space in its name."""
     needed = () if path.endswith(".pyfunc") else source.prerequisites
     steps = [(name, f"{source.dialect}.transform.{name}()") for name in needed]
-    for p in spec.for_dialect(source.dialect).expanded().passes:
+    for p in spec.for_dialect(source.dialect).passes:
+        if p.name in CONVENTIONS:
+            steps.append(("marking weights", "mark_weights"))
         args = ", ".join(f"{key}={value!r}" for key, value in p.args.items())
         steps.append((p.name, f"{source.dialect}.transform.{p.name}({args})"))
-    return [*steps, *source.additions.passes]
+        if p.name == "FuseOps" and spec.min_group_size:
+            steps.append(("unfusing small groups", f"unfuse_below({spec.min_group_size:d})"))
+    return [*steps, *source.additions.passes, *[("through JSON", "through_json")] * spec.serialize]
 
 
 def target(spec: Spec) -> dict[str, Any]:
-    return {"kind": "llvm"} | ({} if spec.llvm_opt_level is None else {"opt-level": spec.llvm_opt_level})
+    return parse_target(spec.target) | (
+        {} if spec.llvm_opt_level is None else {"opt-level": spec.llvm_opt_level}
+    )
 
 
-def context(spec: Spec) -> dict[str, Any]:
+def context(spec: Spec, dialect: str) -> dict[str, Any]:
     """The arguments of TVM's PassContext."""
-    return {} if spec.opt_level is None else {"opt_level": spec.opt_level}
+    config = dict(spec.backend_options)
+    # Relay compiles fused functions only, so without fusion each op is a group of its own.
+    if depth := 1 if spec.fuse is False and dialect == "relay" else spec.max_group_size:
+        config[f"{dialect}.FuseOps.max_depth"] = depth
+    if dialect == "relay" and any(p.name == "ToMixedPrecision" for p in spec.passes):
+        config["relay.ToMixedPrecision.keep_orig_output_dtype"] = True
+    given = {
+        "opt_level": spec.opt_level,
+        "disabled_pass": list(spec.disabled_passes) or None,
+        "config": config or None,
+    }
+    return {name: value for name, value in given.items() if value is not None}

@@ -2,7 +2,7 @@
 
 from __future__ import annotations
 
-from collections.abc import Mapping
+from collections.abc import Collection, Mapping
 
 from difftest.dialects import relax, relay
 from difftest.dialects.source import Abilities, Source, Unsupported
@@ -18,8 +18,9 @@ _DYNAMIC = ("unique", "nonzero", "dynamic_strided_slice", "tensor_to_shape")
 _NOT_IN_TORCH = ("uint16", "uint32", "uint64", "bfloat16")
 
 
-def lower(program: Program, dialect: str, abilities: Abilities) -> Source:
-    source: Source = _DIALECTS[dialect].lower(program, abilities)
+def lower(program: Program, dialect: str, abilities: Abilities, apart: Collection[str] = ()) -> Source:
+    """The bindings in `apart` are written so that they fuse with no other."""
+    source: Source = _DIALECTS[dialect].lower(program, abilities, apart)
     return source
 
 

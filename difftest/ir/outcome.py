@@ -36,6 +36,7 @@ OWN_STAGE = "op list"
 
 # A reloaded binary must give the very bits of the one that was saved.
 RELOADS = {"relax.reload": "relax.vm", "relay.reload": "relay.vm", "relay.graph-reload": "relay.graph"}
+RELOADED = {original: path for path, original in RELOADS.items()}
 
 SYMPTOMS = ("wrong-value", "wrong-shape", "wrong-dtype", "crash", "timeout", "error", "round-trip")
 
@@ -50,6 +51,7 @@ class Outcome:
 
     results: for each input set, the tensors returned, flattened. A round trip that was structurally
     equal and was not compiled again has none.
+    message: with `ok`, a fault on the way that counts only if the results show no other.
     """
 
     status: str

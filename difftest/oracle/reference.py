@@ -111,6 +111,9 @@ class Run:
     def apply(self, closure: Closure, *args: Any) -> Any:
         return self.block(closure.body, closure.scope, args)
 
+    def compute(self, binding: Binding, attrs: Named, args: Sequence[Value]) -> Any:
+        return OPS[binding.op].evaluate(attrs, *args)
+
     def call(self, binding: Binding, args: Sequence[Value]) -> Any:
         attrs = Named(**{key: resolve(value, self.sizes) for key, value in binding.attrs.items()})
         declared = list(tensors_in(with_sizes(binding.type, self.sizes)))
@@ -118,7 +121,7 @@ class Run:
             arrays.check_size(tensor)
         try:
             with np.errstate(all="ignore"):
-                result = OPS[binding.op].evaluate(attrs, *args)
+                result = self.compute(binding, attrs, args)
         except (ValueError, ZeroDivisionError):
             # A type rule cannot see that a symbol is zero.
             if all(arg.data.size for arg in args):
@@ -133,8 +136,8 @@ class Run:
         return result
 
 
-def run(program: Program, inputs: Inputs) -> Run:
-    state = Run(program.functions)
+def run(program: Program, inputs: Inputs, state: Run | None = None) -> Run:
+    state = state or Run(program.functions)
     for name in inputs.keys() - {p.name for p in program.main.params}:
         raise unknown("parameter", name, (p.name for p in program.main.params))
     for param in program.main.params:

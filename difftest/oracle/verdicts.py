@@ -123,7 +123,7 @@ def mismatch(actual: Array, value: Value) -> tuple[str, str] | None:
 
 def judge(path: str, outcome: Outcome, expected: Sequence[Sequence[Value]]) -> Verdict:
     if outcome.status != "ok":
-        refused = outcome.stage == OWN_STAGE or (
+        refused = outcome.stage in (OWN_STAGE, "settings") or (
             outcome.status == "error" and is_refusal(path, outcome.message)
         )
         status = (
@@ -145,6 +145,8 @@ def judge(path: str, outcome: Outcome, expected: Sequence[Sequence[Value]]) -> V
             unsettled |= bool(
                 value.doubt.any() and (differs(actual, value) & (value.doubt == UNSETTLED)).any()
             )
+    if outcome.message:
+        return Verdict(path, "error", outcome.stage, outcome.message)
     status = "inconclusive" if elements and not judged else "compared"
     return replace(verdict, status=status, judged=judged, elements=elements, unsettled=unsettled)
 

@@ -62,7 +62,7 @@ def size(case: Case) -> tuple[int, ...]:
         sum(b.op in STRUCTURAL[3:] for b in bindings),
         len(ops),
         sum(len(b.args) + 1 for b in bindings if b.op in ("tuple", "item")),
-        len(spec.expanded().passes) + len(spec.options()) + sum(len(p.args) for p in spec.passes),
+        spec.size(),
         len(case.inputs),
         sum(0 if b.op in PLAIN_OPS[:2] else 1 if b.op in PLAIN_OPS else 2 for b in ops),
         len({name for type_ in types for name in symbols_of(type_)}),

@@ -13,12 +13,13 @@ from difftest.dialects import support
 from difftest.dialects.source import Source
 from difftest.ir.case import Case
 from difftest.ir.dtypes import Array
-from difftest.ir.outcome import BUILT_ON, CALIBRATION, Outcome, dialect_of
-from difftest.ir.spec import DIALECTS, Spec
-from difftest.oracle import reference
+from difftest.ir.outcome import BUILT_ON, CALIBRATION, RELOADED, Outcome, dialect_of
+from difftest.ir.spec import Spec
+from difftest.oracle import precision
 from difftest.oracle.verdicts import Verdict, judge_all
 from difftest.runner import derived
 from difftest.runner.profiles import Profile
+from difftest.runner.refusals import refusal
 from difftest.runner.workers import Limits, Reply, Worker
 
 # fast: see `worker.shortcuts`.
@@ -33,10 +34,23 @@ def spec_for(path: str, spec: Spec) -> Spec:
     return Spec() if path.endswith(".pyfunc") or path in BUILT_ON else spec.for_dialect(dialect_of(path))
 
 
-def _spec_obstacle(spec: Spec, tvm: Profile, path: str) -> str | None:
-    if spec.opt_level == 0 and path in ("relay.vm", "relay.reload"):
-        return "Relay's VM compiler needs an opt level of at least 1"
-    return next((f"this TVM has no {p.name}" for p in spec.passes if not tvm.offers(p)), None)
+def runner_for(path: str, spec: Spec) -> str:
+    """The path whose executor does the work. With `serialize`, an executor runs what was written out."""
+    return RELOADED.get(path, path) if spec.serialize else path
+
+
+def source_for(case: Case, path: str, tvm: Profile) -> Source:
+    apart = sources.kept_apart(case.program, spec_for(path, case.spec))
+    return support.lower(case.program, dialect_of(path), tvm.abilities, apart)
+
+
+def obstacle(case: Case, path: str, tvm: Profile) -> str | None:
+    """Why the path cannot take the case, if it cannot."""
+    return (
+        refusal(spec_for(path, case.spec), tvm, path)
+        or precision.obstacle(case)
+        or support.program_obstacle(case.program, path, tvm.abilities)
+    )
 
 
 def positional_inputs(case: Case) -> list[list[Array]]:
@@ -78,17 +92,18 @@ class Session:
     ) -> list[Verdict]:
         """One verdict for each path, in the order given."""
         outcomes: dict[str, Outcome] = {}
+        able: dict[tuple[str, frozenset[str]], list[str]] = {}
         for path in paths:
-            if reason := _spec_obstacle(spec_for(path, case.spec), tvm, path) or support.program_obstacle(
-                case.program, path, tvm.abilities
-            ):
+            if reason := obstacle(case, path, tvm):
                 outcomes[path] = Outcome("unsupported", message=reason)
+            elif path != CALIBRATION:
+                apart = sources.kept_apart(case.program, spec_for(path, case.spec))
+                able.setdefault((dialect_of(path), apart), []).append(path)
         outcomes[CALIBRATION] = Outcome("skipped")  # It runs a module of its own, below.
-        for dialect in DIALECTS:
-            if able := [path for path in paths if dialect_of(path) == dialect and path not in outcomes]:
-                source = support.lower(case.program, dialect, tvm.abilities)
-                outcomes |= self.run(tvm, source, positional_inputs(case), case.spec, able, route, patience)
-        verdicts = judge_all({path: outcomes[path] for path in paths}, reference.expected(case))
+        for group in able.values():
+            source = source_for(case, group[0], tvm)
+            outcomes |= self.run(tvm, source, positional_inputs(case), case.spec, group, route, patience)
+        verdicts = judge_all({path: outcomes[path] for path in paths}, precision.expected(case))
         return [derived.completed(self, tvm, case, verdict, route, patience) for verdict in verdicts]
 
     def run(
@@ -123,7 +138,9 @@ class Session:
                 runners=dict(source.additions.runners),
                 transforms=preparation[waiting[0]][1],
                 target=sources.target(replace(own, llvm_opt_level=0) if fast else own),
-                context=sources.context(own),
+                context=sources.context(own, source.dialect),
+                convention=own.convention(),
+                executors={path: runner_for(path, own) for path in (*group, f"{source.dialect}.vm")},
                 paths=group,
                 inputs=inputs,
                 fast=fast,

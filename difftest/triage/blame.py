@@ -2,10 +2,15 @@
 
 from __future__ import annotations
 
+from bisect import bisect_left
 from collections.abc import Iterator, Sequence
+from dataclasses import replace
+from typing import Any
 
 from difftest.ir.case import Case
+from difftest.ir.outcome import dialect_of
 from difftest.ir.program import STRUCTURAL
+from difftest.ir.spec import LEVEL_3_PASSES, OPTIONAL_PASSES
 from difftest.ir.text import show_array
 from difftest.ir.types import is_data, tensors_in
 from difftest.ops.values import SURE
@@ -66,13 +71,52 @@ def torch_opinion(case: Case) -> list[str]:
     ] * bool(answers)
 
 
+def _cured(session: Session, tvm: Profile, case: Case, failure: Verdict, **settings: Any) -> bool:
+    changed = replace(case, spec=replace(case.spec.expanded(), **settings))
+    return session.check(tvm, changed, [failure.path], "fast")[0].status == "compared"
+
+
+def guilty_group(session: Session, tvm: Profile, case: Case, failure: Verdict) -> str | None:
+    """If the failure needs fusion, the narrowest range of ops whose fusion is enough."""
+    ops = [b.op for b in case.program.walk() if b.op not in STRUCTURAL]
+    fuses = dialect_of(failure.path) == "relay" or "FuseOps" in case.spec.running("relax")
+    if len(ops) < 2 or not fuses or not _cured(session, tvm, case, failure, fuse=False):
+        return None
+
+    def cured(start: int, end: int) -> bool:
+        return _cured(session, tvm, case, failure, start_index=start, end_index=end)
+
+    if not cured(0, 0):
+        return "Turning fusion off cures it."
+    end = bisect_left(range(len(ops)), True, key=lambda end: not cured(0, end))
+    start = bisect_left(range(1, end), True, key=lambda start: cured(start, end))
+    return f"It needs the fusion of {' + '.join(ops[start:end])} (start_index {start}, end_index {end})."
+
+
+def guilty_pass(session: Session, tvm: Profile, case: Case, failure: Verdict) -> str | None:
+    """A pass inside the build without which the case is right."""
+    for name in OPTIONAL_PASSES[dialect_of(failure.path)]:
+        runs = name not in LEVEL_3_PASSES or (case.spec.opt_level or 0) >= 3
+        if runs and _cured(session, tvm, case, failure, disabled_passes=(*case.spec.disabled_passes, name)):
+            return f"Disabling {name} cures it."
+    return None
+
+
+def _in_the_build(session: Session, tvm: Profile, case: Case, failure: Verdict) -> list[str | None]:
+    builds = failure.path.endswith((".vm", ".graph")) and failure.stage in ("", "build", "run")
+    if not builds or failure.status == "timeout" or _cured(session, tvm, case, failure):
+        return []
+    return [guilty_group(session, tvm, case, failure), guilty_pass(session, tvm, case, failure)]
+
+
 def blame(
     session: Session, tvm: Profile, case: Case, verdicts: Sequence[Verdict], first: Verdict
 ) -> list[str]:
     """`verdicts` are those of every path, and `first` is the failure at hand."""
+    notes = list(filter(None, _in_the_build(session, tvm, case, first)))
     if not first.status.startswith("wrong"):
-        return []
-    notes = list(filter(None, [first_divergence(session, tvm, case, first)]))
+        return notes
+    notes += filter(None, [first_divergence(session, tvm, case, first)])
     if not any(v.status == "compared" and v.results and not v.path.endswith("pyfunc") for v in verdicts):
         notes += torch_opinion(case)
     return notes

@@ -5,17 +5,16 @@ from __future__ import annotations
 from collections.abc import Sequence
 from dataclasses import replace
 
-from difftest.dialects import support
 from difftest.ir import documents
 from difftest.ir.case import Case
 from difftest.ir.errors import BadInput, HarnessError
 from difftest.ir.outcome import RELOADS, dialect_of
 from difftest.ops.registry import calls
-from difftest.oracle import reference
+from difftest.oracle import precision, reference
 from difftest.oracle.verdicts import Verdict
 from difftest.runner import installs, profiles
 from difftest.runner.profiles import Profile
-from difftest.runner.session import Route, Session, positional_inputs, spec_for
+from difftest.runner.session import Route, Session, positional_inputs, source_for, spec_for
 from difftest.triage import identity, presence, repro
 from difftest.triage.blame import blame
 from difftest.triage.findings import Finding
@@ -93,9 +92,9 @@ def state_of(verdict: Verdict, failure: Verdict) -> str:
 
 
 def script_for(session: Session, tvm: Profile, case: Case, verdict: Verdict) -> str:
-    source = support.lower(case.program, dialect_of(verdict.path), tvm.abilities)
+    source = source_for(case, verdict.path, tvm)
     return repro.script(
-        source, case.spec, positional_inputs(case), reference.expected(case), verdict, session.limits.seconds
+        source, case.spec, positional_inputs(case), precision.expected(case), verdict, session.limits.seconds
     )
 
 

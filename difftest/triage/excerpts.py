@@ -46,7 +46,7 @@ class _Plain(ast.NodeTransformer):
 @cache
 def _definitions() -> dict[str, ast.stmt]:
     found: dict[str, ast.stmt] = {}
-    for file in ("compat.py", "paths.py"):
+    for file in ("compat.py", "paths.py", "steps.py", "conventions.py"):
         for node in ast.parse(
             Path(difftest.worker.__file__).with_name(file).read_text(encoding="utf-8")
         ).body:

@@ -24,7 +24,7 @@ _ODDITIES = ("empty", "symbolic", "scalar", "large", "extreme", "unused")
 
 
 def passes_of(case: Case, path: str) -> list[str]:
-    return [p.name for p in spec_for(path, case.spec).expanded().passes]
+    return [p.name for p in spec_for(path, case.spec).passes]
 
 
 def finding_id(case: Case, verdict: Verdict) -> str:
@@ -83,7 +83,8 @@ def matcher_for(case: Case, verdicts: Sequence[Verdict]) -> Matcher | None:
         triggers = (" ".join([f"op={anchor.op}"] * (not any_op) + sorted(odd)),)
     elif not message:
         return None
-    options = {name: [value] for name, value in spec_for(first.path, case.spec).expanded().options().items()}
+    spec = spec_for(first.path, case.spec)
+    options = {name: [spec.setting(name)] for name in spec.options()}
     paths = tuple(verdict.path for verdict in verdicts)
     if first.path == "relax.pyfunc" and triggers:
         return Matcher(paths, ("wrong-value", "wrong-shape", "wrong-dtype", "error"), triggers)

@@ -13,7 +13,7 @@ from difftest.ir import documents
 from difftest.ir.case import Case
 from difftest.ir.documents import at, each, string
 from difftest.ir.errors import BadInput, unknown
-from difftest.ir.outcome import BUILT_ON, PATHS, SYMPTOMS
+from difftest.ir.outcome import BUILT_ON, PATHS, SYMPTOMS, dialect_of
 from difftest.ops.facts import matches
 from difftest.oracle import reference
 from difftest.oracle.verdicts import Verdict
@@ -50,9 +50,9 @@ class Matcher:
     def applies(self, case: Case, path: str) -> bool:
         if not self.covers(path):
             return False
-        spec = spec_for(path, case.spec).expanded()
-        settings = all(getattr(spec, name, None) in values for name, values in self.options.items())
-        return settings and set(self.passes) <= {p.name for p in spec.passes}
+        spec = spec_for(path, case.spec)
+        settings = all(spec.setting(name) in values for name, values in self.options.items())
+        return settings and set(self.passes) <= spec.running(dialect_of(path))
 
     def culprits(self, case: Case) -> set[str]:
         """The bindings, at any depth, that fit a trigger."""

@@ -15,7 +15,7 @@ from difftest.ir.spec import Spec
 from difftest.ops.values import SURE, Value
 from difftest.oracle.verdicts import Verdict, differs
 from difftest.runner import derived
-from difftest.runner.session import spec_for
+from difftest.runner.session import runner_for, spec_for
 from difftest.triage import excerpts
 
 _HEADER = '''"""{title}. Exits non-zero while the bug is there."""
@@ -92,20 +92,32 @@ def script(
     setup = [f"target = tvm.target.Target({sources.target(spec)})"]
     if verdict.status == "timeout":
         setup.append(f'__import__("signal").alarm({round(seconds)})  # Ends the process if it hangs.')
-    body = [
-        f"mod = {dialect}_pass(mod, {made}, target)" for _, made in sources.transforms(spec, source, path)
-    ]
+    steps = sources.transforms(spec, source, path)
+    body = [f"mod = {dialect}_pass(mod, {made}, target)" for _, made in steps]
+    if verdict.stage.startswith("type after "):
+        result = f"{dialect}_result(mod)"
+        body = [
+            f"expected = {result}",
+            *body,
+            f"actual = {result}",
+            _PRINT,
+            "assert_type_kept(expected, actual)",
+        ]
+        return _assembled(source, spec, verdict, setup, body)
     if through := excerpts.entry("ROUND_TRIPS", path):
         body += ['print("expected: an equal module")', f"mod = checked_copy(mod, {through})"]
     if verdict.stage not in ("round trip", "comparison"):
         runner = source.additions.runners.get(path)
-        runner = runner or excerpts.entry("RUNNERS", f"{dialect}.vm" if through else path)
+        runner = runner or excerpts.entry("RUNNERS", runner_for(f"{dialect}.vm" if through else path, spec))
         index = verdict.place[0] if verdict.place else len(inputs) - 1
         body.append(f"run = {runner}(mod, target)")
+        if convention := spec.convention():
+            body.append(f"run = {convention}(run)")
         body += [f"run({_all(earlier)})" for earlier in inputs[:index]]
         body.append(f"inputs = {_all(inputs[index])}")
         if verdict.status == "round-trip" and verdict.place:
-            original = f"flatten({excerpts.entry('RUNNERS', RELOADS[path])}(mod, target)(inputs))"
+            original = f"{excerpts.entry('RUNNERS', RELOADS[path])}(mod, target)"
+            original = f"flatten({f'{convention}({original})' if convention else original}(inputs))"
             body += [
                 f"expected, actual = {original}[{verdict.place[1]}], flatten(run(inputs))[{verdict.place[1]}]",
                 _PRINT,
@@ -113,13 +125,17 @@ def script(
             body.append("assert actual.tobytes() == expected.tobytes()")
         else:
             body += _check(verdict, "flatten(run(inputs))", expected[index] if expected else None)
-    if context := sources.context(spec):
+    return _assembled(source, spec, verdict, setup, body)
+
+
+def _assembled(source: Source, spec: Spec, verdict: Verdict, setup: list[str], body: list[str]) -> str:
+    if context := sources.context(spec, source.dialect):
         body = [f"with tvm.transform.PassContext({_keywords(context)}):", *(f"    {line}" for line in body)]
     main = "\n".join(filter(None, [source.additions.code, *setup, *body]))
     imports, definitions = excerpts.needs([source.code, main])
     shims = [text for text in definitions if not text.startswith("def ")]
     functions = [text for text in definitions if text.startswith("def ")]
-    header = _HEADER.format(title=f"{path}: {verdict.status}")
+    header = _HEADER.format(title=f"{verdict.path}: {verdict.status}")
     return (
         "\n\n".join(["\n".join([header, *imports, *shims]), source.code, "\n".join(functions), main]) + "\n"
     )

@@ -10,6 +10,7 @@ from difftest.ir.case import Case
 from difftest.ir.program import Binding
 from difftest.reduce import edits
 from difftest.runner.profiles import Profile
+from difftest.runner.refusals import target_refusal
 from difftest.triage.known import Matcher
 
 _ROUNDS = 4  # Cutting changes the facts of what is left, which can bring up another trigger.
@@ -28,9 +29,16 @@ def _unwanted(case: Case, tvm: Profile, path: str, avoid: Sequence[Matcher]) -> 
     return frozenset(names), bool(known - blocked)
 
 
-def _with_offered_passes(case: Case, tvm: Profile) -> Case:
-    passes = tuple(p for p in case.spec.passes if tvm.offers(p))
-    return case if passes == case.spec.passes else replace(case, spec=replace(case.spec, passes=passes))
+def _as_offered(case: Case, tvm: Profile) -> Case:
+    """The case less the settings that this install, or this machine, lacks."""
+    spec = case.spec
+    offered = replace(
+        spec,
+        passes=tuple(p for p in spec.passes if tvm.offers(p)),
+        backend_options=tuple(option for option in spec.backend_options if option[0] in tvm.facts["options"]),
+        target="llvm" if target_refusal(spec.target, tvm) else spec.target,
+    )
+    return case if offered == spec else replace(case, spec=offered)
 
 
 def variants(
@@ -39,7 +47,7 @@ def variants(
     """Each version of the case, with its paths and whether each was steered. None: no work is left."""
     cuts: dict[tuple[Case, frozenset[str]], Case | None] = {}
     groups: dict[Case | None, dict[str, bool]] = {}
-    case, avoid = _with_offered_passes(case, tvm), [matcher for matcher in avoid if not matcher.broad]
+    case, avoid = _as_offered(case, tvm), [matcher for matcher in avoid if not matcher.broad]
     for path in paths:
         current: Case | None = case
         steered = False

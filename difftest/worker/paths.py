@@ -58,7 +58,7 @@ def relax_build(mod: Any, target: Any) -> Any:
 def run_relax(executable: Any) -> Runner:
     stage("load")
     vm = relax.VirtualMachine(executable, tvm.cpu())
-    return lambda inputs: vm["main"](*map(tensor, inputs))
+    return lambda inputs, name="main", *more: vm[name](*map(tensor, inputs), *more)
 
 
 def relax_vm(mod: Any, target: Any) -> Runner:

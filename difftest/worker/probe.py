@@ -2,9 +2,11 @@
 
 from __future__ import annotations
 
+import contextlib
 import inspect
 import os
 import platform
+import re
 from collections.abc import Iterator
 from typing import Any
 
@@ -25,6 +27,8 @@ class Module:
     def main(x: R.Tensor((2,), "float32")):
         return R.concat((x, x))
 """
+
+_EXTENSION = re.compile(r"s?sse[34].*|avx.*|fma4?|xop|tbm|f16c|bmi2?|lzcnt|popcnt|movbe|gfni")
 
 # Imported here so that every child inherits them.
 _CONVERTER = optional("tvm.relax.relax_to_pyfunc_converter")
@@ -51,6 +55,19 @@ def _lacks_lowering(name: str) -> bool:
     if name in lowered_otherwise or "shape" in name or "call_" in name:
         return False
     return _works(lambda: tvm.ir.Op.get(f"relax.{name}").get_attr("FLegalize") is None)
+
+
+def _cpus() -> dict[str, str]:
+    """For each CPU that LLVM knows, the extensions whose instructions its code generator may choose."""
+    llvm, found = tvm.target.codegen, {}
+    with contextlib.suppress(Exception):
+        for name in llvm.llvm_get_cpu_archlist(tvm.target.Target("llvm")):
+            features = set(
+                map(str, llvm.llvm_get_cpu_features(tvm.target.Target({"kind": "llvm", "mcpu": name})))
+            )
+            if "64bit" in features:
+                found[str(name)] = " ".join(sorted(filter(_EXTENSION.fullmatch, features)))
+    return found
 
 
 def _works(attempt: Any) -> bool:
@@ -103,6 +120,8 @@ def probe(_: Message) -> Iterator[Message]:
             for dialect, space in (("relax", relax), ("relay", relay))
             if space
         },
+        "options": sorted(map(str, tvm.transform.PassContext.list_configs())),
+        "cpus": _cpus(),
         "bfloat16": _works(lambda: half is not None and tensor(half).numpy().dtype == half.dtype),
         "fast": _works(lambda: shortcuts.work(mod, target)),
         "locations": _locations(),

@@ -7,17 +7,19 @@ import shutil
 import sys
 import tempfile
 import traceback
-from collections.abc import Callable, Iterator
+from collections.abc import Callable, Generator, Iterator
 from contextlib import nullcontext
 from typing import Any
 
 import tvm
 
 from difftest.ir.outcome import BUILT_ON, OPLISTS
-from difftest.worker import modules, oplist, paths, probe, reading, shortcuts
+from difftest.worker import conventions, modules, oplist, paths, probe, reading, shortcuts, steps
 from difftest.worker.compat import same_structure
 from difftest.worker.protocol import Channel, Message
 from difftest.worker.stages import current, stage
+
+_STEPS = {f.__name__: f for f in (conventions.mark_weights, steps.unfuse_below, paths.through_json)}
 
 
 def describe(error: BaseException) -> str:
@@ -46,9 +48,10 @@ def _run_path(path: str, mod: Any, target: Any, request: Message) -> Message:
         if request["share"]:
             return {"status": "ok"}
         path = f"{request['dialect']}.vm"
-    run = (request["runners"].get(path) or (shortcuts if request["fast"] else paths).RUNNERS[path])(
-        mod, target
-    )
+    runners = (shortcuts if request["fast"] else paths).RUNNERS | request["runners"]
+    run = runners[request["executors"][path]](mod, target)
+    if request["convention"]:
+        run = getattr(conventions, request["convention"])(run)
     stage("run")
     results = [paths.flatten(run(inputs)) for inputs in request["inputs"]]
     for array in (array for result in results for array in result):
@@ -57,30 +60,50 @@ def _run_path(path: str, mod: Any, target: Any, request: Message) -> Message:
     return {"status": "ok", "results": results}
 
 
+def _transform(
+    mod: Any, target: Any, names: dict[str, Any], request: Message
+) -> Generator[Message, None, Any]:
+    """Apply the passes. Returns the module, and the failure of the pass that changed its result's type for good."""
+    is_relax, mistyped = request["dialect"] == "relax", dict[str, str]()
+    apply, result = (
+        (paths.relax_pass, steps.relax_result) if is_relax else (paths.relay_pass, steps.relay_result)
+    )
+    first = mod
+    for name, expression in request["transforms"]:
+        stage(name)
+        before, mod = mod, apply(mod, eval(expression, names), target)
+        if " " not in name:
+            yield {"pass": name, "changed": not same_structure(before, mod)}
+        try:
+            steps.assert_type_kept(result(first), result(mod))
+            mistyped = {}
+        except AssertionError as error:
+            mistyped = mistyped or {"stage": f"type after {name}", "message": describe(error)}
+    return mod, {} if request["convention"] == "with_lazy_outputs" else mistyped
+
+
 def _check(request: Message) -> Iterator[Message]:
     """Build the module, apply the passes, and run each path."""
     current.builds = {} if request["share"] else None
     current.paths, fast = request["paths"], request["fast"]
+    stage("settings")
     target = tvm.target.Target(request["target"])
     with (
         tvm.transform.PassContext(**request["context"]),
         shortcuts.remembered_build_flags() if fast else nullcontext(),
     ):
         stage("construct")
-        exec(request["additions"], names := dict(modules.IMPORTS))
+        exec(request["additions"], names := modules.IMPORTS | _STEPS)
         request["runners"] = {path: eval(made, names) for path, made in request["runners"].items()}
         mod = shortcuts.construct(request["code"]) if fast else modules.execute(request["code"])["mod"]
-        apply = paths.relax_pass if request["dialect"] == "relax" else paths.relay_pass
-        for name, expression in request["transforms"]:
-            stage(name)
-            before, mod = mod, apply(mod, eval(expression, names), target)
-            yield {"pass": name, "changed": not same_structure(before, mod)}
+        mod, mistyped = yield from _transform(mod, target, names, request)
         for path in request["paths"]:
             yield {"begin": path}
             try:
-                yield {"path": path, **_run_path(path, mod, target, request)}
+                yield {"path": path, **mistyped, **_run_path(path, mod, target, request)}
             except Exception as error:
                 yield {"path": path, **_failure(error)}
+            mistyped = {}  # One path tells of it.
 
 
 def _script(request: Message) -> Iterator[Message]:
