@@ -7,6 +7,7 @@ import typer
 from typer import Argument, Option
 
 from difftest.cli import options
+from difftest.cli.models import models
 from difftest.ir.errors import BadInput, HarnessError, unknown
 
 _FILE = "A case file, TVMScript (which is Python, and is run as such), Relay text or TVM's JSON."
@@ -153,4 +154,4 @@ def show(
     print(shown(file, form))
 
 
-COMMANDS = (run, reduce, show)
+COMMANDS = (run, reduce, show, models)

@@ -73,7 +73,7 @@ def form_of(text: str) -> tuple[str, Any]:
         r"^(import|from) ", text, re.MULTILINE
     ):
         return "relay", None
-    if re.search(r"@\s*[\w.]*\b(ir_module|function)\b|\brelay\.", text):
+    if re.search(r"@\s*[\w.]*\b(ir_module|function)\b|\brela[xy]\.", text):
         return "script", None
     raise BadInput(
         "this is not a case file, TVMScript, Relay text or TVM's JSON"

@@ -90,3 +90,10 @@ def read(request: Message) -> Iterator[Message]:
             yield {"functions": graphs.describe(mod, dialect)}
         except graphs.Opaque as error:
             yield {"opaque": str(error)}
+
+
+def workload(request: Message) -> Iterator[Message]:
+    """The inputs of the whole model that the code defines, and its reference outputs in two precisions."""
+    stage("reference")
+    model = modules.execute(request["code"])["model"]
+    yield {"inputs": model.inputs} | {dtype: model.reference(dtype) for dtype in ("float64", "float32")}

@@ -122,6 +122,7 @@ _KINDS: dict[str, Callable[[Message], Iterator[Message]]] = {
     "script": _script,
     "probe": probe.probe,
     "read": reading.read,
+    "workload": reading.workload,
     "export": oplist.serve_export,
     "import": oplist.serve_import,
 }
