@@ -58,7 +58,8 @@ def _quadratic(g: Generator) -> None:
         product = g.emit("multiply", p, q)
         return product if factor == 1 else g.emit("multiply", filled_with(g, factor, x.dtype), product)
 
-    factors = g.pick([1, 1, 4, 2]), g.pick([2, 4, 3, 5, 1]), g.pick([1, 1, 4, 2])
+    # Relay computes the roots. Only if they are exact, or not real, does exact arithmetic stay so.
+    factors = g.pick([(1, 2, 1), (1, 3, 2), (1, 4, 4), (4, 4, 1), (2, 3, 1), (2, 5, 2), (4, 5, 1), (1, 1, 1)])
     first, second, third = g.shuffled([term(*pair, n) for pair, n in zip([(x, x), (x, y), (y, y)], factors)])
     g.emit("add", g.emit("add", first, second), third)
 
@@ -89,6 +90,11 @@ def _widened_branches(g: Generator) -> None:
     wide = g.emit("astype", x, dtype="float32" if x.dtype == "float16" or g.flag() else "int32")
     for _ in range(2):
         on(g, "add|multiply|maximum|negative", wide)
+
+
+def _special_cases(g: Generator) -> None:
+    """Calls that Relay rewrites into others for a CPU."""
+    on(g, "erf|take|take", variable(g, g.shape(1, 3, filled=True), g.dtype(("float16", "float32"))))
 
 
 def _constant_graph(g: Generator) -> None:
@@ -134,6 +140,7 @@ PATTERNS = (
     *[Pattern(_casts, "FuseTIR", "SimplifyExpr")] * 2,
     Pattern(_widened_branches, "KillAfterLastUse", "CanonicalizeCast"),
     Pattern(chain("dequantize", "argmax|argmin|argsort|quantize", constants=True), "", "SimplifyExpr"),
+    Pattern(_special_cases, "", "Legalize"),
     Pattern(_constant_graph, "FoldConstant", "FoldConstant"),
     Pattern(_constant_graph, "FoldConstant", "PartialEvaluate"),
     *[Pattern(_repeated_call, "EliminateCommonSubexpr", "EliminateCommonSubexpr")] * 2,

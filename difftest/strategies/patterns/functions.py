@@ -89,6 +89,15 @@ def _uncalled_function(g: Generator) -> None:
     structure.function(g)
 
 
+def _closed_lambda(g: Generator) -> None:
+    """A local function that captures nothing."""
+    x, op = numbers(g), g.pick(["add", "multiply", "maximum"])
+    body = g.builder.block(lambda p: g.emit(op, g.operand(p), g.operand(p)).name, x.name)
+    function = g.builder.emit("lambda", [], [body])
+    for _ in range(g.integer(1, 2)):
+        x = g.operand(g.builder.emit("apply", [function, x.name]))
+
+
 def _shared_with_branch(g: Generator) -> None:
     """One call occurs in both arms of a branch, and before or after it."""
     builder, x = g.builder, numbers(g)
@@ -111,7 +120,8 @@ PATTERNS = (
     Pattern(_uncalled_function, "DeadCodeElimination AttachGlobalSymbol", "RemoveUnusedFunctions"),
     Pattern(_shared_with_branch, "EliminateCommonSubexpr", "EliminateCommonSubexpr ToBasicBlockNormalForm"),
     Pattern(structure.branch, "ConvertToDataflow|FoldConstant|FuseTIR", "PartialEvaluate|FoldConstant"),
-    Pattern(structure.closure, "InlinePrivateFunctions|CanonicalizeBindings", "LambdaLift"),
+    Pattern(structure.closure, "InlinePrivateFunctions|CanonicalizeBindings", "PartialEvaluate|ToGraphNormalForm"),
+    Pattern(_closed_lambda, "InlinePrivateFunctions", "LambdaLift"),
     Pattern(structure.higher_order, "RemoveUnusedParameters|DeadCodeElimination", "LambdaLift EtaExpand"),
     Pattern(structure.recursion, "InlinePrivateFunctions|ConvertToDataflow", "PartialEvaluate|ToANormalForm"),
 )

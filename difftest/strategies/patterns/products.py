@@ -41,6 +41,8 @@ class _Factors:
 
     def batch(self) -> Shape:
         """Leading dimensions that broadcast with every other draw of them."""
+        if "stacked" in self.twists:  # The only batches that Relay has an op for.
+            return self._batch[:1]
         if not self.has("batched", 80):
             return ()
         return tuple(1 if self.g.flag(15) else dim for dim in self._batch[self.g.flag(20) :])
@@ -130,9 +132,10 @@ def _parallel(f: _Factors) -> None:
         shape = x.shape[-1:] if vectors else (*batch, x.shape[-1], width if alike else f.dim())
         weights = g.fresh(shape, x.dtype, constant=f.has("constant", 70))
         y = g.emit("matmul", x, weights, out_dtype=None if g.flag(15) else out_dtype)
-        if bias and not g.flag(8):
+        if bias and not g.flag(4):
             row = (1,) if f.has("degenerate", 50) else y.shape[-1:]
-            y = g.emit("add", y, f.tensor({"row": row, "scalar": (), "whole": y.shape}[bias], y.dtype))
+            shape = {"row": row, "scalar": (), "whole": y.shape}[bias]
+            y = g.emit("add", y, g.fresh(shape, y.dtype, constant=f.has("constant", 50)))
         if activation:
             now_and_then(g, 92, activation, y)
 
@@ -147,7 +150,7 @@ def _scaled(g: Generator) -> None:
 
     x = now_and_then(g, 30, "nn.relu", scaled(g.fresh((rows, inner), dtype, constant=False)))
     y = g.emit("matmul", x, g.fresh((inner, columns), dtype, constant=True))
-    y = g.emit("add", y, g.fresh((columns,), dtype, constant=True)) if g.flag() else y
+    y = g.emit("add", y, g.fresh((columns,), dtype, constant=True)) if g.flag(75) else y
     scaled(now_and_then(g, 30, "nn.relu", y))
 
 
@@ -158,12 +161,15 @@ def _twisted(plant: Callable[[_Factors], None], twist: str) -> Step:
 _PASSES = {
     _chained: ("AdjustMatmulOrder", ""),
     _of_sum: ("ExpandMatmulOfSum", ""),
-    _of_transpose: ("FuseTransposeMatmul", "Legalize"),
-    _of_gathered: ("ReorderTakeAfterMatmul", "Legalize"),
-    _parallel: ("CombineParallelMatmul", "CombineParallelDense CombineParallelBatchMatmul CanonicalizeOps"),
+    _of_transpose: ("FuseTransposeMatmul", "SimplifyExpr"),
+    _of_gathered: ("ReorderTakeAfterMatmul", ""),
+    _parallel: ("CombineParallelMatmul", "CombineParallelDense"),
 }
 
 PATTERNS = (
     *(Pattern(_twisted(plant, twist), *passes) for plant, passes in _PASSES.items() for twist in _TWISTS),
-    Pattern(_scaled, "AttachAttrLayoutFreeBuffers", "ForwardFoldScaleAxis BackwardFoldScaleAxis"),
+    Pattern(_twisted(_parallel, "stacked"), "CombineParallelMatmul", "CombineParallelBatchMatmul"),
+    Pattern(_twisted(_parallel, "vector"), "CombineParallelMatmul"),
+    Pattern(_twisted(_chained, "widened"), "AdjustMatmulOrder"),
+    Pattern(_scaled, "AttachAttrLayoutFreeBuffers", "ForwardFoldScaleAxis BackwardFoldScaleAxis CanonicalizeOps"),
 )

@@ -21,7 +21,8 @@ from difftest.strategies.patterns.steps import (
     variable,
 )
 
-_VIEWS = "expand_dims|expand_dims|reshape|reshape|flatten|squeeze|permute_dims|match_cast"
+_RESHAPES = "expand_dims|expand_dims|reshape|flatten|squeeze"
+_VIEWS = f"{_RESHAPES}|reshape|permute_dims|match_cast"
 _IN_PLACE = ("add", "multiply", "subtract")
 
 
@@ -71,11 +72,11 @@ def _view_of(g: Generator, x: Operand) -> Operand:
 def _twin_views(g: Generator) -> None:
     """Arithmetic that could be done in place on two views of one buffer, and a later read of one."""
     x = _temporary(g)
-    first = on(g, _VIEWS, x)
+    first = on(g, _RESHAPES if g.flag(85) else _VIEWS, x)
     view = last_call(g)
     second = g.emit(view.op, x, **view.attrs)
     result = g.emit(g.pick(_IN_PLACE), first, second)
-    g.emit(g.pick(["concat", "subtract", "stack"]), result, g.pick([first, second]))
+    g.emit(g.pick(["concat", "subtract"]), result, g.pick([first, second]))
 
 
 def _overwritten_view(g: Generator) -> None:
