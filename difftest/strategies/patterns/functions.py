@@ -8,7 +8,7 @@ from difftest.ir.types import TupleType
 from difftest.ops.op import Operand
 from difftest.strategies import structure
 from difftest.strategies.operands import Generator
-from difftest.strategies.patterns.steps import Pattern, now_and_then, numbers
+from difftest.strategies.patterns.steps import Pattern, now_and_then, numbers, on
 
 
 def _define(g: Generator, body: Callable[..., str], *like: str) -> str:
@@ -89,6 +89,20 @@ def _uncalled_function(g: Generator) -> None:
     structure.function(g)
 
 
+def _dead_work(g: Generator) -> None:
+    """Values that nothing reads. Relay can say so only with `let`, so the block is mostly a plain one."""
+    builder, x = g.builder, g.tensor()
+
+    def body(param: str) -> str:
+        live = structure.keeping_type(g, g.operand(param), 1)
+        on(g, "*", on(g, "*", g.pick([live, g.operand(param)])))
+        return live.name
+
+    name = builder.new_name("f")
+    builder.define(name, builder.block(body, x.name, closed=True, dataflow=g.flag(15)))
+    builder.emit("call", [x.name], function=name)
+
+
 def _closed_lambda(g: Generator) -> None:
     """A local function that captures nothing."""
     x, op = numbers(g), g.pick(["add", "multiply", "maximum"])
@@ -120,7 +134,10 @@ PATTERNS = (
     Pattern(_uncalled_function, "DeadCodeElimination AttachGlobalSymbol", "RemoveUnusedFunctions"),
     Pattern(_shared_with_branch, "EliminateCommonSubexpr", "EliminateCommonSubexpr ToBasicBlockNormalForm"),
     Pattern(structure.branch, "ConvertToDataflow|FoldConstant|FuseTIR", "PartialEvaluate|FoldConstant"),
-    Pattern(structure.closure, "InlinePrivateFunctions|CanonicalizeBindings", "PartialEvaluate|ToGraphNormalForm"),
+    Pattern(
+        structure.closure, "InlinePrivateFunctions|CanonicalizeBindings", "PartialEvaluate|ToGraphNormalForm"
+    ),
+    Pattern(_dead_work, "DeadCodeElimination", "DeadCodeElimination"),
     Pattern(_closed_lambda, "InlinePrivateFunctions", "LambdaLift"),
     Pattern(structure.higher_order, "RemoveUnusedParameters|DeadCodeElimination", "LambdaLift EtaExpand"),
     Pattern(structure.recursion, "InlinePrivateFunctions|ConvertToDataflow", "PartialEvaluate|ToANormalForm"),

@@ -171,5 +171,7 @@ PATTERNS = (
     Pattern(_twisted(_parallel, "stacked"), "CombineParallelMatmul", "CombineParallelBatchMatmul"),
     Pattern(_twisted(_parallel, "vector"), "CombineParallelMatmul"),
     Pattern(_twisted(_chained, "widened"), "AdjustMatmulOrder"),
-    Pattern(_scaled, "AttachAttrLayoutFreeBuffers", "ForwardFoldScaleAxis BackwardFoldScaleAxis CanonicalizeOps"),
+    Pattern(
+        _scaled, "AttachAttrLayoutFreeBuffers", "ForwardFoldScaleAxis BackwardFoldScaleAxis CanonicalizeOps"
+    ),
 )

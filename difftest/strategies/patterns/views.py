@@ -155,15 +155,10 @@ def _constant_shape(g: Generator) -> None:
     """A reshape to a shape that comes from constants."""
     x = variable(g, g.shape(1, 4, static=True, filled=True), g.dtype(dtypes.NUMBERS))
     sizes = np.array(regrouped(g, x.shape) or (1,), np.int64)
-    op, *operands = g.pick(
-        [
-            ("add", sizes - 1, sizes * 0 + 1),
-            ("multiply", sizes, sizes * 0 + 1),
-            ("concat", sizes),
-            ("", sizes),
-        ]
-    )
-    constants = [g.given(array, constant=True) for array in operands]
+    ones = np.ones_like(sizes)
+    operands = {"add": [sizes - ones, ones], "multiply": [sizes, ones], "concat": [sizes], "": [sizes]}
+    op = g.pick(list(operands))
+    constants = [g.given(array, constant=True) for array in operands[op]]
     _reshaped_to(g, x, g.emit(op, *constants) if op else constants[0])
 
 
