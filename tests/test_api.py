@@ -108,7 +108,8 @@ def test_a_wrong_relay_pass_is_caught_on_the_install_that_has_relay(checker, leg
     failure = failure_of(checker.assert_pass, BURIED, "my_relay_passes:Swap", **options)
     assert calls(failure.case.program) == ["subtract"] and "relay.vm (install 0.19)" in str(failure)
     assert "AssertionError" in run_script(checker, "0.19", failure.repro.read_text()).message
-    checker.assert_pass(BURIED, "relay.ToANormalForm")
+    twice = case_of(bind("a = exp x"), bind("b = exp x"), bind("c = add a b"), x=f32(1, 2))
+    checker.assert_pass(twice, "relay.EliminateCommonSubexpr")
     assert checker._counts["compared"] == 1
 
 

@@ -9,12 +9,12 @@ from collections.abc import Callable, Mapping, Sequence
 from pathlib import Path
 from typing import Any
 
-from difftest.campaign import checking
+from difftest.campaign import checking, userspecs
 from difftest.campaign.tally import Tally
 from difftest.ir import documents
 from difftest.ir.case import Case
 from difftest.ir.errors import BadInput, HarnessError
-from difftest.ir.outcome import dialect_of
+from difftest.ir.outcome import BUILT_ON, dialect_of
 from difftest.ir.spec import Pass, Spec
 from difftest.runner import installs, profiles
 from difftest.runner.profiles import Profile
@@ -51,6 +51,11 @@ def _read(case: CaseLike) -> Case:
         raise BadInput(f"expected a case or the name of a case file, not {type(case).__name__}")
     with documents.at(case):
         return userfiles.read_case(documents.parse(documents.read_text(Path(case))), None)
+
+
+def _compilations(case: Case) -> list[Case]:
+    """A case file's spec may ask for several."""
+    return [variant for variant in userspecs.compilations(case, case.spec) if isinstance(variant, Case)]
 
 
 class Checker:
@@ -94,9 +99,10 @@ class Checker:
         first = [subjects.named_pass(name, subject.dialect) for name in _names(after)]
         checking.targets([], _names(paths))
         for path in _names(paths):
-            if dialect_of(path) != subject.dialect or path.endswith(".pyfunc"):
+            if dialect_of(path) != subject.dialect or path.endswith(".pyfunc") or path in BUILT_ON:
                 raise BadInput(f"no {subject.dialect} pass runs on the way to {path}")
-        self._try(_read(case), subject, first, _names(paths), tvm)
+        for variant in _compilations(_read(case)):
+            self._try(variant, subject, first, _names(paths), tvm)
 
     def assert_path(
         self, case: CaseLike, runner: object, *, dialect: str = "relax", tvm: str | None = None
@@ -108,7 +114,8 @@ class Checker:
         """
         __tracebackhide__ = True
         subject = self._subject(runner, dialect, lambda: subjects.of_path(runner, dialect, self._project))
-        self._try(_read(case), subject, [], [], tvm)
+        for variant in _compilations(_read(case)):
+            self._try(variant, subject, [], [], tvm)
 
     def assert_agrees(
         self, case: CaseLike, *, paths: Sequence[str] | None = None, tvm: str | None = None
@@ -123,11 +130,12 @@ class Checker:
         where = checking.targets(
             [install for install, _ in chosen], _names(paths) or self._settings.get("path")
         )
-        checking.check_passes(case.spec, where)
+        userspecs.check_spec(case.spec, where)
         events, tally = list[Event](), Tally()
         triager = Triager(self._session, {install.name: bugs for install, bugs in chosen}, events.append)
         route: Any = "fast" if generated else "stock"
-        checking.check_program(triager, tally, where, case, route, trim=generated, avoid=generated)
+        for variant in _compilations(case):
+            checking.check_program(triager, tally, where, variant, route, trim=generated, avoid=generated)
         findings = [event for event in events if isinstance(event, Finding)]
         self._known_met += [f"{f.known} on {f.tvm}" for f in findings if f.known]
         if new := next((finding for finding in findings if not finding.known), None):
@@ -146,7 +154,7 @@ class Checker:
             for path in paths or [f"{subject.dialect}.vm"]:
                 key = repr((subject, first, path, tvm.name))
                 if key not in self._trials:
-                    checking.check_passes(Spec((*first, *filter(None, [subject.built_in]))), [tvm])
+                    userspecs.check_spec(Spec((*first, *filter(None, [subject.built_in]))), {tvm: [path]})
                     trial = Trial(self._session, tvm, bugs, subject, path, first)
                     trial.load()
                     self._trials[key] = trial

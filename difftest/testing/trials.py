@@ -8,19 +8,18 @@ from collections.abc import Sequence
 from dataclasses import dataclass, replace
 
 from difftest.dialects import source as sources
-from difftest.dialects import support
 from difftest.dialects.source import Source
 from difftest.ir import documents
 from difftest.ir.case import Case, digest
 from difftest.ir.errors import BadInput
 from difftest.ir.spec import Pass
 from difftest.ops.registry import calls
-from difftest.oracle import reference
+from difftest.oracle import precision, reference
 from difftest.oracle.verdicts import Verdict, judge_all, mismatch
 from difftest.reduce.problem import Problem
 from difftest.reduce.reducer import reduce
 from difftest.runner.profiles import Profile
-from difftest.runner.session import Route, Session, positional_inputs
+from difftest.runner.session import Route, Session, obstacle, positional_inputs, source_for
 from difftest.testing.subjects import Subject
 from difftest.triage import confirmation, lifting, repro, steering, userfiles
 from difftest.triage.findings import Finding
@@ -82,15 +81,15 @@ class Trial:
     def _source(self, case: Case, in_worker: bool = True) -> Source:
         own = self.subject.additions
         own = replace(own, code=_FRONT_DOOR + own.code) if in_worker and own.code else own
-        return replace(support.lower(case.program, self.subject.dialect, self.tvm.abilities), additions=own)
+        return replace(source_for(case, self.usual_path, self.tvm), additions=own)
 
     def _with(self, case: Case, route: Route, path: str | None = None, patience: float = 1) -> Verdict:
-        path, spec = path or self.path, self._prepared(case, True).spec
-        if reason := support.program_obstacle(case.program, self.usual_path, self.tvm.abilities):
+        path, case = path or self.path, self._prepared(case, True)
+        if reason := obstacle(case, self.usual_path, self.tvm):
             return Verdict(path, "unsupported", message=reason)
         source, inputs = self._source(case), positional_inputs(case)
-        outcomes = self.session.run(self.tvm, source, inputs, spec, [path], route, patience)
-        return judge_all(outcomes, reference.expected(case))[0]
+        outcomes = self.session.run(self.tvm, source, inputs, case.spec, [path], route, patience)
+        return judge_all(outcomes, precision.expected(case))[0]
 
     def _fails_without(self, case: Case, route: Route) -> bool:
         verdict = self.session.check(self.tvm, self._prepared(case, False), [self.usual_path], route)[0]
@@ -141,9 +140,12 @@ class Trial:
             return printed, reference.validated(Case(program, inputs))
         return printed, None
 
+    def _is_in_the_pass(self, verdict: Verdict) -> bool:
+        return verdict.stage.removeprefix("type after ") == self.subject.name
+
     def _leads_to_a_known_bug(self, case: Case, verdict: Verdict) -> bool:
         """A right pass can write something that TVM is known to get wrong."""
-        if self.subject.own_path or verdict.stage == self.subject.name:
+        if self.subject.own_path or self._is_in_the_pass(verdict):
             return False
         rewritten = self._rewritten(case)[1]
         if rewritten is None or not _same_results(case, rewritten):
@@ -188,9 +190,11 @@ class Trial:
             if not verdict.failed or self._leads_to_a_known_bug(candidate, verdict):
                 continue
             # A bug of TVM's that reads stale memory passes now and then.
-            if not any(self._fails_without(candidate, "alone") for _ in range(2)):
-                self._shown[failure.signature] = self._show(candidate, verdict, self.session.compiles - start)
-                return self._shown[failure.signature]
+            if any(self._fails_without(candidate, "alone") for _ in range(2)):
+                continue
+            shown = self._show(candidate, verdict, self.session.compiles - start)
+            if shown.finding.rate:
+                return self._shown.setdefault(failure.signature, shown)
         return "unconfirmed"
 
     def _show(self, case: Case, verdict: Verdict, compiles: int) -> Shown:
@@ -198,12 +202,12 @@ class Trial:
         source, inputs, expected = (
             self._source(case, False),
             positional_inputs(case),
-            reference.expected(case),
+            precision.expected(prepared),
         )
         script = repro.script(source, prepared.spec, inputs, expected, verdict, session.limits.seconds)
         after, rewritten = ("", None) if subject.own_path else self._rewritten(case)
         blame = []
-        if rewritten and verdict.stage != subject.name and _same_results(case, rewritten):
+        if rewritten and not self._is_in_the_pass(verdict) and _same_results(case, rewritten):
             blame.append(
                 "The reference finds the pass's output right, so the fault may be in TVM's build of it."
             )
@@ -213,15 +217,17 @@ class Trial:
             paths=[verdict.path],
             symptom=verdict.status,
             ops=calls(case.program),
-            passes=[name for name, _ in sources.transforms(prepared.spec, source, verdict.path)],
+            passes=[
+                name for name, _ in sources.transforms(prepared.spec, source, verdict.path) if " " not in name
+            ],
             message=verdict.message,
             environment=self.tvm.describe(),
             stage=verdict.stage,
             blame=blame,
+            rate=confirmation.failure_rate(session, self.tvm, _FRONT_DOOR + script, verdict),
             compiles=compiles,
             files={"case.json": documents.dumps(case.to_json()) + "\n", "repro.py": script},
         )
-        self.session.worker(self.tvm).retire()
         return Shown(case, finding, after)
 
 
