@@ -7,11 +7,10 @@ import typer
 from typer import Argument, Option
 
 from difftest.cli import options
-from difftest.cli.export import export
 from difftest.cli.models import models
 from difftest.ir.errors import BadInput, HarnessError, unknown
 
-_FILE = "A case file, TVMScript (which is Python, and is run as such), Relay text, TVM's JSON or an op list."
+_FILE = "A case file, TVMScript (which is Python, and is run as such), Relay text or TVM's JSON."
 
 
 def _subjects(
@@ -155,4 +154,4 @@ def show(
     print(shown(file, form))
 
 
-COMMANDS = (run, reduce, show, export, models)
+COMMANDS = (run, reduce, show, models)

@@ -33,6 +33,7 @@ _FAMILIES = (
 
 # In order of simplicity, roughly: generation shrinks towards the front.
 OPS: dict[str, Op] = {op.name: op for family in _FAMILIES for op in family.OPS}
+FAMILY = {op.name: family.__name__.rpartition(".")[2] for family in _FAMILIES for op in family.OPS}
 
 
 def _add_declared_ops() -> None:

@@ -1,0 +1,24 @@
+"""`difftest report`."""
+
+from pathlib import Path
+from typing import Annotated
+
+from typer import Argument, Option
+
+
+def report(
+    folder: Annotated[Path, Argument(metavar="DIR", help="The output folder of fuzz, run or reduce.")],
+    out: Annotated[
+        Path | None, Option("--out", metavar="FOLDER", help="Where the files go. Default: DIR itself.")
+    ] = None,
+) -> None:
+    """Write report.html, report.md, junit.xml and report.json for a run, finished or not."""
+    from difftest.cli import terminal
+    from difftest.report import reading, writing
+    from difftest.report.text import visible
+
+    made = reading.read(folder)
+    files = writing.write(made, out or folder)
+    terminal.say(f"{made.verdict[1]}.")
+    for file in files:
+        terminal.show(visible(str(file)))

@@ -1,0 +1,89 @@
+"""One finding, as a report shows it."""
+
+from __future__ import annotations
+
+import re
+from dataclasses import dataclass
+from functools import cached_property
+
+from difftest.ir import documents
+from difftest.ir.case import Case
+from difftest.ir.errors import BadInput
+from difftest.ir.outcome import PATHS
+from difftest.ir.text import show_case
+from difftest.report.text import clipped
+from difftest.triage.findings import Finding
+
+# In the order in which a reader should meet them.
+GROUPS = ("new", "back again", "fixed", "still there", "known")
+FAILING = GROUPS[:2]
+
+_LONGEST_PROGRAM = 20_000
+_LONGEST_REPRO = 100_000
+
+
+@dataclass(frozen=True)
+class Entry:
+    """group: one of `GROUPS`. folder: where its files are, within the output folder."""
+
+    finding: Finding
+    group: str
+    folder: str
+
+    @property
+    def name(self) -> str:
+        return self.finding.known or self.finding.id
+
+    @property
+    def anchor(self) -> str:
+        return re.sub(r"[^\w.-]", "-", self.folder, flags=re.ASCII)
+
+    @property
+    def subject(self) -> str:
+        finding = self.finding
+        ops = " + ".join(finding.ops[:6]) + f" + {len(finding.ops) - 6} more" * (len(finding.ops) > 6)
+        return (ops or "a program with no op") + f" after {', '.join(finding.passes)}" * bool(finding.passes)
+
+    @property
+    def gist(self) -> str:
+        """One line on what is wrong. For a known bug, that is its cause."""
+        finding = self.finding
+        text = finding.blame[0] if finding.known and finding.blame else finding.message
+        return clipped(" ".join(text.split()), 240)
+
+    @cached_property
+    def program(self) -> str:
+        """A case as difftest's text. A user's own module is already text."""
+        name, content = next(iter(self.finding.files.items()))
+        try:
+            text = (
+                show_case(Case.from_json(documents.parse(str(content))))
+                if name.endswith(".json")
+                else content
+            )
+        except BadInput as error:
+            text = f"{name} cannot be read: {error}"
+        return clipped(str(text).strip(), _LONGEST_PROGRAM)
+
+    @property
+    def repro(self) -> str | None:
+        """None if it is too large to show. Part of a script would be of no use."""
+        script = str(self.finding.files["repro.py"])
+        return script if len(script) <= _LONGEST_REPRO else None
+
+    @property
+    def comparison(self) -> tuple[str, str]:
+        """What was expected, and what happened."""
+        symptom, message = self.finding.symptom, self.finding.message
+        if symptom.startswith("wrong") and (
+            parts := re.fullmatch(r"expected (.*?), got (.*)", message, re.DOTALL)
+        ):
+            return parts[1], ("shape " if parts[1].startswith("shape") else "") + parts[2]
+        expected = "the same after the round trip" if symptom == "round-trip" else "a result"
+        return "the reference's result" if symptom.startswith("wrong") else expected, message or symptom
+
+    @property
+    def path_states(self) -> list[tuple[str, str]]:
+        states = self.finding.others | dict.fromkeys(self.finding.paths, "fails")
+        order = {path: place for place, path in enumerate(PATHS)}
+        return sorted(states.items(), key=lambda item: order.get(item[0], len(order)))

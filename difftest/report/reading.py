@@ -1,0 +1,233 @@
+"""Reads an output folder, which may be in use, and works out what a report says about it."""
+
+from __future__ import annotations
+
+import fcntl
+import time
+from collections import Counter
+from dataclasses import dataclass
+from functools import cached_property
+from pathlib import Path
+from typing import Any
+
+from difftest.campaign.results import Results
+from difftest.ir import documents
+from difftest.ir.errors import BadInput
+from difftest.ops.registry import OPS
+from difftest.report.entries import FAILING, GROUPS, Entry
+from difftest.report.text import clipped, counted, duration
+
+VERSION = 1
+
+
+@dataclass(frozen=True)
+class Report:
+    """reduced: what `reduce --check` left, by file name."""
+
+    results: Results
+    running: bool
+    reduced: dict[str, str]
+
+    @cached_property
+    def summary(self) -> dict[str, Any]:
+        return self.results.to_json()
+
+    @property
+    def name(self) -> str:
+        return self.results.out.resolve().name
+
+    @cached_property
+    def saved(self) -> str:
+        file = self.results.out / "campaign.json"
+        when = (file if file.exists() else self.results.out).stat().st_mtime
+        return time.strftime("%Y-%m-%d %H:%M UTC", time.gmtime(when))
+
+    @property
+    def has_baseline(self) -> bool:
+        state = self.results.state
+        return bool(self.results.changes or state.get("against")) or "baseline" in state
+
+    @cached_property
+    def entries(self) -> list[Entry]:
+        """Within a group, compiled code comes before the Python converters, and silent failures before loud ones."""
+        results = self.results
+        entries = [
+            Entry(finding, "known" if finding.known else results.changes.get(folder, "new"), folder)
+            for folder, finding in results.findings.items()
+        ]
+        entries += [
+            Entry(f, "fixed", folder) for folder, f in results.fixed.items() if folder in results.changes
+        ]
+
+        def order(entry: Entry) -> tuple[Any, ...]:
+            loud = not entry.finding.symptom.startswith("wrong")
+            return (
+                GROUPS.index(entry.group),
+                entry.finding.paths[0].endswith(".pyfunc"),
+                loud,
+                -entry.finding.hits,
+                entry.name,
+            )
+
+        return sorted(entries, key=order)
+
+    @cached_property
+    def counts(self) -> dict[str, int]:
+        """The size of each group that this run can have."""
+        sizes = Counter(entry.group for entry in self.entries)
+        return {group: sizes[group] for group in (GROUPS if self.has_baseline else ("new", "known"))}
+
+    @cached_property
+    def verdict(self) -> tuple[str, str]:
+        """`bad`, `unsure` or `good`, and the headline."""
+        counts, totals = self.counts, self.results.tally.totals
+        news = [
+            counts["new"] and counted(counts["new"], "new finding"),
+            counts.get("back again") and f"{counts['back again']:,} back again",
+        ]
+        fixed = [counts.get("fixed") and f"{counts['fixed']:,} fixed"]
+        if any(counts.get(group) for group in FAILING):
+            return "bad", ", ".join(map(str, filter(None, news + fixed)))
+        if totals["harness_errors"]:
+            return "unsure", counted(totals["harness_errors"], "fault") + " in difftest itself"
+        if self.results.pending:
+            return "unsure", counted(len(self.results.pending), "failure") + " not yet explained"
+        if not self.results.tally.compared_anything():
+            return "unsure", "A reduced file" if self.reduced else "Nothing was compared"
+        return "good", ", ".join(map(str, filter(None, ["Nothing new" + " so far" * self.running, *fixed])))
+
+    @cached_property
+    def notices(self) -> list[str]:
+        """What a reader must know before trusting the rest."""
+        totals, pending = self.results.tally.totals, len(self.results.pending)
+        idle = [path for path, row in self.summary["paths"].items() if not row["compared"]]
+        notices = [
+            self.running and "This run is still going. The report shows what it has saved so far.",
+            self.results.interrupted and not self.running and "This run was interrupted.",
+            totals["harness_errors"]
+            and f"{counted(totals['harness_errors'], 'fault')} in difftest itself: see harness_errors/.",
+            pending
+            and f"{counted(pending, 'failure')} in pending/ not yet explained. `difftest run` takes those files.",
+            totals["unconfirmed"]
+            and f"{counted(totals['unconfirmed'], 'failure')} did not recur in a fresh stock worker: see unconfirmed/.",
+            idle and f"Nothing was compared on {', '.join(idle)}.",
+        ]
+        return [str(notice) for notice in notices if notice]
+
+    @cached_property
+    def op_paths(self) -> dict[str, dict[str, int]]:
+        """For each path, the programs in which it compared each op. Early releases did not count these."""
+        counts = self.results.tally.counts
+        table = {path: dict(counts.get(f"op:{path}", {})) for path in self.summary["paths"]}
+        return table if any(table.values()) else {}
+
+    @cached_property
+    def missed_ops(self) -> dict[str, list[str]]:
+        """The ops that a fuzzing run did not test, by the reason."""
+        used = self.summary["ops"]
+        compared = {op for ops in self.op_paths.values() for op in ops} if self.op_paths else used
+        missed = {
+            "In a program, but never compared": [op for op in used if op not in compared],
+            "In no program": [op for op in OPS if op not in used and self.summary["seed"] is not None],
+        }
+        return {reason: ops for reason, ops in missed.items() if ops}
+
+    @cached_property
+    def figures(self) -> list[tuple[str, str]]:
+        """What was covered, as numbers and what each counts."""
+        summary, timeline = self.summary, self.results.timeline
+        ops = {op for ops in self.op_paths.values() for op in ops} or summary["ops"]
+        passes, paths = summary["passes"].values(), summary["paths"].values()
+        spent = f" in {duration(timeline[-1]['seconds'])}" if timeline else ""
+        figures = [(f"{summary['programs']:,}", "program" + "s" * (summary["programs"] != 1) + spent)]
+        if ops:
+            total = len({*OPS, *summary["ops"]})
+            figures.append((f"{len(ops)} of {total}", "ops compared" if self.op_paths else "ops used"))
+        if paths:
+            figures.append(
+                (f"{sum(bool(row['compared']) for row in paths)} of {len(paths)}", "paths compared")
+            )
+        if passes:
+            figures.append(
+                (f"{sum(bool(row['changed']) for row in passes)} of {len(passes)}", "passes fired")
+            )
+        if (share := summary["judged_share"]) is not None:
+            figures.append((f"{min(share, 0.999) if share < 1 else 1:.1%}", "of output elements judged"))
+        return figures
+
+    @cached_property
+    def facts(self) -> list[str]:
+        summary = self.summary
+        seed = [] if summary["seed"] is None else [f"seed {summary['seed']}"]
+        cpu = [f"{duration(summary['cpu_seconds'])} of CPU"] if summary["cpu_seconds"] else []
+        return [f"saved {self.saved}", *seed, *cpu]
+
+    def to_json(self) -> dict[str, Any]:
+        groups = {group: [e.folder for e in self.entries if e.group == group] for group in self.counts}
+        return {
+            "format": "difftest-report",
+            "version": VERSION,
+            "headline": self.verdict[1],
+            "exit_code": self.results.exit_code(),
+            "running": self.running,
+            **self.summary,
+            "groups": groups,
+            "op_paths": self.op_paths,
+            "timeline": self.results.timeline,
+        }
+
+
+def _is_running(folder: Path) -> bool:
+    """A run holds the folder's lock. This makes no file, so that a read-only folder can be reported on."""
+    try:
+        with (folder / ".lock").open("rb") as lock:
+            fcntl.flock(lock, fcntl.LOCK_SH | fcntl.LOCK_NB)
+    except OSError as error:
+        return isinstance(error, BlockingIOError)
+    return False
+
+
+def _check(results: Results) -> None:
+    """A report is often made of a folder that has been through other hands."""
+    tables: list[Any] = [*results.tally.counts.values(), *results.timeline]
+    numbers = (n for table in tables for n in (table.values() if isinstance(table, dict) else [None]))
+    if not all(type(n) in (int, float) and 0 <= n < 1e18 for n in numbers):  # type: ignore[operator]
+        raise BadInput(f"{results.out / 'campaign.json'}: a count is not a number")
+    for folder, f in (results.findings | results.fixed).items():
+        kinds = isinstance(f.others, dict) and isinstance(f.versions, dict) and isinstance(f.blame, list)
+        texts = kinds and [*f.paths, *f.ops, *f.passes, *f.blame, *f.others.values(), *f.versions.values()]
+        sound = texts and f.paths and all(isinstance(text, str) for text in (*texts, f.known or ""))
+        if not (sound and type(f.hits) is int and type(f.rate) in (int, float)):
+            raise BadInput(f"{results.out / folder / 'finding.json'}: a field holds the wrong kind of value")
+
+
+def _reduced(folder: Path) -> dict[str, str]:
+    files = (folder / "reduced" / name for name in ("case.json", "module.py", "module.relay"))
+    return {
+        f"reduced/{file.name}": clipped(documents.read_text(file), 100_000)
+        for file in files
+        if file.is_file()
+    }
+
+
+def read(folder: Path) -> Report:
+    if not folder.is_dir():
+        raise BadInput(
+            f"{folder}: {'this is not a folder' if folder.exists() else 'there is no such folder'}"
+        )
+    running, results = _is_running(folder), Results(folder)
+    if (folder / "campaign.json").exists():
+        try:
+            results.load()
+        except (TypeError, ValueError, AttributeError) as error:
+            raise BadInput(f"{folder / 'campaign.json'}: the record is damaged ({error})") from None
+        _check(results)
+    elif running and not _reduced(folder):
+        raise BadInput(f"{folder}: the run in this folder has not saved its record yet")
+    elif not _reduced(folder):
+        runs = sorted(folder.glob("*/campaign.json"))
+        hint = f"; did you mean {runs[-1].parent}?" if runs else ""
+        raise BadInput(
+            f"{folder}: it has no campaign.json, so it is not from `fuzz`, `run` or `reduce`{hint}"
+        )
+    return Report(results, running, {} if results.findings else _reduced(folder))
