@@ -7,10 +7,11 @@ import typer
 from typer import Argument, Option
 
 from difftest.cli import options
+from difftest.cli.export import export
 from difftest.cli.models import models
 from difftest.ir.errors import BadInput, HarnessError, unknown
 
-_FILE = "A case file, TVMScript (which is Python, and is run as such), Relay text or TVM's JSON."
+_FILE = "A case file, TVMScript (which is Python, and is run as such), Relay text, TVM's JSON or an op list."
 
 
 def _subjects(
@@ -154,4 +155,4 @@ def show(
     print(shown(file, form))
 
 
-COMMANDS = (run, reduce, show, models)
+COMMANDS = (run, reduce, show, export, models)

@@ -23,7 +23,7 @@ from difftest.ir.types import TensorType, parse_type
 from difftest.oracle import reference
 from difftest.runner.profiles import Profile
 from difftest.runner.session import Session
-from difftest.triage import lifting
+from difftest.triage import lifting, oplists
 
 _SYMBOL_SIZE = 3
 
@@ -63,7 +63,9 @@ def read_arrays(file: Path) -> dict[str, Array]:
 
 
 def form_of(text: str) -> tuple[str, Any]:
-    """`case`, `json`, `relay` or `script`, and the data if it is JSON."""
+    """`case`, `json`, `oplist`, `relay` or `script`, and the data if it is JSON."""
+    if re.match(r"\s*\[\s*[{\]]", text):
+        return "oplist", documents.parse(text)
     if text.lstrip().startswith("{"):
         data = documents.parse(text)
         if "nodes" in data and "format" not in data:
@@ -80,6 +82,10 @@ def form_of(text: str) -> tuple[str, Any]:
         if text.strip()
         else "the file is empty"
     )
+
+
+def needs_relay(form: str, text: str) -> bool:
+    return form == "relay" or (form == "json" and '"relay.Function"' in text)
 
 
 def generated(type_: TensorType, seed: int, tame: int) -> Array:
@@ -145,9 +151,17 @@ def _lifted(answer: Mapping[str, Any], inputs: Inputs, spec: Spec) -> Case:
     return case
 
 
-def read_module(session: Session, tvm: Profile, form: str, text: str, inputs_file: Path | None) -> Module:
+def read_module(
+    session: Session,
+    tvm: Profile,
+    form: str,
+    text: str,
+    inputs_file: Path | None,
+    stored: Inputs | None = None,
+) -> Module:
+    """`stored` holds the values of an op list's parameters. They stand in for those that `inputs_file` lacks."""
     answer = ask_to_read(session, tvm, form, text, describe=True)
-    given = read_arrays(inputs_file) if inputs_file else {}
+    given = {**(stored or {}), **(read_arrays(inputs_file) if inputs_file else {})}
     source, params = Source(answer["dialect"], answer["code"]), answer["params"]
     with documents.at(inputs_file or "inputs"):
         for name in given.keys() - {param["name"] for param in params}:
@@ -184,6 +198,23 @@ def read_case(data: Any, inputs_file: Path | None) -> Case:
         return reference.validated(case)
 
 
+def _read_oplist(file: Path, data: Any) -> oplists.OpList:
+    manifest, parameters = oplists.companions(file)
+    ops = oplists.checked_ops(data)
+    oplist = oplists.OpList(ops, oplists.read_manifest(manifest), read_arrays(parameters))
+    with documents.at(parameters):
+        oplist.check_parameters()
+    return oplist
+
+
+def _import(session: Session, tvm: Profile, oplist: oplists.OpList, inputs_file: Path | None) -> Module:
+    reply = session.ask(tvm, kind="import", ops=oplist.ops, manifest=oplist.manifest)
+    if reply.ending:
+        complaint = session.with_diagnostics(tvm, reply.ending).message or reply.ending.status
+        raise BadInput(f"it cannot be imported into TVM {tvm.version}: {complaint[:600]}")
+    return read_module(session, tvm, "json", reply.messages[0]["json"], inputs_file, oplist.parameters)
+
+
 def read(
     session: Session, installs: Sequence[Profile], file: Path, inputs_file: Path | None
 ) -> list[Case | Module]:
@@ -193,8 +224,9 @@ def read(
         form, data = form_of(text)
         if form == "case":
             return [read_case(data, inputs_file)]
-        needs_relay = form == "relay" or (form == "json" and '"relay.Function"' in text)
-        able = [tvm for tvm in installs if tvm.facts["relay"] or not needs_relay]
+        oplist = _read_oplist(file, data) if form == "oplist" else None
+        relay = oplist.manifest["dialect"] == "relay" if oplist else needs_relay(form, text)
+        able = [tvm for tvm in installs if tvm.facts["relay"] or not relay]
         if not able:
             raise BadInput(
                 "this is a Relay module, and no chosen install has Relay; add one with `difftest tvm add 0.19`"
@@ -202,7 +234,11 @@ def read(
         modules, complaints = list[Case | Module](), []
         for tvm in able:
             try:
-                modules.append(read_module(session, tvm, form, text, inputs_file))
+                modules.append(
+                    _import(session, tvm, oplist, inputs_file)
+                    if oplist
+                    else read_module(session, tvm, form, text, inputs_file)
+                )
             except BadInput as error:
                 complaints.append(error)
         if not modules:

@@ -239,7 +239,7 @@ def _source(mod: Any, dialect: str) -> str:
     try:
         text = mod.astext() if dialect == "relay" else mod.script(show_meta=True)
         code = f'mod = relay.parse(r"""{text}""")' if dialect == "relay" else f"{text}\nmod = Module"
-        if same_structure(modules.execute(code)["mod"], mod):
+        if '"""' not in text and same_structure(modules.execute(code)["mod"], mod):
             return code
     except Exception:
         pass
@@ -264,7 +264,7 @@ def serve_export(request: Message) -> Iterator[Message]:
 
 def serve_import(request: Message) -> Iterator[Message]:
     stage(OWN_STAGE)
-    yield {"code": _source(imported(request["ops"], request["manifest"]), request["manifest"]["dialect"])}
+    yield {"json": tvm.ir.save_json(imported(request["ops"], request["manifest"]))}
 
 
 def is_screened(request: Message) -> bool:

@@ -79,7 +79,9 @@ def read(request: Message) -> Iterator[Message]:
         code += "\nmod = relay.transform.InferType()(mod)" * (request["form"] != "relay")
     elif not isinstance(mod["main"], relax.Function):
         raise ValueError("its main is neither a Relax nor a Relay function")
-    yield {"dialect": dialect, "code": code, "params": [_parameter(param) for param in mod["main"].params]}
+    params, attrs = [_parameter(param) for param in mod["main"].params], mod["main"].attrs
+    weights = params[int(attrs["num_input"]) :] if attrs and "num_input" in attrs else []
+    yield {"dialect": dialect, "code": code, "params": params, "weights": [p["name"] for p in weights]}
     yield {"result": _described(graphs.result_type(mod["main"], dialect))}
     stage("print")
     yield {"printed": str(mod.astext() if dialect == "relay" else mod.script(show_meta=True))}

@@ -34,7 +34,9 @@ class TransformerBlock(nn.Module):
     def forward(self, x: Any) -> Any:
         parts = self.project(self.norm(x)).chunk(3, -1)
         q, k, v = (part.reshape(*x.shape[:2], self.heads, -1).transpose(1, 2) for part in parts)
-        attended = nn.functional.scaled_dot_product_attention(q, k, v, is_causal=True)
+        # Torch's own attention brings a constant of -inf, which TVM prints in a form that it cannot parse.
+        scores = q @ k.transpose(2, 3) / q.shape[-1] ** 0.5
+        attended = (scores - 1e4 * torch.ones_like(scores).triu(1)).softmax(-1) @ v
         x = x + self.merge(attended.transpose(1, 2).reshape(x.shape))
         return (x + self.feed(x),)
 
