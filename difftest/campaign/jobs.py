@@ -28,7 +28,7 @@ from difftest.triage.triager import Triager
 from difftest.worker.server import die_with_parent
 
 # The programs in a batch. At this rate, every pair of common ops has met within ten CPU-minutes.
-_RANDOM, _SINGLES, _ELEMENTWISE, _CHAINS, _TOURS, _PATTERNS = 14, 3, 3, 5, 2, 10
+_RANDOM, _SINGLES, _ELEMENTWISE, _CHAINS, _TOURS, _PATTERNS = 14, 3, 3, 5, 2, 14
 _DEMANDING = 2
 _STOCK_EVERY = 23  # A prime, so that every kind of program and every op gets its turn.
 _UNSTEERED_EVERY = 8

@@ -7,7 +7,7 @@ from typing import Any
 
 from difftest.dialects.relay_ops import SPELLINGS, Call, need
 from difftest.dialects.source import Abilities, Source, array_literal, call, fresh_names, quoted, tuple_of
-from difftest.ir.program import STRUCTURAL, Binding, Block, Program
+from difftest.ir.program import STRUCTURAL, Binding, Block, Function, Program
 from difftest.ir.types import FunctionType, ListType, TensorType, TupleType, Type, tensors_in
 
 
@@ -120,6 +120,13 @@ class _Writer:
             yield f"relay.Clause(relay.PatternConstructor({constructor}, [{fields}]), {self.block(arm)})"
 
 
+def _is_inline(function: Function, program: Program) -> bool:
+    """Relay's Inline pass requires that a marked function calls no other."""
+    calls_others = any(b.op in ("call", "list.map", "list.foldl") for b in function.body.walk())
+    hinted = any(b.attrs.get("inline") and b.attrs["function"] == function.name for b in program.walk())
+    return hinted and not calls_others
+
+
 def lower(program: Program, abilities: Abilities, apart: Collection[str] = ()) -> Source:
     writer = _Writer(program, apart)
     for binding in program.walk():
@@ -131,7 +138,8 @@ def lower(program: Program, abilities: Abilities, apart: Collection[str] = ()) -
     for function in program.functions:
         name = writer.functions[function.name]
         lines.append(f'{name} = relay.GlobalVar("{name}")')
-        lines.append(f"mod[{name}] = {writer.function(function.body)}")
+        marked = '.with_attr("Inline", tvm.tir.IntImm("int32", 1))' * _is_inline(function, program)
+        lines.append(f"mod[{name}] = {writer.function(function.body)}{marked}")
     lines.append(f'mod["main"] = {writer.function(program.main, typed=False)}')
     lines.append("mod = relay.transform.InferType()(mod)")
     return Source("relay", "\n".join(lines))

@@ -89,13 +89,21 @@ def _arg_reduction(c: Call) -> str:
 
 def _matmul(c: Call) -> str:
     ranks = [t.rank for t in c.types]
-    if ranks == [3, 3]:
-        return relay("nn.batch_matmul", *c.args, transpose_b=False, **c.attrs)
-    need(ranks == [2, 2], "matmul of these ranks")
+    need(ranks in ([2, 2], [3, 3]), "matmul of these ranks")
     if c["out_dtype"] == c.types[0].dtype:
+        if ranks == [3, 3]:
+            return relay("nn.batch_matmul", *c.args, transpose_b=False, **c.attrs)
         return relay("nn.matmul", *c.args, **c.attrs)
-    # This is what importers write, and what Relay's passes look for.
+    # Transposed weights are what importers write, and what Relay's passes look for.
+    if ranks == [3, 3]:
+        return relay("nn.batch_matmul", c.args[0], relay("transpose", c.args[1], axes=(0, 2, 1)), **c.attrs)
     return relay("nn.dense", c.args[0], relay("transpose", c.args[1]), **c.attrs)
+
+
+def _add(c: Call) -> str:
+    x, y = c.types
+    is_bias = x.rank > 1 and x.dtype in dtypes.FLOATS and y.is_static and y.shape == x.shape[-1:]
+    return relay("nn.bias_add", *c.args, axis=-1) if is_bias else relay("add", *c.args)
 
 
 def _convolution(c: Call) -> str:
@@ -243,6 +251,7 @@ SPELLINGS: dict[str, Spelling] = {
         lambda c: relay(c.op, *c.args, is_ascend=not c["descending"], **c.without("descending")),
     ),
     **dict.fromkeys(("tril", "triu"), lambda c: relay("trilu", *c.args, k=c["k"], upper=c.op == "triu")),
+    "add": _add,
     "astype": renamed("cast"),
     "clip": renamed(min="a_min", max="a_max"),
     "nn.leakyrelu": _leaky_relu,

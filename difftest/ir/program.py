@@ -6,7 +6,7 @@ Every construct has the same form, so that one traversal serves them all. Beside
     tuple a b ...
     item t                  attrs: index
     if c                    blocks: then, else
-    call a ...              attrs: function (a global one)
+    call a ...              attrs: function (a global one), and perhaps inline (true), a hint for Relay
     lambda                  blocks: body, which has parameters and may use outer values
     apply f a ...
     list a ...              a list of one or more elements

@@ -81,7 +81,7 @@ def facts(
             "tuple": isinstance(b.type, TupleType),
             "unused": b.name not in used,
             "extreme": any(map(extreme, (b.name, *b.args))),
-            "captures": bool(b.blocks) and _captures(b),
+            "captures": bool(b.blocks) and captures(b),
         }
         yield from (flag for flag, holds in flags.items() if holds)
 
@@ -97,7 +97,7 @@ def facts(
     return found
 
 
-def _captures(binding: Binding) -> bool:
+def captures(binding: Binding) -> bool:
     own = {b.name for b in binding.walk()} | {
         p.name for b in binding.walk() for block in b.blocks for p in block.params
     }

@@ -64,6 +64,8 @@ def type_structure(
 ) -> Type:
     """The type of a binding that is not a tensor op. Each block is given as a function's type."""
     attrs = dict(binding.attrs)
+    if binding.op == "call" and attrs.get("inline") is True:
+        del attrs["inline"]
     match binding.op, list(args), list(blocks), len(attrs):
         case "const", [], [], 1 if isinstance(attrs.get("value"), np.ndarray):
             return arrays.type_of(attrs["value"])

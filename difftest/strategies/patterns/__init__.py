@@ -1,0 +1,15 @@
+"""Shapes of program that compiler passes look for. Few passes change a random program.
+
+Ranks, dtypes and attributes inside a pattern are drawn as freely as anywhere else, so most draws make
+the pass fire and the rest are near misses. A pattern that is listed twice gets two turns in a sweep.
+"""
+
+from __future__ import annotations
+
+from difftest.strategies.patterns import arithmetic, functions, images, products, views
+from difftest.strategies.patterns.steps import Pattern
+
+__all__ = ["FLAT_PATTERNS", "PATTERNS", "Pattern"]
+
+FLAT_PATTERNS = (*products.PATTERNS, *images.PATTERNS, *arithmetic.PATTERNS, *views.PATTERNS)
+PATTERNS = (*FLAT_PATTERNS, *functions.PATTERNS)

@@ -1,0 +1,118 @@
+"""Each pass is drawn, legally, with a pattern that makes it fire on real TVM."""
+
+import random
+
+import pytest
+
+from difftest.dialects.source import transforms
+from difftest.ir.spec import DIALECTS
+from difftest.oracle import reference
+from difftest.runner.session import obstacle, source_for
+from difftest.strategies.choices import Choices
+from difftest.strategies.passes import draw_passes, drawn, why_not_drawn
+from difftest.strategies.pattern_sweep import patterned, planted
+from difftest.strategies.patterns import PATTERNS, Pattern
+from difftest.strategies.patterns.steps import chain, variable
+
+DRAWS = 8
+# A module that comes from TVM's parser is already normal.
+NEVER_NEEDED = {"Normalize", "NormalizeGlobalVar"}
+# These change the module that they are given, so there is no earlier module to compare with.
+IN_PLACE = ("EtaExpand", "Inline", "LambdaLift", "RemoveUnusedFunctions")
+
+
+def dialects_of(tvm):
+    return [dialect for dialect in DIALECTS if dialect in tvm.facts["passes"]]
+
+
+def cases_with(dialect, name):
+    """Seeded draws that have the pass, from the patterns that name it if there are any."""
+    own = [p for p in PATTERNS if name in getattr(p, dialect).replace("|", " ").split()]
+    for draw in range(DRAWS):
+        for i, pattern in enumerate(own or PATTERNS[::-1]):
+            case = planted(pattern, f"{name}/{i}/{draw}")
+            if any((p.dialect, p.name) == (dialect, name) for p in case.spec.passes):
+                yield case
+
+
+def test_a_round_plants_every_pattern_in_a_valid_program():
+    for position in range(len(PATTERNS)):
+        case = patterned(5, position)
+        assert reference.validated(case).digest == case.digest == patterned(5, position).digest
+
+
+def test_a_pattern_uses_only_the_ops_asked_for():
+    ops = ["matmul", "add"]
+    cases = list(filter(None, (patterned(0, position, ops) for position in range(0, len(PATTERNS), 3))))
+    used = {b.op for case in cases for b in case.program.walk()}
+    assert set(ops) <= used <= {*ops, "const", "tuple", "item", "call", "lambda", "apply", "if"}
+
+
+def test_every_pass_is_drawn_or_has_a_reason_why_not(tvm):
+    for dialect in dialects_of(tvm):
+        for name in tvm.facts["passes"][dialect]:
+            assert (name in drawn(dialect)) != bool(why_not_drawn(dialect, name)), f"{dialect}.{name}"
+
+
+def test_every_pass_that_is_drawn_fires(session, tvm):
+    """A round trip that comes back equal is not built, so this compiles nothing."""
+    for dialect in dialects_of(tvm):
+        session.passes.clear()
+        wanted = drawn(dialect) & set(tvm.facts["passes"][dialect]) - NEVER_NEEDED - set(IN_PLACE)
+        for name in sorted(wanted, reverse=True):
+            cases = cases_with(dialect, name)
+            while not session.passes[dialect, name, True]:
+                case = next(cases, None)
+                assert case, f"{dialect}.{name} changed nothing"
+                session.check(tvm, case, [f"{dialect}.json"], "fast")
+        assert len(wanted) >= {"relax": 36, "relay": 26}[dialect]
+
+
+@pytest.mark.parametrize("name", IN_PLACE)
+def test_a_pass_that_works_in_place_fires(session, legacy, name):
+    def fires(case):
+        source = source_for(case, "relay.vm", legacy)
+        transform = dict(transforms(case.spec, source, "relay.vm"))[name]
+        lines = ["import numpy as np, tvm", "from tvm import relay", source.code, "before = mod.astext()"]
+        lines.append(f"assert {transform}(mod).astext() != before")
+        return not session.ask(legacy, kind="script", code="\n".join(lines)).ending
+
+    assert any(fires(case) for case in cases_with("relay", name) if not obstacle(case, "relay.vm", legacy))
+
+
+def _views_and_arithmetic(g):
+    x = g.emit("add", *(variable(g, (2, 3), "float32") for _ in range(2)))
+    g.emit("sort", g.emit("multiply", g.emit("flatten", x), g.emit("reshape", x, shape=(6,))))
+
+
+@pytest.mark.parametrize(
+    "goal",
+    [
+        "AttachAttrLayoutFreeBuffers", "SpecializePrimFuncBasedOnCallSite", "FuseTIR", "RewriteDataflowReshape",
+        "RemovePurityChecking", "CallTIRRewrite", "StaticPlanBlockMemory", "LowerAllocTensor", "KillAfterLastUse",
+        "LowerRuntimeBuiltin",
+    ],
+)  # fmt: skip
+def test_the_build_finishes_a_module_that_is_lowered_in_part(session, current, goal):
+    case = planted(
+        Pattern(_views_and_arithmetic, goal), "1", ["add", "multiply", "flatten", "reshape", "sort"]
+    )
+    assert goal in [p.name for p in case.spec.passes]
+    assert [verdict.status for verdict in session.check(current, case, ["relax.vm"], "fast")] == ["compared"]
+
+
+def test_no_pass_lowers_a_module_before_the_fusing_pipeline():
+    pattern = Pattern(chain("add"), "KillAfterLastUse FuseTIR AdjustMatmulOrder")
+    program = planted(pattern, "0").program
+    draws = [draw_passes(Choices(random.Random(i).randrange), program, [pattern], True) for i in range(30)]
+    names = {p.name for passes in draws for p in passes if p.dialect == "relax"}
+    assert "AdjustMatmulOrder" in names and not names & {"LegalizeOps", "FuseTIR", "KillAfterLastUse"}
+
+
+def test_a_decomposition_meets_only_batch_norms_of_its_own_mode():
+    pattern = Pattern(chain("nn.batch_norm"), "DecomposeOpsForInference DecomposeOpsForTraining")
+    met = set()
+    for case in (planted(pattern, str(seed), ["nn.batch_norm"]) for seed in range(20)):
+        modes = {b.attrs["training"] for b in case.program.walk() if b.op == "nn.batch_norm"}
+        met |= {(p.name, mode) for p in case.spec.passes if "Decompose" in p.name for mode in modes}
+    assert met == {("DecomposeOpsForInference", False), ("DecomposeOpsForTraining", True)}
