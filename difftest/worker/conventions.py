@@ -37,7 +37,7 @@ def with_lazy_outputs(run: Any) -> Runner:
         run(
             inputs[:1],
             "main",
-            lambda i, value: outputs.update({i: flatten(value)}) or [],
+            lambda i, value: outputs.update({i: [*map(tensor, flatten(value))]}) or [],
             *map(tensor, inputs[1:]),
         )
         return [outputs[index] for index in sorted(outputs)]
