@@ -23,7 +23,7 @@ class Unsupported(Exception):
     """This dialect, or this install of it, has no way to say this."""
 
 
-@dataclass(frozen=True)
+@dataclass(frozen=True, eq=False)
 class Abilities:
     """What probing found in an install.
 

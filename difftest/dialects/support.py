@@ -36,26 +36,33 @@ def _unlowered(binding: Binding, abilities: Abilities) -> str | None:
     return None
 
 
-def obstacle(binding: Binding, types: Mapping[str, Type], path: str, abilities: Abilities) -> str | None:
-    """Why the path cannot take this binding, if it cannot."""
+def _dialect_obstacle(
+    binding: Binding, types: Mapping[str, Type], dialect: str, abilities: Abilities
+) -> str | None:
     try:
-        _DIALECTS[dialect_of(path)].check(binding, types, abilities)
+        _DIALECTS[dialect].check(binding, types, abilities)
     except Unsupported as error:
         return str(error)
-    involved = [binding.type, *(types[name] for name in binding.args)]
+    return None
+
+
+def _path_obstacle(
+    binding: Binding, involved: list[Type], symbolic: bool, path: str, abilities: Abilities
+) -> str | None:
+    """`involved` are the types of its result and operands, and `symbolic` is whether one has a symbol."""
     if path in BUILT_ON:
         if binding.op in STRUCTURAL and binding.op not in (*_DATA, "call"):
             return f"{'calibration' if path == CALIBRATION else 'an op list'} has no control flow"
         if binding.op in ("call_tir", "call_dps_packed"):
             return "an op list cannot hold the code of a TIR kernel or an external function"
-        if binding.op == "call" and path in OPLISTS and any(map(symbols_of, involved)):
+        if binding.op == "call" and path in OPLISTS and symbolic:
             return "a call of a function with symbolic shapes cannot be inlined"
     if path in _FLAT_PATHS:
         if binding.op in STRUCTURAL and binding.op not in _DATA and path != CALIBRATION:
             return "the graph executor has no control flow"
-        if any(map(symbols_of, involved)) or binding.op in _DYNAMIC:
+        if symbolic or binding.op in _DYNAMIC:
             return "the graph executor needs static shapes"
-    if path == "relay.pyfunc" and (any(map(symbols_of, involved)) or binding.op in _DYNAMIC):
+    if path == "relay.pyfunc" and (symbolic or binding.op in _DYNAMIC):
         return "Relay's converter skips functions with `Any` in their types"
     if path in _RELAX_BUILDS and (reason := _unlowered(binding, abilities)):
         return reason
@@ -67,8 +74,25 @@ def obstacle(binding: Binding, types: Mapping[str, Type], path: str, abilities: 
     return None
 
 
+def obstacles(program: Program, path: str, abilities: Abilities) -> dict[str, str]:
+    """Why the path cannot take a binding or a parameter, by name. The answers are kept with the program."""
+    kept, dialect = vars(program).setdefault("_obstacles", {}).setdefault(abilities, {}), dialect_of(path)
+    if dialect not in kept:
+        types, kept[dialect] = program.types(), []
+        # A parameter is checked as if it were passed on, since it must cross into TVM even if unused.
+        params = [Binding(p.name, "tuple", (p.name,), type=p.type) for p in program.main.params]
+        for b in (*params, *program.walk()):
+            involved = [b.type, *(types[name] for name in b.args)]
+            reason = _dialect_obstacle(b, types, dialect, abilities)
+            kept[dialect].append((b, involved, any(map(symbols_of, involved)), reason))
+    if path not in kept:
+        kept[path] = {
+            b.name: found
+            for b, involved, symbolic, reason in kept[dialect]
+            if (found := reason or _path_obstacle(b, involved, symbolic, path, abilities))
+        }
+    return kept[path]
+
+
 def program_obstacle(program: Program, path: str, abilities: Abilities) -> str | None:
-    types = program.types()
-    # A parameter is checked as if it were passed on, since it must cross into TVM even if unused.
-    params = [Binding(p.name, "tuple", (p.name,), type=p.type) for p in program.main.params]
-    return next(filter(None, (obstacle(b, types, path, abilities) for b in (*params, *program.walk()))), None)
+    return next(iter(obstacles(program, path, abilities).values()), None)

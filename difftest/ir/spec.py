@@ -5,6 +5,7 @@ from __future__ import annotations
 import re
 from collections.abc import Iterator, Mapping
 from dataclasses import dataclass, field, fields, replace
+from functools import cached_property
 from typing import Any
 
 from difftest.ir import documents
@@ -90,10 +91,21 @@ class Spec:
 
     def for_dialect(self, dialect: str) -> Spec:
         """The settings that have an effect in this dialect, with their passes spelled out."""
+        return self._by_dialect[dialect]
+
+    @cached_property
+    def _by_dialect(self) -> dict[str, Spec]:
         spec = self.expanded()
-        passes = tuple(p for p in spec.passes if p.dialect == dialect)
-        disabled = tuple(name for name in spec.disabled_passes if name in OPTIONAL_PASSES[dialect])
-        return replace(spec, passes=passes, disabled_passes=disabled)
+        return {
+            dialect: replace(
+                spec,
+                passes=tuple(p for p in spec.passes if p.dialect == dialect),
+                disabled_passes=tuple(
+                    name for name in spec.disabled_passes if name in OPTIONAL_PASSES[dialect]
+                ),
+            )
+            for dialect in DIALECTS
+        }
 
     def expanded(self) -> Spec:
         """The same compilation, with every setting that stands for passes replaced by them."""

@@ -6,6 +6,7 @@ docs/formats.md lists them.
 from __future__ import annotations
 
 from collections.abc import Iterator, Mapping
+from functools import cache
 from typing import Any
 
 import numpy as np
@@ -104,11 +105,20 @@ def captures(binding: Binding) -> bool:
     return not set(binding.uses()) <= own | set(binding.args)
 
 
-def matches(pattern: str, described: frozenset[str]) -> bool:
-    """Every word of the pattern must hold. `key=a|b` is either value, and `!word` is its absence."""
+@cache
+def _words(pattern: str) -> list[tuple[frozenset[str], bool]]:
+    """For each word, the facts that satisfy it, and whether it is negated."""
+    words = []
     for word in pattern.split():
         stem = word.removeprefix("!")
         cut = max(stem.find("="), stem.find(":")) + 1
-        if any(stem[:cut] + choice in described for choice in stem[cut:].split("|")) == word.startswith("!"):
+        words.append((frozenset(stem[:cut] + choice for choice in stem[cut:].split("|")), stem != word))
+    return words
+
+
+def matches(pattern: str, described: frozenset[str]) -> bool:
+    """Every word of the pattern must hold. `key=a|b` is either value, and `!word` is its absence."""
+    for choices, negated in _words(pattern):  # noqa: SIM110  (This is the harness's innermost loop.)
+        if choices.isdisjoint(described) != negated:
             return False
     return True

@@ -27,11 +27,12 @@ from difftest.runner.workers import Limits, Reply, Worker
 # separate: one stock build for each path.
 # alone: the same, each in a fresh process.
 Route = Literal["fast", "stock", "separate", "alone"]
+_PLAIN = Spec()
 
 
 def spec_for(path: str, spec: Spec) -> Spec:
     """The Python converters and the derived paths take high-level modules only, so no pass is applied on their way."""
-    return Spec() if path.endswith(".pyfunc") or path in BUILT_ON else spec.for_dialect(dialect_of(path))
+    return _PLAIN if path.endswith(".pyfunc") or path in BUILT_ON else spec.for_dialect(dialect_of(path))
 
 
 def runner_for(path: str, spec: Spec) -> str:

@@ -43,6 +43,12 @@ class Matcher:
     options: dict[str, list[Any]] = field(default_factory=dict)
     broad: bool = False
 
+    @cached_property
+    def ops(self) -> frozenset[str] | None:
+        """The ops that the triggers can fit, or None if they can fit any."""
+        named = [re.search(r"(?:^| )op=(\S+)", trigger) for trigger in self.triggers]
+        return frozenset(op for found in named if found for op in found[1].split("|")) if all(named) else None
+
     def covers(self, path: str) -> bool:
         """A bug of an executor is also one of the paths that are built on it."""
         return path in self.paths or BUILT_ON.get(path) in self.paths
@@ -50,19 +56,19 @@ class Matcher:
     def applies(self, case: Case, path: str) -> bool:
         if not self.covers(path):
             return False
+        if not self.passes and not self.options:
+            return True
         spec = spec_for(path, case.spec)
         settings = all(spec.setting(name) in values for name, values in self.options.items())
         return settings and set(self.passes) <= spec.running(dialect_of(path))
 
     def culprits(self, case: Case) -> set[str]:
         """The bindings, at any depth, that fit a trigger."""
-        facts = reference.facts_of(case)
-        return {
-            name
-            for pattern in self.triggers
-            for name, described in facts.items()
-            if matches(pattern, described)
-        }
+        kept = vars(case).setdefault("_culprits", {})
+        if self.triggers not in kept:
+            facts = reference.facts_of(case)
+            kept[self.triggers] = {name for t in self.triggers for name in facts if matches(t, facts[name])}
+        return set(kept[self.triggers])
 
     def fits_failure(self, verdict: Verdict) -> bool:
         if not self.covers(verdict.path) or verdict.status not in self.symptoms:

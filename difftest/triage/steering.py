@@ -7,7 +7,6 @@ from dataclasses import replace
 
 from difftest.dialects import support
 from difftest.ir.case import Case
-from difftest.ir.program import Binding
 from difftest.reduce import edits
 from difftest.runner.profiles import Profile
 from difftest.runner.refusals import target_refusal
@@ -19,13 +18,13 @@ _ROUNDS = 4  # Cutting changes the facts of what is left, which can bring up ano
 def _unwanted(case: Case, tvm: Profile, path: str, avoid: Sequence[Matcher]) -> tuple[frozenset[str], bool]:
     """The top-level names to cut for this path, and whether a known bug is among the reasons."""
     program = case.program
-    types = program.types()
-    passed_on = [Binding(p.name, "tuple", (p.name,), type=p.type) for p in program.main.params]
-    blocked = {
-        b.name for b in (*passed_on, *program.walk()) if support.obstacle(b, types, path, tvm.abilities)
-    }
-    known = {name for matcher in avoid if matcher.applies(case, path) for name in matcher.culprits(case)}
-    names = edits.enclosing(program, blocked | known) | (blocked & {p.name for p in passed_on})
+    blocked = support.obstacles(program, path, tvm.abilities).keys()
+    ops = {b.op for b in program.walk()}
+    possible = (matcher for matcher in avoid if matcher.ops is None or not ops.isdisjoint(matcher.ops))
+    known = {name for matcher in possible if matcher.applies(case, path) for name in matcher.culprits(case)}
+    if not blocked and not known:
+        return frozenset(), False
+    names = edits.enclosing(program, blocked | known) | (blocked & {p.name for p in program.main.params})
     return frozenset(names), bool(known - blocked)
 
 

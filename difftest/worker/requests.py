@@ -14,7 +14,18 @@ from typing import Any
 import tvm
 
 from difftest.ir.outcome import BUILT_ON, OPLISTS
-from difftest.worker import conventions, modules, oplist, paths, probe, reading, shortcuts, steps
+from difftest.worker import (
+    assembly,
+    conventions,
+    kernels,
+    modules,
+    oplist,
+    paths,
+    probe,
+    reading,
+    shortcuts,
+    steps,
+)
 from difftest.worker.compat import same_structure
 from difftest.worker.protocol import Channel, Message
 from difftest.worker.stages import current, stage
@@ -90,12 +101,12 @@ def _check(request: Message) -> Iterator[Message]:
     target = tvm.target.Target(request["target"])
     with (
         tvm.transform.PassContext(**request["context"]),
-        shortcuts.remembered_build_flags() if fast else nullcontext(),
+        kernels.cheap_inner_builds() if fast else nullcontext(),
     ):
         stage("construct")
         exec(request["additions"], names := modules.IMPORTS | _STEPS)
         request["runners"] = {path: eval(made, names) for path, made in request["runners"].items()}
-        mod = shortcuts.construct(request["code"]) if fast else modules.execute(request["code"])["mod"]
+        mod = assembly.construct(request["code"]) if fast else modules.execute(request["code"])["mod"]
         mod, mistyped = yield from _transform(mod, target, names, request)
         for path in request["paths"]:
             yield {"begin": path}

@@ -38,6 +38,7 @@ def _child(descriptor: int, memory: int, serve: Callable[[Channel], None]) -> No
         os.setpgid(0, 0)
         die_with_parent()
         _limit_memory(memory)
+        gc.set_threshold(100_000)  # Parsing makes many small objects, and a child is short-lived.
         os.set_inheritable(descriptor, False)
         serve(Channel(socket.socket(fileno=descriptor)))
     except EOFError:

@@ -9,52 +9,22 @@ Whenever a step that the stock path does not have fails, the stock path runs ins
 
 from __future__ import annotations
 
-import ast
-import contextlib
-import functools
 import subprocess
 import tempfile
-from collections.abc import Callable, Iterator
+from collections.abc import Callable
 from typing import Any
 
 import tvm
 from tvm import relax
 
-from difftest.worker import calibration, modules, paths
-from difftest.worker.compat import imports_of, optional
+from difftest.worker import calibration, paths
+from difftest.worker.compat import imports_of
 from difftest.worker.paths import Runner
 from difftest.worker.stages import current, shared, stage
 
 Path = Callable[[Any, Any], Runner]
 
 _HOST = tvm.get_global_func("tvm.codegen.llvm.GetDefaultTargetTriple", allow_missing=True)
-_LOWERING = optional("tvm.relay.backend.te_compiler")
-_LIBINFO = functools.cache(tvm.support.libinfo) if _LOWERING else None
-
-
-def construct(code: str) -> Any:
-    """Parse TVMScript from its text. Its decorators would search every loaded module for their source."""
-    before, decorator, rest = code.partition("@I.ir_module\nclass Module:\n")
-    body, assignment, value = rest.rpartition("\nmod = ")
-    if not assignment or len(ast.parse(decorator + body).body) > 1:
-        return modules.execute(code)["mod"]
-    exec(before, names := dict(modules.IMPORTS))
-    names["Module"] = tvm.script.from_source(decorator + body, names)
-    exec(assignment + value, names)
-    return names["mod"]
-
-
-@contextlib.contextmanager
-def remembered_build_flags() -> Iterator[None]:
-    """Relay asks for TVM's build flags at every op, which takes a third of its time."""
-    original = getattr(_LOWERING, "libinfo", None)
-    if original:
-        _LOWERING.libinfo = _LIBINFO
-    try:
-        yield
-    finally:
-        if original:
-            _LOWERING.libinfo = original
 
 
 class _Linker:

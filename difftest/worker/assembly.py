@@ -1,0 +1,74 @@
+"""Makes a module from the harness's TVMScript for the fast route, where the parser would take a fifth of the time."""
+
+from __future__ import annotations
+
+import ast
+import contextlib
+import re
+from typing import Any
+
+import tvm
+from tvm import relax
+
+from difftest.worker import modules
+
+_HEAD = "@I.ir_module\nclass Module:\n"
+_PARAM = r'(x\d+): R\.Tensor\((\([^()]*\)), "(\w+)"\)'
+_STRAIGHT = re.compile(
+    rf"{_HEAD}    @R\.function\n    def main\((?P<signature>(?:{_PARAM}(?:, )?)*)\):\n(?P<body>(?:        .*\n)+)\nmod = Module"
+)
+_NEEDS_PARSER = re.compile(r"^ *(if|def) |R\.(match_cast|emit_te)|^ *\w+: ", re.MULTILINE)
+
+
+def _assembled(signature: str, body: str) -> Any:
+    """A function with no branch and no cast, line by line as `dialects.relax` writes one."""
+    names = dict(modules.IMPORTS)
+    tir = getattr(tvm, "tirx", None) or tvm.tir
+    names |= {symbol: tir.Var(symbol, "int64") for symbol in set(re.findall(r"\bn\d+\b", signature))}
+    for name, shape, dtype in re.findall(_PARAM, signature):
+        tensor = getattr(relax, "TensorStructInfo", None) or relax.TensorType
+        names[name] = relax.Var(name, tensor(eval(shape.replace('"', ""), names), dtype))
+    builder = relax.BlockBuilder()
+
+    def bind(lines: list[str], outputs: list[str]) -> None:
+        for name, _, value in (line.strip().partition(" = ") for line in lines):
+            if value != "T.int64()":
+                names[name] = (builder.emit_output if name in outputs else builder.emit)(
+                    eval(value, names), name
+                )
+
+    with builder.function("main", [names[name] for name in re.findall(r"(x\d+): ", signature)]):
+        for dataflow, outputs, line in re.findall(
+            r"with R\.dataflow\(\):\n((?:.*\n)*?) *R\.output\((.*)\)|(\S.*)", body
+        ):
+            if dataflow:
+                with builder.dataflow():
+                    bind(dataflow.splitlines(), outputs.split(", "))
+            elif line.startswith("return "):
+                builder.emit_func_output(eval(line.removeprefix("return "), names))
+            else:
+                bind([line], [])
+    return builder.finalize()
+
+
+def _parsed(code: str) -> Any:
+    """From the text. TVMScript's decorators would search every loaded module for their source."""
+    before, decorator, rest = code.partition(_HEAD)
+    body, assignment, value = rest.rpartition("\nmod = ")
+    if not assignment or (
+        re.search(r"^\S", body, re.MULTILINE) and len(ast.parse(decorator + body).body) > 1
+    ):
+        return modules.execute(code)["mod"]
+    exec(before, names := dict(modules.IMPORTS))
+    names["Module"] = tvm.script.from_source(decorator + body, names)
+    exec(assignment + value, names)
+    return names["mod"]
+
+
+def construct(code: str) -> Any:
+    """The module that running the code defines. An error is left for the parser to word."""
+    straight = _STRAIGHT.fullmatch(code)
+    if straight and not _NEEDS_PARSER.search(straight["body"]):
+        with contextlib.suppress(Exception):
+            return _assembled(**straight.groupdict())
+    return _parsed(code)
