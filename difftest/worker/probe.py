@@ -38,6 +38,8 @@ if relay is not None:
 
 def warm_up() -> None:
     """The first parse fills caches that every child would otherwise fill again."""
+    # TVMScript inspects the stack, and `inspect` would search every module for each frame that has no file.
+    inspect.modulesbyfile.update(dict.fromkeys(("<ast>", "<string>", "<str>"), "builtins"))
     _works(lambda: modules.execute(_SOURCE))
 
 
