@@ -130,6 +130,8 @@ class _Flattener:
         return self.constants.setdefault(key, Tensor(self.type(expr), data=array))
 
     def value(self, expr: Any, scope: dict[int, Tree]) -> Tree:
+        if kind(expr).endswith("Imm"):  # A number hashes as its value, and Python gives -1 the hash of -2.
+            return expr
         if (key := hash(expr)) not in scope:
             scope[key] = self.evaluate(expr, scope)
         return scope[key]

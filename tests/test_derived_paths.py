@@ -1,0 +1,172 @@
+"""Calibration, whole models, and how failures on the paths that derive a module of their own are filed."""
+
+import subprocess
+import sys
+from dataclasses import replace
+from pathlib import Path
+
+import numpy as np
+import pytest
+from handwritten import bind, block, case_of, f32
+
+from difftest.campaign import models
+from difftest.campaign.results import Results
+from difftest.dialects.partition import partition
+from difftest.dialects.source import Abilities
+from difftest.ir.outcome import CALIBRATION, OWN_STAGE
+from difftest.ir.program import Function
+from difftest.ir.types import parse_type
+from difftest.oracle.verdicts import Verdict
+from difftest.runner import installs, profiles
+from difftest.runner.installs import Install
+from difftest.triage import confirmation, known, steering
+from difftest.triage.known import Matcher
+from difftest.triage.triager import Triager
+
+X = f32(1, -2)
+PAIR = Function(
+    "pair",
+    block(bind("e = abs p"), bind("t = tuple e p"), bind("u = tuple t e"), params={"p": "float32[2]"}),
+    parse_type("((float32[2], float32[2]), float32[2])"),
+)
+TWICE = case_of(
+    bind("a = call x", function="pair"),
+    bind("b = item a", index=1),
+    bind("c = negative b"),
+    bind("d = call c", function="pair"),
+    functions=[PAIR],
+    x=X,
+)
+
+FAULTS = """
+import faults, tvm
+
+faults.CERTAIN_FAULTS["gelu"] = "nn.gelu", lambda s: True, faults._kernel(lambda t, i: t[i] * 1.001)
+# Only the importer gives values such names.
+faults.CERTAIN_FAULTS["imported"] = "sin", lambda s: str(s.operand(0)).startswith("lv"), faults.OFF_BY_ONE
+faults.plant(["gelu", "imported", "wrong-cos"])
+make_node = tvm.ir.make_node
+tvm.ir.make_node = lambda key, **fields: make_node(key, **fields | ({"alpha": 0.5} if "alpha" in fields else {}))
+"""
+
+
+@pytest.fixture(scope="module")
+def faulty(tmp_path_factory):
+    folder = tmp_path_factory.mktemp("faulty")
+    (folder / "sitecustomize.py").write_text(FAULTS)
+    env = {"PYTHONPATH": f"{folder}:{Path(__file__).parent / 'planted'}"}
+    with pytest.MonkeyPatch.context() as patch:
+        patch.setenv("DIFFTEST_HOME", str(folder))
+        installs.save(Install("faulty", sys.executable, env))
+        return profiles.profile(installs.find("faulty"))
+
+
+@pytest.fixture
+def explain(session, tmp_path, monkeypatch):
+    monkeypatch.setattr(confirmation, "other_installs", lambda _: [])
+
+    def findings(tvm, case, path, bugs=()):
+        results = Results(tmp_path)
+        triager = Triager(session, {tvm.name: bugs}, results.record)
+        triager.explain(tvm, case, session.check(tvm, case, [path]), "stock")
+        return list(results.findings.values())
+
+    return findings
+
+
+@pytest.mark.parametrize("route", ["fast", "stock"])
+def test_a_subgraph_with_a_nested_result_is_checked_at_both_of_its_calls(session, legacy, route):
+    assert partition(TWICE.program, Abilities()).repeats_a_call
+    case = replace(TWICE, inputs=({"x": X}, {"x": f32(-3, 4)}))
+    (verdict,) = session.check(legacy, case, [CALIBRATION], route)
+    recorded = [array.tolist() for array in verdict.results[1]]
+    assert verdict.status == "compared"
+    assert recorded[:4] == [[-3, 4], [3, 4], [-3, 4], [3, 4]]
+    assert recorded[-4:] == [[-3, -4], [3, 4], [-3, -4], [3, 4]]
+
+
+def test_tuples_cross_the_cuts_of_a_long_program(session, legacy):
+    steps = [bind("t0 = tuple x x")]
+    for i, op in enumerate(["abs", "negative", "floor", "sign", "ceil", "nn.relu"]):
+        steps += [
+            bind(f"a{i} = item t{i}", index=0),
+            bind(f"b{i} = {op} a{i}"),
+            bind(f"t{i + 1} = tuple b{i} t{i}"),
+        ]
+    case = case_of(*steps, x=X)
+    assert partition(case.program, Abilities()).source.code.count("relay.GlobalVar") > 2
+    assert session.check(legacy, case, [CALIBRATION], "fast")[0].status == "compared"
+
+
+def test_calibration_counts_control_flow_as_unsupported(session, legacy):
+    case = case_of(bind("y = if c", block(bind("a = abs x")), block(result="x")), c=True, x=X)
+    (verdict,) = session.check(legacy, case, [CALIBRATION])
+    assert (verdict.status, verdict.message) == ("unsupported", "calibration has no control flow")
+
+
+def test_a_calibration_bug_has_a_repro_and_is_then_known(legacy, explain):
+    case = case_of(bind("a = abs x"), bind("y = split a", indices_or_sections=2, axis=0), x=X)
+    (finding,) = explain(legacy, case, CALIBRATION)
+    assert (finding.paths, finding.ops, finding.rate) == ([CALIBRATION], ["split"], 1)
+    assert "get_calibration_data" in finding.files["repro.py"]
+    assert [f.known for f in explain(legacy, case, CALIBRATION, known.load())] == ["calibration-tuple-result"]
+
+
+@pytest.mark.parametrize(
+    ("listed", "path"),
+    [("relax.vm", "relax.oplist"), ("relay.vm", "relay.oplist"), ("relay.graph", CALIBRATION)],
+)
+def test_a_matcher_covers_the_paths_built_on_its_executor(current, listed, path):
+    matcher, case = Matcher((listed,), ("wrong-value",), ("op=cos",)), case_of(bind("y = cos x"), x=X)
+    assert matcher.recognises(case, Verdict(path, "wrong-value"))
+    assert steering.variants(case, current, [path], [matcher]) == [(None, {path: True})]
+    assert not replace(matcher, paths=(path,)).applies(case, listed)
+    assert not replace(matcher, passes=("FoldConstant",)).applies(case, path)
+
+
+def test_an_op_list_failure_that_the_vm_shows_is_filed_under_the_vm(faulty, explain):
+    (finding,) = explain(faulty, case_of(bind("y = cos x"), x=X), "relax.oplist")
+    assert finding.paths[0] == "relax.vm" and "relax.oplist" in finding.paths
+
+
+def test_a_failure_of_the_imported_module_alone_has_that_module_as_its_repro(faulty, explain):
+    (finding,) = explain(faulty, case_of(bind("a = abs x"), bind("y = sin a"), x=X), "relax.oplist")
+    assert (finding.paths, finding.rate) == (["relax.oplist"], 1)
+    assert "R.sin(lv)" in finding.files["repro.py"] and "make_node" not in finding.files["repro.py"]
+
+
+def test_a_fault_in_the_importer_is_no_finding(session, faulty):
+    (verdict,) = session.check(faulty, case_of(bind("y = nn.leakyrelu x", alpha=0.25), x=X), ["relax.oplist"])
+    assert (verdict.status, verdict.stage) == ("unsupported", OWN_STAGE)
+    assert "nn.leakyrelu@0 is not the same once imported" in verdict.message
+
+
+@pytest.mark.parametrize("name", models.MODELS)
+def test_a_small_model_agrees_and_its_outputs_are_informative(request, session, tmp_path, name):
+    tvm = request.getfixturevalue("legacy" if models.MODELS[name] == "relay" else "current")
+    # MobileNet has the most kernels, so it is built for one executor only.
+    paths = ["relay.graph", "relay.graph-reload"] if name == "mobilenet" else tvm.paths
+    results = Results(tmp_path)
+    checked = models.check_models(session, results, {tvm: paths}, [name], small=True)[name]
+    assert len(checked) >= 2 and {verdict.describe() for _, verdict in checked} == {"compared"}
+    assert results.exit_code() == 0
+    for output in models.workload(session, tvm, name, small=True).expected:
+        assert output.error.max() < 1e-3 * min(
+            output.data.std(), np.abs(output.data[0] - output.data[1]).max()
+        )
+
+
+def test_a_slight_fault_in_a_model_is_a_finding_whose_repro_passes_without_it(session, faulty, tmp_path):
+    results = Results(tmp_path)
+    models.check_models(session, results, {faulty: ["relax.vm", "relax.reload"]}, ["transformer"], small=True)
+    (finding,) = results.new_findings()
+    assert (finding.symptom, finding.paths) == ("wrong-value", ["relax.vm", "relax.reload"])
+    repro = subprocess.run(
+        [sys.executable, tmp_path / finding.folder / "repro.py"], capture_output=True, text=True
+    )
+    assert (repro.returncode, "actual:" in repro.stdout) == (0, True), repro.stderr
+
+
+def test_the_models_command_names_a_misspelt_model(cli):
+    done = cli("models", "resnett")
+    assert (done.returncode, "did you mean 'resnet'" in done.stderr) == (2, True)
