@@ -115,7 +115,15 @@ class Tally:
             "judged_share": round(totals["judged"] / totals["elements"], 4) if totals["elements"] else None,
             **{
                 key: totals[key]
-                for key in ("stock", "steered", "ill_typed", "unsettled", "unconfirmed", "harness_errors")
+                for key in (
+                    "stock",
+                    "steered",
+                    "ill_typed",
+                    "unsettled",
+                    "unconfirmed",
+                    "harness_errors",
+                    "dropped",
+                )
             },
             "ops": dict(sorted(self.counts["ops"].items())),
             "features": {feature: self.counts["features"][feature] for feature in FEATURES},

@@ -61,6 +61,17 @@ def failure_rate(session: Session, tvm: Profile, script: str, verdict: Verdict) 
     return sum(results) / len(results)
 
 
+def script_fails(session: Session, tvm: Profile, case: Case, verdict: Verdict) -> bool:
+    """Whether `finding` would accept the case, at the cost of one run as a rule."""
+    script = script_for(session, tvm, _as_filed(case, verdict), verdict)
+    tries = 1 if verdict.status == "timeout" else _FLAKY_RUNS
+    return any(session.ask(tvm, kind="script", code=script).ending for _ in range(tries))
+
+
+def _as_filed(case: Case, verdict: Verdict) -> Case:
+    return reference.retyped(replace(case, spec=spec_for(verdict.path, case.spec)))
+
+
 def in_converter(verdict: Verdict) -> bool:
     """Once the module is constructed, the Relax converter shares no code with the other paths."""
     return verdict.path == "relax.pyfunc" and verdict.stage != "construct"
@@ -124,7 +135,7 @@ def finding(
 ) -> Finding | None:
     """None if the repro script never fails."""
     first = failing[0]
-    case = reference.retyped(replace(case, spec=spec_for(first.path, case.spec)))
+    case = _as_filed(case, first)
     script = script_for(session, tvm, case, first)
     rate = failure_rate(session, tvm, script, first)
     if not rate:
