@@ -18,7 +18,7 @@ _MOST_FAMILIAR, _MOST_PENDING = 50, 500
 
 
 def _kind(failure: Failure | None) -> tuple[str, str] | None:
-    return failure and (failure.verdicts[0].path, failure.verdicts[0].signature)
+    return (failure.verdicts[0].path, failure.verdicts[0].signature) if failure else None
 
 
 class Backlog:

@@ -7,7 +7,6 @@ from collections.abc import Iterable, Mapping
 from functools import cache
 from pathlib import Path
 
-import difftest
 from difftest.ir.case import digest
 from difftest.runner import profiles
 from difftest.runner.installs import LOCATING_VARIABLES
@@ -26,7 +25,7 @@ def _contents(places: Iterable[Path]) -> list[str]:
 
 @cache
 def _of_difftest() -> str:
-    return digest(_contents([Path(difftest.__file__).parent]))[:8]
+    return digest(_contents([Path(__file__).parent.parent]))[:8]
 
 
 def _of_tvm(tvm: Profile) -> str:

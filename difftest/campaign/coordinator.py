@@ -99,7 +99,7 @@ class Coordinator:
                     case = Case.from_json(documents.parse(documents.read_text(file)))
                     if failure is None:  # No shard vouches for it.
                         reference.validated(replace(case))
-                return Explain(key, case, failure, self._memory(failure and shards.place_of(key)[0]))
+                return Explain(key, case, failure, self._memory(shards.place_of(key)[0] if failure else None))
             self.backlog.explained(key, 0, False)  # The user has thrown it away.
             self.campaign.settle(key)
         return None

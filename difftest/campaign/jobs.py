@@ -27,7 +27,11 @@ _UNSTEERED_EVERY = 8
 
 @dataclass(frozen=True)
 class Plan:
-    """What to fuzz. Batch `i` of a plan always holds the same programs."""
+    """What to fuzz. Batch `i` of a plan always holds the same programs.
+
+    against: one of two installs. A failure that both have is left out.
+    repeatable: what a shard finds depends neither on other shards nor on the jobs that ran it.
+    """
 
     seed: int
     targets: Targets
@@ -36,10 +40,8 @@ class Plan:
     spec: Spec | None = None
     shortcuts: bool = True
     limits: Limits = Limits()  # noqa: RUF009
-    against: str | None = (
-        None  # With this install, only what it or the other one alone gets wrong is reported.
-    )
-    repeatable: bool = False  # No task depends on what its job, or a job on another shard, did before.
+    against: str | None = None
+    repeatable: bool = False
 
     def batch(self, index: int) -> list[Case]:
         common = [op for op in self.ops if op in COMMON] or self.ops

@@ -84,7 +84,7 @@ def _copy_kept(sources: Sequence[Results], out: Path, kind: str) -> None:
 
 def _state(sources: Sequence[Results]) -> dict[str, Any]:
     states = [source.state for source in sources]
-    state = {key: states[0][key] for key in ("builds", "spec", "against") if key in states[0]}
+    state: dict[str, Any] = {key: states[0][key] for key in ("builds", "spec", "against") if key in states[0]}
     state["options"] = {
         name: value for name, value in states[0]["options"].items() if name not in ("shard", "baseline")
     }

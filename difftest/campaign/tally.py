@@ -3,7 +3,7 @@
 from __future__ import annotations
 
 from collections import Counter, defaultdict
-from collections.abc import Iterator
+from collections.abc import Iterator, Mapping
 from typing import Any
 
 from difftest.ir.case import Case
@@ -63,7 +63,7 @@ class Tally:
     `counts["op:" + path]` holds, for each op, the programs in which that path really compared it.
     """
 
-    def __init__(self, counts: dict[str, dict[str, float]] | None = None) -> None:
+    def __init__(self, counts: Mapping[str, Mapping[str, float]] | None = None) -> None:
         self.counts: defaultdict[str, Counter[str]] = defaultdict(Counter)
         self.add(counts or {})
 

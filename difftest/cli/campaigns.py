@@ -11,7 +11,17 @@ from collections.abc import Callable, Iterator, Sequence
 from pathlib import Path
 from typing import Any
 
-from difftest.campaign import baseline, builds, checking, cluster, merging, results, settings, userspecs
+from difftest.campaign import (
+    baseline,
+    builds,
+    checking,
+    cluster,
+    merging,
+    models,
+    results,
+    settings,
+    userspecs,
+)
 from difftest.campaign.coordinator import Coordinator
 from difftest.campaign.feed import Feed
 from difftest.campaign.jobs import Plan
@@ -75,6 +85,12 @@ def _prepare(campaign: Campaign, request: Request, plan: Plan, earlier: results.
     with Session(plan.limits) as session:
         if earlier:
             baseline.carry_over(session, campaign, earlier, plan.targets, plan.known, terminal.say)
+        if request.models and request.part.number == 1 and not campaign.tally.totals["model_rounds"]:
+            terminal.say("Checking whole models.")
+            with campaign.outside_batches():
+                models.check_models(session, campaign, plan.targets)
+                campaign.tally.totals["model_rounds"] += 1
+            campaign.save()
 
 
 def _progress(campaign: Campaign) -> Callable[[], None]:
