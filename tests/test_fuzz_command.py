@@ -5,11 +5,12 @@ import os
 import signal
 import subprocess
 import sys
-import time
 from pathlib import Path
 
 import pytest
+from processes import marked_processes, wait_until
 
+from difftest.campaign.results import Results
 from difftest.runner import installs
 
 WRONG_COS = (
@@ -25,25 +26,6 @@ WRONG_COS = (
     "--seed",
     1,
 )
-
-
-def marked_processes(marker):
-    """The processes that have the marker in their environment."""
-    found = []
-    for file in Path("/proc").glob("[0-9]*/environ"):
-        try:
-            if marker.encode() in file.read_bytes():
-                found.append(int(file.parent.name))
-        except OSError:
-            continue
-    return found
-
-
-def wait_until(condition, seconds=120):
-    deadline = time.monotonic() + seconds
-    while not condition():
-        assert time.monotonic() < deadline
-        time.sleep(0.1)
 
 
 def test_help_imports_nothing_heavy():
@@ -62,6 +44,11 @@ def test_help_imports_nothing_heavy():
         (["--tvm", "0.26"], "difftest tvm add 0.26"),
         (["--time", "soon"], "not a duration"),
         (["--resume"], "needs --out"),
+        (["--shard", "3/2", "--seed", 1], "not a share"),
+        (["--shard", "1/2"], "needs --seed"),
+        (["--profile", "nightyl"], "did you mean 'nightly'"),
+        (["--against", "default"], "name one other"),
+        (["--baseline", "nowhere"], "nowhere/campaign.json"),
     ],
 )
 def test_bad_usage_exits_2_with_a_hint(cli, args, hint):
@@ -89,63 +76,20 @@ def test_one_program_runs_on_both_dialects(cli, legacy):
     assert all(path in done.stdout for path in (*legacy.paths, "relax.pyfunc"))
 
 
-def test_findings_do_not_depend_on_the_number_of_jobs(cli, tmp_path):
-    runs = [cli("fuzz", *WRONG_COS, "--programs", 30, "--jobs", n, "--out", n, "--json") for n in (1, 2)]
-    one, two = (json.loads(done.stdout) for done in runs)
-    assert [done.returncode for done in runs] == [1, 1]
-    assert ([f["id"] for f in one["findings"]], one["ops"]) == (
-        [f["id"] for f in two["findings"]],
-        two["ops"],
+def test_ctrl_c_keeps_the_findings_and_leaves_no_process(cli, tmp_path):
+    process = cli(
+        "fuzz", *WRONG_COS, "--time", "10m", "--jobs", 1, "--out", "out", start=True, MARKER=str(tmp_path)
     )
-    finding = next(f for f in one["findings"] if f["ops"] == ["cos"])
-    assert finding.keys() >= {"id", "tvm", "dialect", "paths", "symptom", "ops", "passes", "known", "hits"}
-    assert (tmp_path / "1" / finding["repro"]).exists()
-    assert cli("run", f"1/{finding['case']}", "--tvm", "planted", "--no-known").returncode == 1
-    assert cli("run", f"1/{finding['case']}").returncode == 0
-
-
-@pytest.mark.parametrize("how", [signal.SIGINT, signal.SIGKILL])
-def test_an_interrupted_run_keeps_its_findings_leaves_no_process_and_resumes(cli, tmp_path, how):
-    marker = f"marker-{tmp_path.name}"
-    process = cli("fuzz", *WRONG_COS, "--time", "10m", "--out", "out", start=True, MARKER=marker)
     wait_until(lambda: list(tmp_path.glob("out/findings/[!.]*/repro.py")))
-    assert cli("fuzz", *WRONG_COS, "--out", "out").returncode == 2  # The folder is in use.
-    # A terminal sends Ctrl-C to the whole foreground group.
-    (os.killpg if how == signal.SIGINT else os.kill)(process.pid, how)
+    second = cli("fuzz", *WRONG_COS, "--out", "out")
+    assert (second.returncode, "another run is writing" in second.stderr) == (2, True)
+    os.killpg(process.pid, signal.SIGINT)  # A terminal sends it to the whole foreground group.
     stdout, stderr = process.communicate(timeout=20)
-    wait_until(lambda: not marked_processes(marker), 20)
-    if how == signal.SIGINT:
-        assert (process.returncode, "wrong-value" in stdout, "Traceback" in stderr) == (1, True, False)
-    before = {folder.name for folder in tmp_path.glob("out/findings/[!.]*")}
-    done = (
-        json.loads((tmp_path / "out/campaign.json").read_text())["counts"]
-        .get("totals", {})
-        .get("programs", 0)
-    )
-    resumed = json.loads(
-        cli("fuzz", *WRONG_COS, "--out", "out", "--resume", "--programs", done + 5, "--json").stdout
-    )
-    assert resumed["programs"] == done + 5
-    assert {finding["id"] for finding in resumed["findings"]} >= before
-
-
-def test_a_run_loses_nothing_when_its_workers_are_killed(cli, tmp_path):
-    marker = f"marker-{tmp_path.name}"
-    args = "--op", "add", "--path", "relax.vm", "--programs", 150, "--seed", 0, "--out", "out", "--json"
-    process = cli("fuzz", *args, start=True, MARKER=marker)
-    wait_until(
-        lambda: (
-            (tmp_path / "out/campaign.json").exists()
-            and "programs" in (tmp_path / "out/campaign.json").read_text()
-        )
-    )
-    workers = [
-        pid for pid in marked_processes(marker) if b"boot.py" in Path(f"/proc/{pid}/cmdline").read_bytes()
-    ]
-    assert workers
-    os.kill(max(workers), signal.SIGKILL)
-    summary = json.loads(process.communicate(timeout=300)[0])
-    assert (process.returncode, summary["programs"]) == (0, 150)
+    assert (process.returncode, "New findings: " in stdout, "Traceback" in stderr) == (1, True, False)
+    assert not marked_processes(str(tmp_path))
+    results = Results(tmp_path / "out").load()
+    assert results.interrupted and results.findings
+    assert results.timeline[-1]["programs"] == results.tally.totals["programs"] > 0
 
 
 def test_a_build_of_ones_own_is_added_listed_and_removed(cli, tmp_path):

@@ -11,8 +11,8 @@ from difftest.ir.errors import unknown
 from difftest.ir.outcome import PATHS
 from difftest.oracle.verdicts import Verdict
 from difftest.runner.profiles import Profile
-from difftest.runner.session import Route, Session
-from difftest.triage import steering
+from difftest.runner.session import Route
+from difftest.triage import confirmation, steering
 from difftest.triage.triager import Triager
 
 Targets = Mapping[Profile, Sequence[str]]
@@ -24,13 +24,6 @@ def targets(installs: Sequence[Profile], paths: Sequence[str] | None) -> Targets
         raise unknown("path", path, PATHS)
     chosen = {tvm: [path for path in tvm.paths if not paths or path in paths] for tvm in installs}
     return {tvm: own for tvm, own in chosen.items() if own}
-
-
-def _undisturbed(session: Session, tvm: Profile, case: Case, paths: list[str], route: Route) -> list[Verdict]:
-    """A worker that was killed from outside has said nothing about the program, so it gets a second try."""
-    verdicts = session.check(tvm, case, paths, route)
-    killed = any(v.status == "crash" and v.message.startswith(("SIGKILL", "SIGTERM")) for v in verdicts)
-    return session.check(tvm, case, paths, route) if killed else verdicts
 
 
 def check_program(
@@ -59,7 +52,7 @@ def check_program(
                 for path in steered:
                     statuses[path].append("avoided" if steered[path] else "unsupported")
                 continue
-            checked.append((tvm, variant, _undisturbed(session, tvm, variant, list(steered), route)))
+            checked.append((tvm, variant, confirmation.check(session, tvm, variant, list(steered), route)))
             for verdict in checked[-1][2]:
                 statuses[verdict.path].append(tally.count_verdict(verdict))
                 if verdict.failed or verdict.status == "compared":

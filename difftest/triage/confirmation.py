@@ -24,12 +24,21 @@ TIMEOUT_PATIENCE = 4  # A timeout counts only if it survives this many times the
 _FIRST_RUNS, _FLAKY_RUNS = 3, 10
 
 
+def check(
+    session: Session, tvm: Profile, case: Case, paths: Sequence[str], route: Route, patience: float = 1
+) -> list[Verdict]:
+    """A worker that was killed from outside has said nothing about the case, so it gets a second try."""
+    verdicts = session.check(tvm, case, paths, route, patience)
+    killed = any(v.status == "crash" and v.message.startswith(("SIGKILL", "SIGTERM")) for v in verdicts)
+    return session.check(tvm, case, paths, route, patience) if killed else verdicts
+
+
 def rerun(
     session: Session, tvm: Profile, case: Case, failure: Verdict, route: Route, patience: float = 1
 ) -> Verdict:
     """Run the failing path again, beside its original if they are to be compared bit for bit."""
     beside = [RELOADS[failure.path]] if failure.status == "round-trip" and failure.path in RELOADS else []
-    return session.check(tvm, case, [failure.path, *beside], route, patience)[0]
+    return check(session, tvm, case, [failure.path, *beside], route, patience)[0]
 
 
 def alone(session: Session, tvm: Profile, case: Case, failure: Verdict) -> tuple[Case, Verdict] | None:
@@ -121,7 +130,7 @@ def survey(
         return [failure], [failure]
     session.worker(tvm).retire()
     paths = [path for path in tvm.paths if dialect_of(path) == dialect_of(failure.path)]
-    verdicts = [failure if v.path == failure.path else v for v in session.check(tvm, case, paths)]
+    verdicts = [failure if v.path == failure.path else v for v in check(session, tvm, case, paths, "stock")]
     return verdicts, [v for v in verdicts if alike(v, failure)]
 
 

@@ -132,7 +132,8 @@ class Triager:
         if cut is None or cut.digest == case.digest:
             # Nothing is left to hide behind the first on its paths. Other failures stand on their own.
             return case, [v for v in failures if not confirmation.alike(v, failures[0])]
-        return cut, [v for v in self.session.check(tvm, cut, [v.path for v in failures], route) if v.failed]
+        verdicts = confirmation.check(self.session, tvm, cut, [v.path for v in failures], route)
+        return cut, [v for v in verdicts if v.failed]
 
     def _credit(self, tvm: Profile, suspect: KnownBug | str) -> None:
         folder = suspect if isinstance(suspect, str) else f"known/{suspect.name}"
