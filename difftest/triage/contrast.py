@@ -30,10 +30,14 @@ class Contrast(Session):
             return verdicts
         # A reloaded binary is judged beside its original.
         asked = [path for path in paths if path in failed or path in map(RELOADS.get, failed)]
-        theirs = {v.path: v.signature for v in super().check(partner, case, asked, route, patience)}
+        theirs = {v.path: v for v in super().check(partner, case, asked, route, patience)}
         return [
-            replace(v, status="inconclusive", message=f"{partner.name} fails in the same way")
-            if v.failed and theirs.get(v.path) == v.signature
+            replace(v, status="inconclusive", message=f"{partner.name} does no better")
+            if v.path in failed and not self._lacks(partner, theirs[v.path], v)
             else v
             for v in verdicts
         ]
+
+    def _lacks(self, partner: Profile, theirs: Verdict, failure: Verdict) -> bool:
+        """A new symptom is a regression, but a reworded error is not. Only a right result is a fix."""
+        return theirs.status != failure.status if partner is self.against else theirs.status == "compared"
