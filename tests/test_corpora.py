@@ -4,6 +4,7 @@ import pytest
 
 from difftest.campaign import support
 from difftest.ir import documents
+from difftest.ir.outcome import CALIBRATION, OPLISTS
 from difftest.ops.registry import OPS
 from difftest.runner import snapshots
 from difftest.triage import known, presence
@@ -70,7 +71,9 @@ def test_support_is_no_worse_than_the_snapshot(session, tvm, part):
     if snapshots.baseline(tvm.version) is None:
         pytest.skip(f"no snapshot applies to TVM {tvm.version}")
     snapshot = snapshots.read(snapshots.baseline(tvm.version))
-    paths = [path for path in ("relax.vm", "relax.pyfunc", "relay.vm") if path in tvm.paths]
+    # An op list needs no compile of its own. Calibration does, so it gets a quarter of the ops.
+    wanted = ("relax.vm", "relax.pyfunc", "relay.vm", *OPLISTS, *[CALIBRATION] * (part == 0))
+    paths = [path for path in wanted if path in tvm.paths]
     table = {}
     for i, op in list(enumerate(OPS))[part::4]:
         dtypes = snapshot[op].get("relax.vm") or OPS[op].dtypes
