@@ -6,6 +6,7 @@ difftest, and touches nothing of Hypothesis, until a test asks for the fixture o
 
 from __future__ import annotations
 
+import contextlib
 from collections.abc import Generator, Iterator
 from pathlib import Path
 from typing import TYPE_CHECKING, Any
@@ -61,6 +62,7 @@ def pytest_runtest_call(item: pytest.Item) -> Generator[None, Any, Any]:
     checker = item.config.stash.get(_CHECKER, None)
     if checker is None or not any(value is checker for value in getattr(item, "funcargs", {}).values()):
         return (yield)
+    from difftest.ir.errors import BadInput, HarnessError
     from difftest.testing.examples import tuned
     from difftest.testing.failures import Failure
 
@@ -69,7 +71,7 @@ def pytest_runtest_call(item: pytest.Item) -> Generator[None, Any, Any]:
     with tuned(getattr(item, "function", None), checker._settings, forced) as seed:
         try:
             result = yield
-        except Failure as failure:
+        except (Failure, BadInput, HarnessError) as failure:
             # Hypothesis's note is the whole unreduced case.
             failure.__notes__ = [] if seed is None else [f"To run it again: --difftest-seed={seed}"]
             raise
@@ -102,7 +104,7 @@ def pytest_collect_file(file_path: Path, parent: pytest.Collector) -> pytest.Fil
     if parent.session.isinitpath(file_path) or any(
         map(file_path.match, parent.config.getini("difftest_cases"))
     ):
-        with file_path.open("rb") as file:
+        with contextlib.suppress(OSError), file_path.open("rb") as file:
             if b'"difftest-case"' in file.read(2**20).replace(b"\0", b""):  # It may be in UTF-16.
                 return CaseFile.from_parent(parent, path=file_path)
     return None

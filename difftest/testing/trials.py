@@ -212,7 +212,7 @@ class Trial:
                 "The reference finds the pass's output right, so the fault may be in TVM's build of it."
             )
         finding = Finding(
-            id=digest([subject.name, verdict.path, case.digest])[:6],
+            id=digest([repr((subject, self.first)), self.tvm.name, verdict.path, case.digest])[:6],
             tvm=self.tvm.name,
             paths=[verdict.path],
             symptom=verdict.status,
