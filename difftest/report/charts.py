@@ -6,7 +6,7 @@ import math
 from collections import Counter
 from collections.abc import Mapping, Sequence
 from dataclasses import dataclass
-from itertools import groupby
+from itertools import accumulate, groupby
 
 from difftest.ops.registry import FAMILY, OPS
 from difftest.report.reading import Report
@@ -92,6 +92,18 @@ class Map:
     floors: list[int]
 
 
+def _family(op: str) -> str:
+    return FAMILY.get(op, "other")
+
+
+def _cut(ops: Sequence[str]) -> list[list[str]]:
+    """Up to three blocks of one height. A family's heading takes the room of two rows."""
+    ends = list(accumulate(1 if i and _family(ops[i - 1]) == _family(op) else 3 for i, op in enumerate(ops)))
+    height = max(_ROWS_IN_ONE_BLOCK, *(end / 3 for end in ends), 0)
+    placed = groupby(zip(ops, ends), lambda item: (item[1] - 0.5) // height)
+    return [[op for op, _ in block] for _, block in placed]
+
+
 def coverage_map(report: Report) -> Map:
     used, table = report.summary["ops"], report.op_paths
     most = max((count for ops in table.values() for count in ops.values()), default=1)
@@ -105,13 +117,12 @@ def coverage_map(report: Report) -> Map:
         return path, count, sum(count >= floor for floor in floors), failing[op, path]
 
     ordered = [op for op in dict.fromkeys([*OPS, *used]) if op in used]
-    size = max(math.ceil(len(ordered) / 3), _ROWS_IN_ONE_BLOCK)
     blocks = [
         [
             Row(op, "" if i else family, used[op], [cell(op, path) for path in table])
-            for family, ops in groupby(ordered[start : start + size], lambda op: FAMILY.get(op, "other"))
+            for family, ops in groupby(block, _family)
             for i, op in enumerate(ops)
         ]
-        for start in range(0, len(ordered), size)
+        for block in _cut(ordered)
     ]
     return Map(list(table), blocks, floors)

@@ -31,6 +31,14 @@ def _choices(report: Report) -> dict[str, list[str]]:
     }
 
 
+def _passes(report: Report) -> dict[str, dict[str, Any]]:
+    by_dialect: dict[str, dict[str, Any]] = {}
+    for full, row in report.summary["passes"].items():
+        dialect, _, name = full.partition(".")
+        by_dialect.setdefault(dialect, {})[name] = row
+    return by_dialect
+
+
 def render(report: Report) -> str:
     environment = Environment(
         loader=PackageLoader("difftest.report"),
@@ -50,6 +58,7 @@ def render(report: Report) -> str:
         report=report,
         summary=report.summary,
         choices=_choices(report),
+        passes=_passes(report),
         map=charts.coverage_map(report),
         plots=charts.plots(report.results.timeline),
         frame=charts,

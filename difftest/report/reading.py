@@ -75,7 +75,23 @@ class Report:
     def counts(self) -> dict[str, int]:
         """The size of each group that this run can have."""
         sizes = Counter(entry.group for entry in self.entries)
-        return {group: sizes[group] for group in (GROUPS if self.has_baseline else ("new", "known"))}
+        usual = ("new", "fixed", "known") if self.results.state.get("against") else ("new", "known")
+        return {g: sizes[g] for g in GROUPS if g in usual or sizes[g] or "baseline" in self.results.state}
+
+    @property
+    def meanings(self) -> dict[str, str]:
+        """What each group stands for in this run."""
+        usual = {
+            "new": "not in the baseline" if self.has_baseline else "not on the known-bug list",
+            "back again": "had been fixed",
+            "fixed": "no longer fail",
+            "still there": "in the baseline too",
+            "known": "on the known-bug list",
+        }
+        other = self.results.state.get("against")
+        if other and "baseline" not in self.results.state:
+            return usual | {"new": f"not on {other}", "fixed": f"only on {other}"}
+        return usual
 
     @cached_property
     def verdict(self) -> tuple[str, str]:
@@ -96,6 +112,16 @@ class Report:
             return "unsure", "A reduced file" if self.reduced else "Nothing was compared"
         return "good", ", ".join(map(str, filter(None, ["Nothing new" + " so far" * self.running, *fixed])))
 
+    def _cut_short(self) -> str | None:
+        """A run that was killed leaves no word of it, but has not used its time."""
+        state = self.results.state
+        spent, given = state.get("seconds"), state.get("until")
+        if self.running:
+            return None
+        if isinstance(spent, int | float) and isinstance(given, int | float) and spent < 0.9 * given - 5:
+            return f"This run stopped after {duration(spent)} of its {duration(given)}."
+        return "This run was interrupted." if self.results.interrupted else None
+
     @cached_property
     def notices(self) -> list[str]:
         """What a reader must know before trusting the rest."""
@@ -103,7 +129,7 @@ class Report:
         idle = [path for path, row in self.summary["paths"].items() if not row["compared"]]
         notices = [
             self.running and "This run is still going. The report shows what it has saved so far.",
-            self.results.interrupted and not self.running and "This run was interrupted.",
+            self._cut_short(),
             totals["harness_errors"]
             and f"{counted(totals['harness_errors'], 'fault')} in difftest itself: see harness_errors/.",
             pending
@@ -160,7 +186,11 @@ class Report:
         summary = self.summary
         seed = [] if summary["seed"] is None else [f"seed {summary['seed']}"]
         cpu = [f"{duration(summary['cpu_seconds'])} of CPU"] if summary["cpu_seconds"] else []
-        return [f"saved {self.saved}", *seed, *cpu]
+        builds = self.results.state.get("builds", {})
+        tvms = [
+            f"{name} {str(build).partition(',')[0]}" for name, build in builds.items() if name != "difftest"
+        ]
+        return [f"saved {self.saved}", *(tvm.replace("'", "") for tvm in tvms), *seed, *cpu]
 
     def to_json(self) -> dict[str, Any]:
         groups = {group: [e.folder for e in self.entries if e.group == group] for group in self.counts}
@@ -191,7 +221,7 @@ def _check(results: Results) -> None:
     """A report is often made of a folder that has been through other hands."""
     tables: list[Any] = [*results.tally.counts.values(), *results.timeline]
     numbers = (n for table in tables for n in (table.values() if isinstance(table, dict) else [None]))
-    if not all(type(n) in (int, float) and 0 <= n < 1e18 for n in numbers):  # type: ignore[operator]
+    if not all(isinstance(n, int | float) and 0 <= n < 1e18 for n in numbers):
         raise BadInput(f"{results.out / 'campaign.json'}: a count is not a number")
     for folder, f in (results.findings | results.fixed).items():
         kinds = isinstance(f.others, dict) and isinstance(f.versions, dict) and isinstance(f.blame, list)
