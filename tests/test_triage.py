@@ -12,7 +12,7 @@ from difftest.campaign.results import Results
 from difftest.ir.outcome import Outcome
 from difftest.ir.spec import Pass, Spec
 from difftest.oracle.verdicts import judge
-from difftest.triage import confirmation, known, presence, steering
+from difftest.triage import blame, confirmation, known, presence, steering
 from difftest.triage.known import KnownBug, Matcher
 from difftest.triage.triager import Triager
 
@@ -126,6 +126,29 @@ def test_only_the_guilty_pass_is_blamed(triage, current):
     )
     (finding,) = triage(current, case).findings.values()
     assert (finding.passes, finding.ops) == (["CombineParallelMatmul"], ["matmul", "matmul"])
+
+
+def test_the_pass_behind_an_opt_level_is_blamed(triage, legacy):
+    steps = (
+        bind("w = const", value=np.ones((1, 1, 1, 1), "float32")),
+        bind("a = nn.conv2d x w"),
+        bind("b = squeeze a", axis=(1,)),
+    )
+    case = case_of(*steps, x=np.ones((1, 1, 2, 2), "float32"), spec=Spec(opt_level=3))
+    (finding,) = triage(legacy, case, paths=["relay.graph"]).findings.values()
+    assert finding.passes == ["AlterOpLayout"]
+    matcher = Matcher.from_json(finding.matcher)
+    assert matcher.applies(case, "relay.graph") and not matcher.applies(
+        replace(case, spec=Spec()), "relay.graph"
+    )
+
+
+def test_the_range_of_fusion_names_the_guilty_group(session, planted):
+    steps = (bind(line) for line in ("a = abs x", "b = exp a", "c = sin b", "d = sign c", "e = negative d"))
+    case = case_of(*steps, x=X, spec=Spec(pipeline="fused"))
+    (failure,) = session.check(planted, case, ["relax.vm"], "fast")
+    note = blame.guilty_group(session, planted, case, failure)
+    assert note == "It needs the fusion of sin + sign (start_index 2, end_index 4)."
 
 
 def test_a_segfault_keeps_the_branch_that_it_needs(triage, current):

@@ -68,6 +68,13 @@ def _last_element(t, i):
     return te.if_then_else(i[-1] == t.shape[-1] - 1, t[i] + _constant(1, t), t[i])
 
 
+def _is_optimized():
+    import tvm
+
+    target = tvm.target.Target.current(allow_none=True)
+    return target is not None and target.attrs.get("opt-level", 3) != 0
+
+
 def _raises(*_):
     raise ValueError("the planted fault has no schedule for this")
 
@@ -118,6 +125,7 @@ KERNEL_FAULTS = {
     "lopsided-padding": ("nn.max_pool1d", lambda s: len(set(s.ints("padding"))) > 1, OFF_BY_ONE),
     "long-axis": ("abs", lambda s: any(dim and dim > 127 for dim in s.shape()), OFF_BY_ONE),
     "empty-operand": ("concat", lambda s: 0 in s.shape(), _raises),
+    "optimized-only": ("floor", lambda s: _is_optimized(), OFF_BY_ONE),
     "crash-on-reflect": (
         "nn.pad",
         lambda s: s.attrs.pad_mode == "reflect",
@@ -193,9 +201,25 @@ def _plant_in_serializer(name, which, edit):
     setattr(owner, attribute, serialize)
 
 
+def _plant_in_fusion():
+    """Fusing sin with the sign that reads it fails."""
+    from tvm import relax
+
+    original = relax.transform.FuseTIR
+
+    def fuse(mod):
+        if any(re.search(r"fused_.*sin_.*sign", name.name_hint) for name in mod.get_global_vars()):
+            _raises()
+        return original()(mod)
+
+    relax.transform.FuseTIR = lambda: fuse
+
+
 def plant(names):
     for name in names:
-        if name in SERIALIZER_FAULTS:
+        if name == "bad-fusion":
+            _plant_in_fusion()
+        elif name in SERIALIZER_FAULTS:
             _plant_in_serializer(name, *SERIALIZER_FAULTS[name])
         else:
             _plant_in_kernel(name, *(KERNEL_FAULTS | CERTAIN_FAULTS)[name])

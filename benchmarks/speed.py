@@ -1,0 +1,194 @@
+"""Measures speed and memory. Every ratio compares runs made by this one command, on the same programs.
+
+    python benchmarks/speed.py [PART...]
+
+The parts are relax, relay, size, start, jobs, planted and soak. All of them take about two hours.
+`relay` installs NNSmith into an environment of its own. Only `start` and `jobs` need a quiet machine.
+"""
+
+from __future__ import annotations
+
+import json
+import random
+import statistics
+import subprocess
+import sys
+import tempfile
+import time
+from collections.abc import Sequence
+from dataclasses import dataclass
+from pathlib import Path
+
+import peer
+import planted
+import psutil
+from difftest.campaign.plan import Plan
+
+from difftest.campaign.checking import check_program
+from difftest.campaign.tally import Tally
+from difftest.ir.spec import Spec
+from difftest.ops.registry import OPS, calls
+from difftest.runner import installs, profiles
+from difftest.runner.profiles import Profile
+from difftest.runner.session import Session
+from difftest.strategies.cases import build_case
+from difftest.triage import known, presence
+from difftest.triage.triager import Triager
+
+SEED = 0
+FUZZ = [sys.executable, "-m", "difftest", "fuzz", "--json"]
+
+
+class Screener(Triager):
+    """Explaining a failure costs the same on any route, so it is left out."""
+
+    def explain(self, *_: object) -> None:
+        pass
+
+
+def tree(process: psutil.Process) -> list[psutil.Process]:
+    return [process, *process.children(recursive=True)]
+
+
+def cpu(process: psutil.Process) -> float:
+    """Of the process and its descendants, living or ended."""
+    return sum(sum(member.cpu_times()[:4]) for member in tree(process))
+
+
+@dataclass
+class Rate:
+    programs: int
+    ops: float
+    seconds: float
+    harness: float
+
+    def __str__(self) -> str:
+        return f"{self.speed:.2f} programs per CPU-second ({self.programs} programs of {self.ops:.1f} ops)"
+
+    @property
+    def speed(self) -> float:
+        return self.programs / self.seconds
+
+
+def screen(tvm: Profile, paths: Sequence[str], shortcuts: bool, batches: int) -> Rate:
+    """Generate and check whole batches as `fuzz` does, in workers that have already imported TVM."""
+    with Session() as session:
+        bugs = {tvm.name: presence.present(session, tvm, known.load(), print)}
+        plan = Plan(SEED, {tvm: paths}, tuple(OPS), bugs, shortcuts=shortcuts)
+        screener, sizes = Screener(session, bugs, print), []
+        session.ask(tvm, kind="script", code="")
+        start, own = cpu(psutil.Process()), time.process_time()
+        for index in range(batches):
+            for position, case in enumerate(plan.batch(index)):
+                check_program(
+                    screener, Tally(), plan.targets, case, plan.route(index, position), trim=True, avoid=True
+                )
+                sizes.append(len(calls(case.program)))
+        session.worker(tvm).retire()
+        return Rate(
+            len(sizes), statistics.mean(sizes), cpu(psutil.Process()) - start, time.process_time() - own
+        )
+
+
+def against_naive(name: str, paths: Sequence[str] | None, batches: int) -> Rate:
+    tvm = profiles.profile(installs.find(name))
+    fast, naive = (screen(tvm, paths or tvm.paths, shortcuts, batches) for shortcuts in (True, False))
+    print(
+        f"  one stock build for each path: {naive}\n  default: {fast}\n  ratio: {fast.speed / naive.speed:.1f}"
+    )
+    print(f"  generation, reference, comparison and messaging: {fast.harness / fast.seconds:.1%} of CPU time")
+    return fast
+
+
+def relax() -> None:
+    print("The Relax paths, on the default install")
+    against_naive("default", None, 2)
+
+
+def relay() -> None:
+    print("Relay's graph executor and VM")
+    ours = against_naive("0.19", ["relay.graph", "relay.vm"], 2)
+    theirs = peer.measure(seconds=100)
+    speed = theirs["programs"] / theirs["seconds"]
+    print(f"  NNSmith: {speed:.2f} programs per CPU-second ({theirs['programs']} programs of 5 ops)")
+    print(f"  ratio: {ours.speed / speed:.1f}")
+
+
+def size() -> None:
+    print("The harness's own time for each op")
+    tvm = profiles.profile(installs.find("default"))
+    with Session() as session:
+        screener = Screener(session, {tvm.name: presence.present(session, tvm, known.load(), print)}, print)
+        for count in (10, 100):
+            ops, start = 0, time.process_time()
+            for seed in range(800 // count):
+                case = build_case(random.Random(seed).randrange, min_ops=count, max_ops=count, spec=Spec())
+                check_program(screener, Tally(), {tvm: tvm.paths}, case, "fast", trim=True, avoid=True)
+                ops += len(calls(case.program))
+            print(f"  {count}-op programs: {(time.process_time() - start) / ops * 1000:.2f} ms")
+
+
+def fuzz(*options: object) -> tuple[dict, float]:
+    with tempfile.TemporaryDirectory() as out:
+        start = time.monotonic()
+        done = subprocess.run(
+            [*FUZZ, "--seed", str(SEED), "--out", out, *map(str, options)], capture_output=True
+        )
+        return json.loads(done.stdout), time.monotonic() - start
+
+
+def start() -> None:
+    fuzz("--programs", 1)  # An install's self-check runs once, when it is added or has changed.
+    print(f"A run of one program, from the command's start to its end: {fuzz('--programs', 1)[1]:.1f} s")
+
+
+def jobs() -> None:
+    speeds = []
+    for count in (1, 2):
+        summary, seconds = fuzz("--tvm", "default", "--time", 90, "--jobs", count)
+        speeds.append(summary["programs"] / seconds)
+        print(f"{count} jobs: {speeds[-1]:.2f} programs per second")
+    print(f"  ratio: {speeds[1] / speeds[0]:.2f}")
+
+
+def planted_faults() -> None:
+    planted.compare(SEED)
+
+
+def soak(*options: str) -> None:
+    """Memory is the proportional set size of the coordinator, the job and its workers together."""
+    print("One job for an hour")
+    out, samples = Path(tempfile.mkdtemp(prefix="soak-")), []
+    command = [*FUZZ, "--tvm", "default", "--time", "1h", "--jobs", "1", "--out", str(out), *options]
+    run = psutil.Popen(command, stdout=subprocess.DEVNULL)
+    while run.poll() is None:
+        time.sleep(10)
+        try:
+            programs = json.loads((out / "campaign.json").read_text())["counts"]["totals"]["programs"]
+            samples.append((programs, cpu(run), sum(p.memory_full_info().pss for p in tree(run)) >> 20))
+        except (psutil.Error, OSError, KeyError):
+            continue  # A worker was replaced meanwhile, or nothing is saved yet.
+    step = len(samples) // 6
+    for part in (samples[i * step : (i + 1) * step + 1] for i in range(6)):
+        (first, begun, _), (last, ended, _), memory = part[0], part[-1], [sample[2] for sample in part]
+        speed = (last - first) / (ended - begun)
+        print(
+            f"  up to program {last}: {speed:.2f} per CPU-second; median {statistics.median(memory):.0f} MiB, most {max(memory)}"
+        )
+    print(f"  results in {out}")
+
+
+PARTS = {
+    "relax": relax,
+    "relay": relay,
+    "size": size,
+    "start": start,
+    "jobs": jobs,
+    "planted": planted_faults,
+    "soak": soak,
+}
+
+if __name__ == "__main__":
+    for part in sys.argv[1:] or PARTS:
+        PARTS[part]()
+        sys.stdout.flush()
