@@ -12,7 +12,7 @@ from difftest.ir.outcome import PATHS
 from difftest.oracle.verdicts import Verdict
 from difftest.runner.profiles import Profile
 from difftest.runner.session import Route
-from difftest.triage import steering
+from difftest.triage import confirmation, steering
 from difftest.triage.triager import Triager
 
 Targets = Mapping[Profile, Sequence[str]]
@@ -52,7 +52,7 @@ def check_program(
                 for path in steered:
                     statuses[path].append("avoided" if steered[path] else "unsupported")
                 continue
-            checked.append((tvm, variant, session.check(tvm, variant, list(steered), route)))
+            checked.append((tvm, variant, confirmation.check(session, tvm, variant, list(steered), route)))
             for verdict in checked[-1][2]:
                 statuses[verdict.path].append(tally.count_verdict(verdict))
                 if verdict.failed or verdict.status == "compared":

@@ -1,156 +1,140 @@
-"""Runs the jobs of a fuzzing run: hands out batches, skips repeated programs, and saves results."""
+"""Runs a campaign: keeps the jobs busy with searching and reducing, and commits what they bring back."""
 
 from __future__ import annotations
 
 import math
-import multiprocessing
 import time
-from collections.abc import Callable
-from dataclasses import dataclass, field
-from multiprocessing.connection import Connection, wait
-from multiprocessing.process import BaseProcess
-from typing import Any
+from collections import Counter
+from collections.abc import Callable, Sequence
+from dataclasses import replace
 
-from difftest.campaign.jobs import Plan, run_job
-from difftest.campaign.results import Results
+from difftest.campaign import shards, usage
+from difftest.campaign.backlog import Backlog
+from difftest.campaign.feed import Feed
+from difftest.campaign.jobs import Plan
+from difftest.campaign.pool import Answer, Executor, Lost
+from difftest.campaign.store import Campaign
+from difftest.campaign.tasks import Check, Done, Explain, Generate, Memory, Task, harness_error
+from difftest.ir import documents
+from difftest.ir.case import Case
 from difftest.ir.errors import HarnessError
+from difftest.oracle import reference
+from difftest.triage.findings import Finding
+from difftest.triage.triager import Lesson
 
-_GRACE_SECONDS = 30  # For a reduction that is under way when time runs out.
-_BARREN_BATCHES = 200  # In a row with no new program: the ops chosen allow no more.
+# When time is up, reductions still begin for a while, and those under way get a while longer.
+_LAST_CALL_SECONDS, _GRACE_SECONDS = 10, 30
 _SAVE_SECONDS = 2
-_RESTARTS = 3
-
-
-@dataclass
-class _Slot:
-    process: BaseProcess
-    batch: int | None = None
-    offer: list[str] | None = None
-    todo: list[int] = field(default_factory=list)
-    told: int = 0  # How many findings it has heard of.
+_TRIES = 3  # For a task whose job dies.
+_ABANDONED = 3  # Tasks in a row that no job survived: it is not the tasks that are at fault.
 
 
 class Coordinator:
-    """Offers are answered in the order of their batches, so the programs do not depend on the number of jobs."""
+    """`given` are lessons that hold from the start, in every shard."""
 
-    def __init__(self, plan: Plan, results: Results, seconds: float | None, programs: int | None) -> None:
-        self.plan, self.results = plan, results
-        self.deadline = time.monotonic() + seconds if seconds is not None else math.inf
-        self.room = math.inf if programs is None else programs - results.tally.totals["programs"]
-        self.slots: dict[Connection, _Slot] = {}
-        state = results.state
-        # `open` maps each batch that was begun but not finished to the positions already checked.
-        state |= {"seed": plan.seed, "next": state.get("next", 0), "open": state.get("open", {})}
-        self.backlog = sorted(map(int, state["open"]))
-        self.seen: set[str] = set()
-        self.barren = self.restarts = 0
+    def __init__(
+        self, plan: Plan, campaign: Campaign, feed: Feed, executor: Executor, given: Sequence[Lesson] = ()
+    ) -> None:
+        self.plan, self.campaign, self.feed, self.executor, self.given = plan, campaign, feed, executor, given
+        self.backlog = Backlog(campaign, feed.reached if plan.repeatable else None)
+        self._under_way = self._abandoned = 0
+        self._losses = Counter[Task]()
+        self._marked, self._cpu_seconds = time.monotonic(), 0.0
+        self._stopping = False
 
-    def run(self, jobs: int, tick: Callable[[], None] = lambda: None) -> None:
-        saved = 0.0
+    def stop(self) -> None:
+        """Safe in a signal handler: the run ends between two commits."""
+        self._stopping = True
+
+    def run(self, seconds: float | None = None, tick: Callable[[], None] = lambda: None) -> None:
+        deadline = time.monotonic() + seconds if seconds is not None else math.inf
         try:
-            for _ in range(jobs):
-                self._start()
-            while self.slots and time.monotonic() < self.deadline + _GRACE_SECONDS:
-                for pipe in wait(list(self.slots), timeout=0.25):
-                    self._serve(pipe)  # type: ignore[arg-type]
-                self._answer_offers()
+            while not self._stopping and (late := time.monotonic() - deadline) < _GRACE_SECONDS:
+                while self._under_way < self.executor.slots and (task := self._next_task(late)):
+                    self.executor.submit(task)
+                    self._under_way += 1
+                self.campaign.flush()
+                if not self._under_way:
+                    break
+                for task, answer in self.executor.collect(0.25):
+                    self._receive(task, answer)
+                if time.monotonic() > self._marked + _SAVE_SECONDS:
+                    self._mark()
                 tick()
-                if time.monotonic() > saved + _SAVE_SECONDS:
-                    self.results.save()
-                    saved = time.monotonic()
-        except KeyboardInterrupt:
-            self.results.interrupted = True
+            memory = usage.measure().memory_mib
         finally:
-            for slot in self.slots.values():
-                slot.process.terminate()
-            for slot in self.slots.values():
-                slot.process.join(5)
-                slot.process.kill()
+            self.executor.close()
+        self.campaign.interrupted = self._stopping
+        self._mark(memory)
 
-    def _start(self) -> None:
-        context = multiprocessing.get_context("fork")
-        ours, theirs = context.Pipe()
-        process = context.Process(target=run_job, args=(self.plan, theirs), daemon=True)
-        process.start()
-        theirs.close()
-        self.slots[ours] = _Slot(process)
+    def _mark(self, memory: float | None = None) -> None:
+        now, here, elsewhere = time.monotonic(), usage.measure(), self.executor.elsewhere()
+        cpu_seconds = max(here.cpu_seconds + elsewhere.cpu_seconds, self._cpu_seconds)
+        memory = (memory or here.memory_mib) + elsewhere.memory_mib
+        self.campaign.mark(now - self._marked, cpu_seconds - self._cpu_seconds, memory)
+        self._marked, self._cpu_seconds = now, cpu_seconds
+        self.campaign.save()
 
-    def _reply(self, pipe: Connection, answer: Any) -> None:
-        slot, findings = self.slots[pipe], list(self.results.findings.values())
-        try:
-            pipe.send((answer, findings[slot.told :]))
-        except OSError:
-            return  # Its end is noticed when the pipe is next read.
-        slot.told = len(findings)
+    def _next_task(self, late: float) -> Task | None:
+        if late >= 0:
+            return self._reduction() if late < _LAST_CALL_SECONDS else None
+        return (self._reduction() if self.backlog.is_due else None) or self._search() or self._reduction()
 
-    def _serve(self, pipe: Connection) -> None:
-        slot, state = self.slots[pipe], self.results.state
-        try:
-            kind, content = pipe.recv()
-        except (EOFError, OSError):
-            return self._ended(pipe)
-        in_time = time.monotonic() < self.deadline
-        match kind:
-            case "ready":
-                slot.batch = (
-                    self._next_batch()
-                    if in_time and self.room > 0 and self.barren < _BARREN_BATCHES
-                    else None
-                )
-                slot.todo = [-1] * (slot.batch is not None)  # Until its offer is answered.
-                self._reply(pipe, slot.batch)
-            case "offer":
-                slot.offer = content[1]
-            case "done":
-                index, position, counts = content
-                self.results.tally.add(counts)
-                slot.todo.remove(position)
-                state["open"][str(index)].append(position)
-                self._close_if_done(slot)
-                self._reply(pipe, in_time)
-            case "event":
-                self.results.record(content)
-            case "error":
-                self.results.keep("harness_errors", *content)
-            case "fatal":
-                raise HarnessError(content)
+    def _memory(self, shard: str | None) -> Memory:
+        """In a repeatable campaign a lesson stays in its shard, and serves only reductions."""
+        campaign = self.campaign
+        lessons = campaign.lessons_in(shard or "") if self.plan.repeatable else campaign.lessons
+        made = frozenset((*campaign.findings, *campaign.fixed))
+        return Memory([*self.given, *(lesson for lesson in lessons if lesson[0] in made)], made)
 
-    def _next_batch(self) -> int:
-        state = self.results.state
-        if self.backlog:
-            return self.backlog.pop(0)
-        state["next"] += 1
-        state["open"][str(state["next"] - 1)] = []
-        return int(state["next"] - 1)
+    def _search(self) -> Task | None:
+        task = self.feed.next_task(self.executor.slots)
+        return replace(task, memory=self._memory(None)) if isinstance(task, Check) else task
 
-    def _close_if_done(self, slot: _Slot) -> None:
-        if not slot.todo and self.room > 0:
-            del self.results.state["open"][str(slot.batch)]
+    def _reduction(self) -> Task | None:
+        while (key := self.backlog.take()) is not None:
+            file, failure = self.campaign.pending_file(key), self.campaign.failures.get(key)
+            if file.exists():
+                with documents.at(file):
+                    case = Case.from_json(documents.parse(documents.read_text(file)))
+                    if failure is None:  # No shard vouches for it.
+                        reference.validated(replace(case))
+                return Explain(key, case, failure, self._memory(shards.place_of(key)[0] if failure else None))
+            self.backlog.explained(key, 0, False)  # The user has thrown it away.
+            self.campaign.settle(key)
+        return None
 
-    def _answer_offers(self) -> None:
-        waiting = sorted(
-            (item for item in self.slots.items() if item[1].todo == [-1]), key=lambda item: item[1].batch or 0
-        )
-        for pipe, slot in waiting:
-            if slot.offer is None:
-                return
-            slot.todo, checked = [], self.results.state["open"][str(slot.batch)]
-            for position, program in enumerate(slot.offer):
-                if program not in self.seen and position not in checked and self.room > 0:
-                    slot.todo.append(position)
-                    self.seen.add(program)
-                    self.room -= 1
-            self.barren, slot.offer = 0 if slot.todo else self.barren + 1, None
-            self._close_if_done(slot)
-            self._reply(pipe, slot.todo)
+    def _receive(self, task: Task, answer: Answer) -> None:
+        if isinstance(answer, Finding):
+            return self.campaign.add(answer)
+        self._abandoned *= isinstance(answer, Lost)
+        if isinstance(answer, Lost):
+            self._losses[task] += 1
+            if self._losses[task] < _TRIES:
+                return self.executor.submit(task)
+            self._abandoned += 1
+            if self._abandoned >= _ABANDONED:
+                raise HarnessError(f"jobs keep dying; for the last task, {answer.reason}")
+            answer = Done(kept=[harness_error(task, f"It was tried {_TRIES} times, and {answer.reason}.")])
+        self._losses.pop(task, None)
+        self._under_way -= 1
+        self._commit(task, answer)
 
-    def _ended(self, pipe: Connection) -> None:
-        slot = self.slots.pop(pipe)
-        slot.process.join()
-        pipe.close()
-        if slot.process.exitcode:
-            self.restarts += 1
-            if self.restarts > _RESTARTS:
-                raise HarnessError(f"jobs keep dying; the last one ended with code {slot.process.exitcode}")
-            self.room += sum(position >= 0 for position in slot.todo)
-            self._start()
+    def _commit(self, task: Task, done: Done) -> None:
+        campaign = self.campaign
+        if isinstance(task, Explain):
+            name = task.failure and shards.place_of(task.key)[0]
+            campaign.commit(campaign.shard(name) if name else campaign.rest, done)
+            campaign.settle(task.key)
+            return self.backlog.explained(task.key, done.seconds, bool(done.findings))
+        self.backlog.searched(done.seconds)
+        if isinstance(task, Generate):
+            campaign.commit(campaign.rest, done) if done.kept else None
+            return self.feed.generated(task.index, done.cases)
+        for number, (failure, case) in enumerate(done.failures):
+            if self.backlog.has_room_for(failure):
+                campaign.postpone(f"{task.index}-{task.position}-{number}", failure, case)
+            else:
+                done.tally.totals["dropped"] += 1
+        campaign.commit(campaign.shard(str(task.index)), done)
+        self.feed.checked(task)

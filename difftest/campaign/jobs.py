@@ -1,22 +1,15 @@
-"""A job: a process that generates and checks batches of programs with workers of its own."""
+"""The plan that every job of a campaign works from."""
 
 from __future__ import annotations
 
-import signal
-import sys
-import traceback
 from collections.abc import Mapping, Sequence
 from dataclasses import dataclass
-from multiprocessing.connection import Connection
-from typing import Any
 
-from difftest.campaign.checking import Targets, check_program
-from difftest.campaign.tally import Tally
+from difftest.campaign.checking import Targets
 from difftest.ir.case import Case
-from difftest.ir.errors import HarnessError
 from difftest.ir.spec import Spec
 from difftest.ops.registry import COMMON
-from difftest.runner.session import Route, Session
+from difftest.runner.session import Route
 from difftest.runner.workers import Limits
 from difftest.strategies.cases import batch
 from difftest.strategies.groups import prescribed
@@ -24,8 +17,6 @@ from difftest.strategies.pattern_sweep import patterned
 from difftest.strategies.specs import demanding
 from difftest.strategies.sweep import elementwise, pairs, singles, tour
 from difftest.triage.known import KnownBug
-from difftest.triage.triager import Triager
-from difftest.worker.server import die_with_parent
 
 # The programs in a batch. At this rate, every pair of common ops has met within ten CPU-minutes.
 _RANDOM, _SINGLES, _ELEMENTWISE, _CHAINS, _TOURS, _PATTERNS = 14, 3, 3, 5, 2, 14
@@ -36,7 +27,11 @@ _UNSTEERED_EVERY = 8
 
 @dataclass(frozen=True)
 class Plan:
-    """What to fuzz. Batch `i` of a plan always holds the same programs."""
+    """What to fuzz. Batch `i` of a plan always holds the same programs.
+
+    against: one of two installs. A failure that both have is left out.
+    repeatable: what a shard finds depends neither on other shards nor on the jobs that ran it.
+    """
 
     seed: int
     targets: Targets
@@ -45,6 +40,8 @@ class Plan:
     spec: Spec | None = None
     shortcuts: bool = True
     limits: Limits = Limits()  # noqa: RUF009
+    against: str | None = None
+    repeatable: bool = False
 
     def batch(self, index: int) -> list[Case]:
         common = [op for op in self.ops if op in COMMON] or self.ops
@@ -66,64 +63,3 @@ class Plan:
     def avoids_known(self, index: int) -> bool:
         """Some batches do not, so that a known bug's neighbourhood is still searched."""
         return index % _UNSTEERED_EVERY != _UNSTEERED_EVERY - 1
-
-
-class _Job:
-    """It sends (kind, content) pairs. It waits for an answer only to `ready`, `offer` and `done`."""
-
-    def __init__(self, plan: Plan, pipe: Connection, session: Session) -> None:
-        self.plan, self.pipe = plan, pipe
-        self.triager = Triager(session, plan.known, lambda event: pipe.send(("event", event)))
-
-    def ask(self, kind: str, content: Any = None) -> Any:
-        self.pipe.send((kind, content))
-        answer, findings = self.pipe.recv()
-        for finding in findings:
-            self.triager.learn(finding)
-        return answer
-
-    def run(self) -> None:
-        for tvm in self.plan.targets:
-            self.triager.session.worker(tvm).start()
-        while (index := self.ask("ready")) is not None:
-            try:
-                cases = self.plan.batch(index)
-            except Exception:
-                cases = []
-                self.pipe.send(("error", (f"batch-{index}", None, traceback.format_exc())))
-            for position in self.ask("offer", (index, [case.program_digest for case in cases])):
-                if not self.ask(
-                    "done", (index, position, self.check(cases[position], index, position).counts)
-                ):
-                    return
-
-    def check(self, case: Case, index: int, position: int) -> Tally:
-        tally, plan = Tally(), self.plan
-        try:
-            route = plan.route(index, position)
-            check_program(
-                self.triager, tally, plan.targets, case, route, trim=True, avoid=plan.avoids_known(index)
-            )
-        except HarnessError:
-            raise
-        except Exception:
-            self.pipe.send(("error", (case.digest, case.to_json(), traceback.format_exc())))
-            for tvm in plan.targets:
-                self.triager.session.worker(tvm).retire()
-        return tally
-
-
-def run_job(plan: Plan, pipe: Connection) -> None:
-    """The coordinator alone answers Ctrl-C, and ends its jobs with SIGTERM."""
-    signal.signal(signal.SIGINT, signal.SIG_IGN)
-    signal.signal(signal.SIGTERM, lambda *_: sys.exit(0))
-    die_with_parent()
-    with Session(plan.limits) as session:
-        try:
-            _Job(plan, pipe, session).run()
-        except HarnessError as error:
-            pipe.send(("fatal", str(error)))
-        except Exception:
-            pipe.send(("fatal", f"a fault in difftest itself:\n{traceback.format_exc()}"))
-        finally:
-            signal.signal(signal.SIGTERM, signal.SIG_IGN)

@@ -174,7 +174,11 @@ def check_models(
         for tvm, chosen in where.items():
             if not (paths := [path for path in _PATHS[MODELS[name]] if path in chosen]):
                 continue
-            model = workload(session, tvm, name, small)
+            try:
+                model = workload(session, tvm, name, small)
+            except HarnessError as error:  # The run that this is part of still gets its summary.
+                results.keep("harness_errors", f"{name}-{tvm.name}", None, str(error))
+                continue
             lacking = [Verdict(path, "unsupported", message="this install has no torch") for path in paths]
             verdicts = _check(session, results, tvm, model, paths) if model else lacking
             session.worker(tvm).retire()  # A model leaves the process large.

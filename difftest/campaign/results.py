@@ -1,24 +1,30 @@
-"""The output folder of a run. One process writes to it, and everything is saved as it arrives."""
+"""The output folder of a command. One process writes to it, and everything is saved as it arrives."""
 
 from __future__ import annotations
 
+import re
 import time
+from collections import Counter
 from collections.abc import Callable
+from itertools import count
 from pathlib import Path
-from typing import Any
+from typing import Any, Self
 
 from filelock import FileLock, Timeout
 
+from difftest.campaign import shards
+from difftest.campaign.shards import Shard
 from difftest.campaign.tally import Tally
-from difftest.ir import documents
+from difftest.ir import documents, durable
 from difftest.ir.errors import BadInput
 from difftest.triage.findings import Finding
 from difftest.triage.triager import Event, Hit, Pending, Unconfirmed
 
-VERSION = 1
+VERSION = 2
 POINT = ("seconds", "cpu_seconds", "programs", "findings", "ops", "passes", "memory_mib")
 CHANGES = ("new", "back again", "still there", "fixed")
-_MOST_KEPT = 50  # Of unconfirmed failures, and of harness errors.
+SHELVES = ("findings", "fixed", "known")
+MOST_KEPT = 50  # Of unconfirmed failures, and of harness errors.
 
 
 def default_dir() -> Path:
@@ -26,22 +32,35 @@ def default_dir() -> Path:
     return next(place for n in range(10**6) if not (place := Path(f"{stem}-{n}" if n else stem)).exists())
 
 
+def saved_folders(out: Path) -> list[str]:
+    records = (file for shelf in SHELVES for file in out.glob(f"{shelf}/[!.]*/finding.json"))
+    return sorted(str(file.parent.relative_to(out)) for file in records)
+
+
 class Results:
-    """Use it as a context manager. `announce` is told of each finding as it first appears."""
+    """To write, use it as a context manager. `announce` is told of each finding as it first appears.
+
+    findings, fixed: by their folders. The second holds those that the install under test lacks.
+    pending: what each unexplained failure looks like, by the name of its file.
+    changes: for a finding's folder, one of `CHANGES`. It is empty if there was nothing to compare with.
+    timeline: running totals, with the keys of `POINT`.
+    state: whatever a campaign needs in order to go on.
+    """
 
     def __init__(self, out: Path, announce: Callable[[Finding], None] = lambda _: None) -> None:
         self.out, self.announce = out, announce
         self.tally = Tally()
         self.findings: dict[str, Finding] = {}
+        self.fixed: dict[str, Finding] = {}
         self.pending: dict[str, str] = {}
-        self.state: dict[str, Any] = {}  # Whatever a fuzzing run needs in order to go on.
-        self.timeline: list[dict[str, float]] = []  # Running totals: see `POINT`.
-        self.changes: dict[str, str] = {}  # For a finding's folder, one of `CHANGES`. Empty with no baseline.
-        self.fixed: dict[str, Finding] = {}  # By the keys of `changes`. Their files are in `fixed/ID`.
+        self.changes: dict[str, str] = {}
+        self.timeline: list[dict[str, float]] = []
+        self.state: dict[str, Any] = {}
         self.interrupted = False
+        self._owns_record = False
         self._lock = FileLock(out / ".lock")
 
-    def __enter__(self) -> Results:
+    def __enter__(self) -> Self:
         try:
             self.out.mkdir(parents=True, exist_ok=True)
             self._lock.acquire(timeout=0)
@@ -54,59 +73,127 @@ class Results:
     def __exit__(self, *_: object) -> None:
         self._lock.release()
 
-    def load(self) -> Results:
-        """Take up what an earlier run left here. Reading needs no lock."""
-        file = self.out / "campaign.json"
-        with documents.at(file):
-            data = documents.parse(documents.read_text(file))
-            documents.check_version(data, "campaign", VERSION)
-            documents.record(data, {"version": int, "state": dict, "counts": dict, "hits": dict})
-        self.state, self.tally = data["state"], Tally(data["counts"])
-        # A finding saved just before a kill may be missing from the record.
-        unlisted = (str(f.parent.relative_to(self.out)) for f in self.out.glob("findings/[!.]*/finding.json"))
-        for folder, hits in (dict.fromkeys(unlisted, 1) | data["hits"]).items():
-            self.findings[folder] = Finding.load(self.out / folder)
-            self.findings[folder].hits = hits
-        self.pending = {file.stem: "" for file in sorted(self.out.glob("pending/[!.]*.json"))}
+    def load(self) -> Self:
+        """Take up what a run left here, or has written so far. Reading needs no lock."""
+        data = read_record(self.out)
+        self.state, self.timeline = data["state"], data.get("timeline", [])
+        self.changes, self.interrupted = data.get("changes", {}), data.get("interrupted", False)
+        hits = Counter[str]()
+        if "run" in self.state:  # The record's own counts are only a summary, and may be behind.
+            for shard in shards.read_all(self.out):
+                self._take(shard)
+                hits.update(shard.hits)
+        else:
+            self.tally, hits = Tally(data["counts"]), Counter(data["hits"])
+        # A finding is saved before it is counted, so a kill may have come in between.
+        unlisted = set(saved_folders(self.out)) - set(self.state.get("older", ()))
+        for folder in (*hits, *sorted(unlisted - hits.keys())):
+            if not re.fullmatch(r"(findings|fixed|known)/(?!\.\.?$)[^/]+", folder):
+                raise BadInput(f"{self.out}: {folder!r} is not the folder of a finding")
+            if (self.out / folder).exists():  # The user may have thrown it away.
+                finding = Finding.load(self.out / folder)
+                finding.hits = hits.get(folder, 0 if "run" in self.state else 1)
+                self._shelve(finding)
+        for file in sorted(self.out.glob("pending/[!.]*.json")):
+            if not shards.is_key(file.stem):
+                self.pending[file.stem] = "not yet explained"
+        self._owns_record = True
+        self.classify()
         return self
 
+    def _take(self, shard: Shard) -> None:
+        self.tally.add(shard.tally.counts)
+        self.pending |= {key: failure.describe() for key, failure in shard.failures.items()}
+
+    def _shelve(self, finding: Finding) -> None:
+        (self.fixed if finding.fixed else self.findings)[finding.folder] = finding
+
+    def find(self, folder: str) -> Finding | None:
+        return self.findings.get(folder) or self.fixed.get(folder)
+
+    def classify(self) -> None:
+        """Work out `changes`. `state["baseline"]` says, by id, what each finding of the baseline was there."""
+        if (before := self.state.get("baseline")) is None and not self.state.get("against"):
+            return
+        names = {"open": "still there", "fixed": "back again", None: "new"}
+        live = {f.id: f for f in self.findings.values() if not f.known}
+        self.changes = {f.folder: names[(before or {}).get(id_)] for id_, f in live.items()}
+        for finding in self.fixed.values():
+            if before is None or (before.get(finding.id) == "open" and finding.id not in live):
+                self.changes[finding.folder] = "fixed"
+
+    def set_aside(self, *entries: str) -> None:
+        """Move what an earlier campaign left here to `earlier/`."""
+        if present := [entry for entry in entries if (self.out / entry).exists()]:
+            place = next(p for n in count(1) if not (p := self.out / "earlier" / f"campaign-{n}").exists())
+            place.mkdir(parents=True)
+            for entry in present:
+                (self.out / entry).rename(place / entry)
+
     def save(self) -> None:
-        hits = {folder: finding.hits for folder, finding in self.findings.items()}
-        record = {"version": VERSION, "state": self.state, "counts": self.tally.counts, "hits": hits}
-        documents.write(self.out / "campaign.json", record)
+        if not self._owns_record and (self.out / "shards").exists():
+            self.set_aside("campaign.json", "shards")
+        self._owns_record = True
+        self.classify()
+        record = {
+            "version": VERSION,
+            "state": self.state,
+            "interrupted": self.interrupted,
+            "counts": self.tally.counts,
+            "hits": {folder: finding.hits for folder, finding in (self.findings | self.fixed).items()},
+            "changes": self.changes,
+            "timeline": self.timeline,
+        }
+        durable.write(self.out / "campaign.json", documents.dumps(record) + "\n")
 
     def finish(self) -> None:
-        for finding in self.findings.values():
+        for finding in (self.findings | self.fixed).values():
             finding.save_record(self.out / finding.folder)
         self.save()
 
+    def add(self, finding: Finding, quietly: bool = False) -> None:
+        """Save a finding unless it is here already. This counts no hit."""
+        if not self.find(finding.folder):
+            finding.hits = 0
+            finding.save(self.out)
+            self._shelve(finding)
+            if finding.folder in self.state.get("older", ()):
+                self.state["older"].remove(finding.folder)
+            if not quietly:
+                self.announce(finding)
+
     def record(self, event: Event) -> None:
         match event:
-            case Finding(folder=folder) | Hit(folder) if folder in self.findings:
-                self.findings[folder].hits += 1
             case Finding():
-                self.findings[event.folder] = event
-                event.save(self.out)
-                self.announce(event)
+                self.add(event)
+                self.record(Hit(event.folder))
+            case Hit(folder) if finding := self.find(folder):
+                finding.hits += 1
             case Pending(key, None):
                 self.pending.pop(key, None)
-                (self.out / "pending" / f"{key}.json").unlink(missing_ok=True)
+                self.pending_file(key).unlink(missing_ok=True)
             case Pending(key, case, description) if case:
                 self.pending[key] = description
-                documents.write(self.out / "pending" / f"{key}.json", case.to_json())
+                documents.write(self.pending_file(key), case.to_json())
             case Unconfirmed(case, description):
                 self.keep("unconfirmed", case.digest, case.to_json(), description)
+
+    def pending_file(self, key: str) -> Path:
+        return self.out / "pending" / f"{key}.json"
 
     def keep(self, kind: str, name: str, case: Any, description: str) -> None:
         """Count something that is no finding, and save the first few."""
         self.tally.totals[kind] += 1
-        if self.tally.totals[kind] <= _MOST_KEPT:
+        if self.tally.totals[kind] <= MOST_KEPT:
             documents.write_text(self.out / kind / f"{name}.txt", description + "\n")
             if case:
                 documents.write(self.out / kind / f"{name}.json", case)
 
     def new_findings(self) -> list[Finding]:
-        return [finding for finding in self.findings.values() if not finding.known]
+        """Those that fail a job: neither known bugs, nor there in the baseline."""
+        self.classify()
+        old = {folder for folder, change in self.changes.items() if change == "still there"}
+        return [f for folder, f in self.findings.items() if not f.known and folder not in old]
 
     def exit_code(self) -> int:
         """A failure that there was no time to explain is not green either."""
@@ -117,11 +204,38 @@ class Results:
         return 130 if self.interrupted else 0 if self.tally.compared_anything() else 3
 
     def to_json(self) -> dict[str, Any]:
+        self.classify()
         findings = sorted(self.findings.values(), key=lambda finding: (bool(finding.known), finding.id))
         return self.tally.to_json() | {
-            "findings": [finding.to_json() for finding in findings],
+            "findings": [f.to_json() | {"change": self.changes.get(f.folder)} for f in findings],
+            "fixed": [f.to_json() for folder, f in sorted(self.fixed.items()) if folder in self.changes],
             "pending": [f"pending/{key}.json" for key in self.pending],
             "interrupted": self.interrupted,
             "seed": self.state.get("seed"),
             "out": str(self.out),
         }
+
+
+def read_record(out: Path) -> dict[str, Any]:
+    """`campaign.json`, of any version."""
+    file = out / "campaign.json"
+    with documents.at(file):
+        data = documents.parse(documents.read_text(file))
+        documents.check_version(data, "campaign", VERSION)
+        required = {"version": int, "state": dict, "counts": dict, "hits": dict}
+        documents.record(data, required, {"timeline": list, "changes": dict, "interrupted": bool})
+        tables = (data["hits"], *data["counts"].values())
+        if not all(
+            isinstance(t, dict) and all(isinstance(n, int | float) for n in t.values()) for t in tables
+        ):
+            raise BadInput("the counts and hits must be numbers")
+        for key, kind in _STATE.items():
+            if not isinstance(data["state"].get(key, kind()), kind):
+                raise BadInput(f"state: {key} is damaged")
+    return dict(data)
+
+
+_STATE: dict[str, type] = {
+    "seed": int, "run": str, "options": dict, "builds": dict, "baseline": dict, "older": list, "parts": list,
+    "first": int, "next": int, "open": dict, "standing": list,
+}  # fmt: skip

@@ -20,7 +20,7 @@ PROFILES: dict[str, dict[str, Any]] = {
 # Each key is the name of a flag of `difftest fuzz`.
 _KINDS: dict[str, type] = {
     "time": str, "programs": int, "seed": int, "jobs": int, "timeout": float, "models": bool,
-    "tvm": list, "path": list, "op": list, "known": list, "spec": str,
+    "tvm": list, "path": list, "op": list, "known": list, "spec": Path,
     "no-known": bool, "no-shortcuts": bool, "scheduler": str,
 }  # fmt: skip
 _LEAST = {"programs": 0, "jobs": 1, "timeout": 0.1}
@@ -45,28 +45,28 @@ def layered(*layers: dict[str, Any]) -> dict[str, Any]:
     return merged
 
 
-def _checked(key: str, value: Any, root: Path) -> Any:
-    if key not in _KINDS:
-        raise unknown("setting", key, [*_KINDS, "profile", "profiles"])
-    kind = _KINDS[key]
+def _checked(key: str, value: Any, kind: type, root: Path) -> Any:
     if kind is list:
-        value = list(documents.each([value] if isinstance(value, str) else value, key, documents.string))
-    elif kind is float and type(value) is int:
-        value = float(value)
-    elif type(value) is not kind:
-        wanted = {str: "a string", int: "a whole number", float: "a number", bool: "true or false"}
-        raise BadInput(f"{key} must be {wanted[kind]}")
+        names = documents.each([value] if isinstance(value, str) else value, key, documents.string)
+        return [root / name if key == "known" else name for name in names]
+    if type(value) not in {float: (int, float), Path: (str,)}.get(kind, (kind,)):
+        wanted = {int: "a whole number", float: "a number", bool: "true or false"}
+        raise BadInput(f"{key} must be {wanted.get(kind, 'a string')}")
     if key in _LEAST and not value >= _LEAST[key]:
         raise BadInput(f"{key} must be at least {_LEAST[key]}")
     if key == "time":
         parse_duration(value)
-    return [root / name for name in value] if key == "known" else root / value if key == "spec" else value
+    return root / value if kind is Path else kind(value)
 
 
-def _table(data: object, root: Path) -> dict[str, Any]:
+def table(data: object, root: Path, **more: type) -> dict[str, Any]:
+    """Check a table of settings, which may have `more` keys of these types. Files are relative to `root`."""
     if not isinstance(data, dict):
         raise BadInput("expected a table")
-    return {key: _checked(key, value, root) for key, value in data.items()}
+    kinds = _KINDS | more
+    for key in data.keys() - kinds.keys():
+        raise unknown("setting", key, [*kinds, "profile", "profiles"])
+    return {key: _checked(key, value, kinds[key], root) for key, value in data.items()}
 
 
 def _section(start: Path) -> tuple[Path, Any]:
@@ -100,9 +100,9 @@ def read(start: Path | None = None, profile: str | None = None) -> dict[str, Any
         if not isinstance(section, dict) or not isinstance(section.get("profiles", {}), dict):
             raise BadInput("expected a table")
         usual, own = _profile_name(section.pop("profile", "dev")), {}
-        for name, table in section.pop("profiles", {}).items():
+        for name, entries in section.pop("profiles", {}).items():
             with documents.at(f"profiles.{name}"):
-                own[_profile_name(name)] = _table(table, file.parent)
-        general = _table(section, file.parent)
+                own[_profile_name(name)] = table(entries, file.parent)
+        general = table(section, file.parent)
     profile = _profile_name(profile or usual)
     return layered(PROFILES[profile], general, own.get(profile, {}), {"profile": profile})

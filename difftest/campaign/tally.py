@@ -3,7 +3,7 @@
 from __future__ import annotations
 
 from collections import Counter, defaultdict
-from collections.abc import Iterator
+from collections.abc import Iterator, Mapping
 from typing import Any
 
 from difftest.ir.case import Case
@@ -63,7 +63,7 @@ class Tally:
     `counts["op:" + path]` holds, for each op, the programs in which that path really compared it.
     """
 
-    def __init__(self, counts: dict[str, dict[str, float]] | None = None) -> None:
+    def __init__(self, counts: Mapping[str, Mapping[str, float]] | None = None) -> None:
         self.counts: defaultdict[str, Counter[str]] = defaultdict(Counter)
         self.add(counts or {})
 
@@ -115,7 +115,15 @@ class Tally:
             "judged_share": round(totals["judged"] / totals["elements"], 4) if totals["elements"] else None,
             **{
                 key: totals[key]
-                for key in ("stock", "steered", "ill_typed", "unsettled", "unconfirmed", "harness_errors")
+                for key in (
+                    "stock",
+                    "steered",
+                    "ill_typed",
+                    "unsettled",
+                    "unconfirmed",
+                    "harness_errors",
+                    "dropped",
+                )
             },
             "ops": dict(sorted(self.counts["ops"].items())),
             "features": {feature: self.counts["features"][feature] for feature in FEATURES},

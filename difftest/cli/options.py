@@ -29,6 +29,9 @@ NoKnown = Annotated[bool, Option("--no-known", help="Ignore the known-bug list a
 KnownDirs = Annotated[
     list[Path] | None, Option("--known", metavar="DIR", help="A further folder of known bugs.")
 ]
-Timeout = Annotated[
-    float, Option("--timeout", metavar="SECONDS", min=0.1, help="The limit for one stage of one path.")
+TIMEOUT = Option("--timeout", metavar="SECONDS", min=0.1, help="The limit for one stage of one path.")
+Timeout = Annotated[float, TIMEOUT]
+Baseline = Annotated[
+    Path | None,
+    Option("--baseline", metavar="DIR", help="An earlier campaign. Only what is new or back again fails."),
 ]

@@ -11,7 +11,8 @@ from difftest.campaign import checking
 from difftest.campaign.checking import Targets
 from difftest.cli.terminal import say
 from difftest.ir import documents
-from difftest.ir.errors import HarnessError
+from difftest.ir.errors import BadInput, HarnessError
+from difftest.ir.outcome import PATHS
 from difftest.ir.spec import Spec
 from difftest.runner import installs, profiles
 from difftest.runner.session import Session
@@ -37,6 +38,17 @@ def choose(tvms: list[str] | None, paths: list[str] | None) -> Targets:
     return where
 
 
+def choose_pair(tvms: list[str], against: str, paths: list[str] | None) -> Targets:
+    """The install under test and the one to compare it with, on the paths that both have."""
+    if len(tested := set(tvms or [installs.DEFAULT]) - {against}) != 1:
+        raise BadInput(f"--against compares two installs: name one other than {against!r} with --tvm")
+    where = choose([*tested, against], paths)
+    shared = [path for path in PATHS if len(where) == 2 and all(path in own for own in where.values())]
+    if not shared:
+        raise HarnessError("nothing was compared: the two installs share none of the chosen paths")
+    return dict.fromkeys(where, shared)
+
+
 def known_bugs(
     session: Session, where: Targets, ignore: bool, extra: Sequence[Path] | None
 ) -> dict[str, list[KnownBug]]:
@@ -49,6 +61,10 @@ def read_spec(file: Path | None) -> Spec | None:
         return None
     with documents.at(file):
         return Spec.from_json(documents.parse(documents.read_text(file)))
+
+
+def cores() -> int:
+    return len(os.sched_getaffinity(0)) if hasattr(os, "sched_getaffinity") else os.cpu_count() or 1
 
 
 def cpu_seconds() -> float:

@@ -67,20 +67,20 @@ def show_verdicts(file: Path, checked: Sequence[tuple[Profile, Verdict]]) -> Non
 
 def announce(finding: Finding) -> None:
     if not finding.known:
-        say(f"New finding {finding.id} ({finding.tvm}): {finding.title}")
+        say(
+            f"{'Only the other install has' if finding.fixed else 'New finding'} {finding.id} ({finding.tvm}): {finding.title}"
+        )
 
 
 def _describe(finding: Finding, results: Results) -> None:
-    show(f"{finding.id}  {finding.title}  ({finding.tvm}, hits: {finding.hits})", "bold")
+    back = ", back again" * (results.changes.get(finding.folder) == "back again")
+    show(f"{finding.id}  {finding.title}  ({finding.tvm}, hits: {finding.hits}{back})", "bold")
     lines = [*finding.message.splitlines()[:1], f"Fails on: {', '.join(finding.paths)}.", *finding.notes()]
     for line in (*lines, f"Repro: {results.out / finding.folder / 'repro.py'}"):
         show(f"    {line[:300]}")
 
 
-def conclude(results: Results, as_json: bool, **extra: Any) -> None:
-    """The closing summary of a command."""
-    results.finish()
-    summary = results.to_json() | extra
+def _warn(results: Results) -> None:
     totals = results.tally.totals
     for kind, text in (
         ("unconfirmed", "failures did not recur in a fresh stock worker"),
@@ -88,40 +88,66 @@ def conclude(results: Results, as_json: bool, **extra: Any) -> None:
     ):
         if totals[kind]:
             say(f"{totals[kind]} {text}: see {results.out / kind}")
-    if results.pending:
+    if totals["dropped"]:
         say(
-            f"{len(results.pending)} failures are saved but not yet explained: `difftest run {results.out / 'pending'}/*.json`"
+            f"{totals['dropped']} failures like a finding already made were dropped, so that the search could go on."
         )
-    if not results.tally.compared_anything() and not extra:
+    if results.pending:
+        how = (
+            "--resume takes them up"
+            if "run" in results.state
+            else f"`difftest run {results.out / 'pending'}/*.json`"
+        )
+        say(f"{len(results.pending)} failures are saved but not yet explained: {how}")
+
+
+def _show_paths(summary: dict[str, Any]) -> None:
+    columns = ["compared", "failed", "inconclusive", "unsupported", "avoided"]
+    table(["path", *columns], [[path, *(row[c] for c in columns)] for path, row in summary["paths"].items()])
+    parts = [f"{summary['programs']} programs, {summary['cpu_seconds']:g} CPU-seconds"]
+    if summary["judged_share"] is not None:
+        parts.append(f"{summary['judged_share']:.1%} of output elements judged")
+    if summary["unsettled"]:
+        parts.append(f"{summary['unsettled']} results differ where TVM has fixed no rule")
+    show(f"\n{'; '.join(parts)}.")
+
+
+def _show_coverage(summary: dict[str, Any]) -> None:
+    features = summary["features"]
+    changed = sum(bool(counts["changed"]) for counts in summary["passes"].values())
+    show(
+        f"Seed {summary['seed']}. {len(summary['ops'])} ops and {sum(map(bool, features.values()))} of {len(features)} "
+        f"structural features used; {changed} of the {len(summary['passes'])} passes run changed a module.\n"
+        f"{summary['stock']} programs took the stock route; {summary['ill_typed']} failed TVM's type check; "
+        f"{summary['steered']} had a known bug cut out for some path."
+    )
+
+
+def _show_findings(results: Results) -> None:
+    if old := [finding for finding in results.findings.values() if finding.known]:
+        show(f"Known bugs met: {', '.join(sorted(str(finding.known) for finding in old))}.")
+    for change in ("still there", "fixed"):
+        if folders := sorted(folder for folder, its in results.changes.items() if its == change):
+            show(f"\n{change.capitalize()}: {len(folders)}", "bold")
+        for finding in filter(None, map(results.find, folders)):
+            show(f"{finding.id}  {finding.title}  ({finding.tvm})")
+    show(f"\nNew findings: {len(results.new_findings()) or 'none'}. Results are in {results.out}", "bold")
+    for finding in results.new_findings():
+        _describe(finding, results)
+
+
+def conclude(results: Results, as_json: bool, **extra: Any) -> None:
+    """The closing summary of a command."""
+    results.finish()
+    summary = results.to_json() | extra
+    _warn(results)
+    if not results.tally.compared_anything() and "reduced" not in extra:
         say("Nothing was compared.")
     if as_json:
         print(json.dumps(summary))
         return
     if summary["paths"]:
-        columns = ["compared", "failed", "inconclusive", "unsupported", "avoided"]
-        table(
-            ["path", *columns], [[path, *(row[c] for c in columns)] for path, row in summary["paths"].items()]
-        )
-        judged = (
-            ""
-            if summary["judged_share"] is None
-            else f"; {summary['judged_share']:.1%} of output elements judged"
-        )
-        unsettled = f"; {summary['unsettled']} results differ where TVM has fixed no rule" * bool(
-            summary["unsettled"]
-        )
-        show(f"\n{summary['programs']} programs, {summary['cpu_seconds']:g} CPU-seconds{judged}{unsettled}.")
+        _show_paths(summary)
     if summary["seed"] is not None:
-        features = summary["features"]
-        changed = sum(bool(counts["changed"]) for counts in summary["passes"].values())
-        show(
-            f"Seed {summary['seed']}. {len(summary['ops'])} ops and {sum(map(bool, features.values()))} of {len(features)} "
-            f"structural features used; {changed} of the {len(summary['passes'])} passes run changed a module.\n"
-            f"{summary['stock']} programs took the stock route; {summary['ill_typed']} failed TVM's type check; "
-            f"{summary['steered']} had a known bug cut out for some path."
-        )
-    if old := [finding for finding in results.findings.values() if finding.known]:
-        show(f"Known bugs met: {', '.join(sorted(str(finding.known) for finding in old))}.")
-    show(f"\nNew findings: {len(results.new_findings()) or 'none'}. Results are in {results.out}", "bold")
-    for finding in results.new_findings():
-        _describe(finding, results)
+        _show_coverage(summary)
+    _show_findings(results)

@@ -24,12 +24,21 @@ TIMEOUT_PATIENCE = 4  # A timeout counts only if it survives this many times the
 _FIRST_RUNS, _FLAKY_RUNS = 3, 10
 
 
+def check(
+    session: Session, tvm: Profile, case: Case, paths: Sequence[str], route: Route, patience: float = 1
+) -> list[Verdict]:
+    """A worker that was killed from outside has said nothing about the case, so it gets a second try."""
+    verdicts = session.check(tvm, case, paths, route, patience)
+    killed = any(v.status == "crash" and v.message.startswith(("SIGKILL", "SIGTERM")) for v in verdicts)
+    return session.check(tvm, case, paths, route, patience) if killed else verdicts
+
+
 def rerun(
     session: Session, tvm: Profile, case: Case, failure: Verdict, route: Route, patience: float = 1
 ) -> Verdict:
     """Run the failing path again, beside its original if they are to be compared bit for bit."""
     beside = [RELOADS[failure.path]] if failure.status == "round-trip" and failure.path in RELOADS else []
-    return session.check(tvm, case, [failure.path, *beside], route, patience)[0]
+    return check(session, tvm, case, [failure.path, *beside], route, patience)[0]
 
 
 def alone(session: Session, tvm: Profile, case: Case, failure: Verdict) -> tuple[Case, Verdict] | None:
@@ -59,6 +68,17 @@ def failure_rate(session: Session, tvm: Profile, script: str, verdict: Verdict) 
     if not all(results):
         results += [fails() for _ in range(_FLAKY_RUNS - len(results))]
     return sum(results) / len(results)
+
+
+def script_fails(session: Session, tvm: Profile, case: Case, verdict: Verdict) -> bool:
+    """Whether `finding` would accept the case, at the cost of one run as a rule."""
+    script = script_for(session, tvm, _as_filed(case, verdict), verdict)
+    tries = 1 if verdict.status == "timeout" else _FLAKY_RUNS
+    return any(session.ask(tvm, kind="script", code=script).ending for _ in range(tries))
+
+
+def _as_filed(case: Case, verdict: Verdict) -> Case:
+    return reference.retyped(replace(case, spec=spec_for(verdict.path, case.spec)))
 
 
 def in_converter(verdict: Verdict) -> bool:
@@ -110,7 +130,7 @@ def survey(
         return [failure], [failure]
     session.worker(tvm).retire()
     paths = [path for path in tvm.paths if dialect_of(path) == dialect_of(failure.path)]
-    verdicts = [failure if v.path == failure.path else v for v in session.check(tvm, case, paths)]
+    verdicts = [failure if v.path == failure.path else v for v in check(session, tvm, case, paths, "stock")]
     return verdicts, [v for v in verdicts if alike(v, failure)]
 
 
@@ -124,7 +144,7 @@ def finding(
 ) -> Finding | None:
     """None if the repro script never fails."""
     first = failing[0]
-    case = reference.retyped(replace(case, spec=spec_for(first.path, case.spec)))
+    case = _as_filed(case, first)
     script = script_for(session, tvm, case, first)
     rate = failure_rate(session, tvm, script, first)
     if not rate:

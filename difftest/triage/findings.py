@@ -11,7 +11,8 @@ from itertools import count
 from pathlib import Path
 from typing import Any
 
-from difftest.ir import documents
+from difftest.ir import documents, durable
+from difftest.ir.errors import BadInput
 from difftest.ir.outcome import dialect_of
 
 VERSION = 1
@@ -23,6 +24,7 @@ class Finding:
     versions: for each install, whether it has the bug.
     blame: sentences on where the fault is. rate: the share of fresh runs that fail.
     matcher: a known-bug matcher that recognises it. known: the name of the known bug that it is.
+    fixed: it is gone from the install under test.
     files: the content of its folder, by name.
     """
 
@@ -43,12 +45,13 @@ class Finding:
     compiles: int = 0
     matcher: dict[str, Any] | None = None
     known: str | None = None
+    fixed: bool = False
     hits: int = 1
     files: dict[str, str | bytes] = field(default_factory=dict, repr=False)
 
     @property
     def folder(self) -> str:
-        return f"known/{self.known}" if self.known else f"findings/{self.id}"
+        return f"known/{self.known}" if self.known else f"{'fixed' if self.fixed else 'findings'}/{self.id}"
 
     @property
     def title(self) -> str:
@@ -64,7 +67,7 @@ class Finding:
         return record | {"dialect": dialect_of(self.paths[0]), "flaky": self.rate < 1} | files
 
     def save_record(self, folder: Path) -> None:
-        documents.write(folder / "finding.json", {"version": VERSION, **self.to_json()})
+        durable.write(folder / "finding.json", documents.dumps({"version": VERSION, **self.to_json()}) + "\n")
 
     def save(self, out: Path) -> None:
         """Write the folder whole or not at all. An earlier one, which may hold the user's own input, is set aside."""
@@ -73,12 +76,13 @@ class Finding:
         try:
             self.save_record(draft)
             for name, content in (self.files | {"issue.md": self.markdown()}).items():
-                documents.write_text(draft / name, content)
+                durable.write(draft / name, content)
             if folder.exists():
                 places = (out / "earlier" / f"{folder.name}-{n}" for n in count(1))
                 (out / "earlier").mkdir(exist_ok=True)
                 folder.rename(next(place for place in places if not place.exists()))
             draft.rename(folder)
+            durable.sync_folder(folder.parent)
         finally:
             shutil.rmtree(draft, ignore_errors=True)
 
@@ -93,10 +97,17 @@ class Finding:
             documents.record(
                 data, required, {key: kind for key, kind in optional.items() if key not in required}
             )
+            for name in filter(None, (data["id"], data.get("known"))):
+                if not isinstance(name, str) or "/" in name or name in (".", ".."):
+                    raise BadInput(f"{name!r} cannot name a folder")
+            if not documents.each(data["paths"], "paths", documents.string):
+                raise BadInput("there must be a path")
         files: dict[str, str | bytes] = {}
         for name in (Path(data["case"]).name, "repro.py"):
             with documents.at(folder / name):
                 files[name] = documents.read_text(folder / name)
+        if (folder / "inputs.npz").is_file():
+            files["inputs.npz"] = (folder / "inputs.npz").read_bytes()
         stored = {key: data[key] for key in Finding.__dataclass_fields__.keys() & data.keys() - {"files"}}
         return Finding(**stored, files=files)
 

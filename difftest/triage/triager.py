@@ -12,22 +12,18 @@ from functools import cache
 
 from difftest.ir.case import Case
 from difftest.ir.outcome import dialect_of
-from difftest.ir.types import is_data
-from difftest.oracle import reference
 from difftest.oracle.verdicts import Verdict
 from difftest.reduce import edits
-from difftest.reduce.problem import Problem
-from difftest.reduce.reducer import reduce
 from difftest.runner.profiles import Profile
 from difftest.runner.session import Route, Session
 from difftest.triage import confirmation, identity
+from difftest.triage.contrast import Contrast
 from difftest.triage.findings import Finding
+from difftest.triage.investigation import Investigation
 from difftest.triage.known import KnownBug, Matcher
 
 BUDGET = 120  # Compiles for one reduction.
-_TIMEOUT_BUDGET = 8  # Each of these may take the whole time limit.
 _ROUNDS = 12
-_MOST_OPERANDS = 6
 
 
 @dataclass(frozen=True)
@@ -57,8 +53,18 @@ class Unconfirmed:
 Event = Finding | Hit | Pending | Unconfirmed
 
 
+# The folder of a finding, and a matcher for more of the same.
+Lesson = tuple[str, Matcher]
+
+
 class Triager:
-    """`known` holds the bugs to expect on each install, by its name. Results go to `emit`."""
+    """`known` holds the bugs to expect on each install, by its name. Results go to `emit`.
+
+    follow_up: whether failures met while reducing are explained too.
+    defer: if given, it gets each failure that would have to be reduced.
+    lessons: a failure that one of these recognises is not reduced. So they decide which findings are made.
+    made: the folders of findings that need not be written up again. They only save time.
+    """
 
     def __init__(
         self,
@@ -67,18 +73,13 @@ class Triager:
         emit: Callable[[Event], None],
         budget: int = BUDGET,
         follow_up: bool = True,
+        defer: Callable[[Profile, Case, list[Verdict], Route], None] | None = None,
     ) -> None:
-        self.follow_up = follow_up  # Whether failures met while reducing are explained too.
         self.session, self.known, self.emit, self.budget = session, known, emit, budget
-        self._made: set[str] = set()
-        self._learned: list[tuple[str, Matcher]] = []
-        self._other_installs = cache(confirmation.other_installs)
-
-    def learn(self, finding: Finding) -> None:
-        """Take note of a finding, made here or elsewhere, so that its cause is not reduced again."""
-        if finding.folder not in self._made and finding.matcher and not finding.known:
-            self._learned.append((finding.folder, Matcher.from_json(finding.matcher)))
-        self._made.add(finding.folder)
+        self.follow_up, self.defer = follow_up, defer
+        self.lessons: list[Lesson] = []
+        self.made: set[str] = set()
+        self.other_installs: Callable[[Profile], list[Profile]] = cache(confirmation.other_installs)
 
     def explain(
         self, tvm: Profile, case: Case, verdicts: Sequence[Verdict], route: Route, depth: int = 0
@@ -91,44 +92,53 @@ class Triager:
         for failures in groups.values():
             self._peel(tvm, case, failures, route, depth)
 
+    def _shelf(self, tvm: Profile) -> str:
+        """What only the install of reference has, the one under test has fixed."""
+        fixed = isinstance(self.session, Contrast) and tvm.name == self.session.against.name
+        return "fixed/" if fixed else "findings/"
+
     def _suspects(self, tvm: Profile) -> Iterator[tuple[KnownBug | str, Matcher]]:
         yield from ((bug, bug.matcher) for bug in self.known.get(tvm.name, ()))
-        yield from self._learned
+        shelf = self._shelf(tvm)
+        yield from (lesson for lesson in self.lessons if lesson[0].startswith(shelf))
 
     def _peel(self, tvm: Profile, case: Case, failures: list[Verdict], route: Route, depth: int) -> None:
+        """Put the first failure down to a bug, cut that bug's trigger out, and go on with what still fails."""
         for _ in range(_ROUNDS):
             first = failures[0]
-            suspect, matcher = next(
-                (s for s in self._suspects(tvm) if s[1].recognises(case, first)), (None, None)
-            )
-            if matcher:
-                culprits = matcher.culprits(case)
+            suspect = next((s for s in self._suspects(tvm) if s[1].recognises(case, first)), None)
+            if suspect:
+                culprits = suspect[1].culprits(case)
+            elif self.defer:
+                break
             else:
-                reduced = self.investigate(tvm, case, first, route, depth)
-                left_in = list(reduced.program.walk()) if reduced else []
-                culprits = {b.name for b in left_in if b.op != "const"} or {b.name for b in left_in}
-            names = edits.enclosing(case.program, culprits) - edits.result_tuples(case.program.main).keys()
-            cut = edits.without(case, names) if names else None
-            if cut is None or cut.digest == case.digest:
-                # Nothing is left to hide behind it on these paths. Other failures stand on their own.
-                left = [v for v in failures if not confirmation.alike(v, first)]
-            else:
-                case = cut
-                left = [
-                    v for v in self.session.check(tvm, case, [v.path for v in failures], route) if v.failed
-                ]
-            if suspect and not any(
-                (v.path, v.message) == (first.path, first.message) and v.status != "crash" for v in left
-            ):
-                self._credit(tvm, suspect)
-            if not (failures := left):
+                culprits = _working_names(self.investigate(tvm, case, first, route, depth))
+            case, failures = self._without(tvm, case, culprits, failures, route)
+            if suspect and not _persists(first, failures):
+                self._credit(tvm, suspect[0])
+            if not failures:
                 return
-        self.investigate(tvm, case, failures[0], route, depth)
+        if self.defer:
+            self.defer(tvm, case, failures, route)
+        else:
+            self.investigate(tvm, case, failures[0], route, depth)
+
+    def _without(
+        self, tvm: Profile, case: Case, culprits: set[str], failures: list[Verdict], route: Route
+    ) -> tuple[Case, list[Verdict]]:
+        """The case with the culprits cut out, and the failures that are left."""
+        names = edits.enclosing(case.program, culprits) - edits.result_tuples(case.program.main).keys()
+        cut = edits.without(case, names) if names else None
+        if cut is None or cut.digest == case.digest:
+            # Nothing is left to hide behind the first on its paths. Other failures stand on their own.
+            return case, [v for v in failures if not confirmation.alike(v, failures[0])]
+        verdicts = confirmation.check(self.session, tvm, cut, [v.path for v in failures], route)
+        return cut, [v for v in verdicts if v.failed]
 
     def _credit(self, tvm: Profile, suspect: KnownBug | str) -> None:
         folder = suspect if isinstance(suspect, str) else f"known/{suspect.name}"
-        if isinstance(suspect, KnownBug) and folder not in self._made:
-            self._made.add(folder)
+        if isinstance(suspect, KnownBug) and folder not in self.made:
+            self.made.add(folder)
             self.emit(confirmation.known_finding(self.session, tvm, suspect))
         else:
             self.emit(Hit(folder))
@@ -137,86 +147,59 @@ class Triager:
         self, tvm: Profile, case: Case, failure: Verdict, route: Route, depth: int = 0
     ) -> Case | None:
         """Reduce, confirm and report one failure. Returns the reduced case, or None if it was not confirmed."""
-        key, session = case.digest, self.session
-        self.emit(Pending(key, case, f"{tvm.name} {failure.path}: {failure.describe()}"))
-        start, side_failures = session.compiles, dict[str, tuple[Case, Verdict]]()
-        confirmed = self._reduced(tvm, case, failure, route, key, side_failures)
-        if confirmed is None or confirmed[1].signature != failure.signature:
-            # The smaller case may fail only on the fast route, or after what the worker ran before.
-            whole = confirmation.alone(session, tvm, case, failure)
-            confirmed = whole and (self._reduced(tvm, *whole, "alone", key, side_failures) or whole)
-        if confirmed and (upstream := self._upstream(tvm, *confirmed, route)):
+        key, start = case.digest, self.session.compiles
+
+        def note(so_far: Case, verdict: Verdict) -> None:
+            self.emit(Pending(key, so_far, describe(tvm.name, verdict)))
+
+        note(case, failure)
+        inquiry = Investigation(self.session, tvm, self.known.get(tvm.name, ()), self.budget, note)
+        confirmed = inquiry.confirmed(case, failure, route)
+        if confirmed and (upstream := inquiry.upstream(*confirmed, route)):
             self.emit(Pending(key, None))
             self._peel(tvm, upstream[0], [upstream[1]], route, depth + 1)
             return upstream[0]
-        if not (confirmed and self._report(tvm, *confirmed, session.compiles - start)):
-            self.emit(Unconfirmed(case, f"{tvm.name} {failure.path}: {failure.describe()}"))
+        if not (confirmed and self._report(tvm, *confirmed, self.session.compiles - start)):
+            self.emit(Unconfirmed(case, describe(tvm.name, failure)))
             confirmed = None
         self.emit(Pending(key, None))
-        for other, verdict in side_failures.values() if self.follow_up and depth == 0 else ():
+        for other, verdict in inquiry.side.values() if self.follow_up and depth == 0 else ():
             self.explain(tvm, other, [verdict], route, depth + 1)
         return confirmed[0] if confirmed else None
 
-    def _upstream(
-        self, tvm: Profile, case: Case, failure: Verdict, route: Route
-    ) -> tuple[Case, Verdict] | None:
-        """An operand that is already wrong. A failure further on, such as a type error, only follows from it."""
-        main = case.program.main
-        gathering = edits.result_tuples(main)
-        work = [b for b in main.bindings if b.name not in gathering]
-        for binding in work[:-1][:_MOST_OPERANDS]:
-            if is_data(binding.type):
-                part = reference.retyped(edits.pruned(edits.returning(case, [binding.name])))
-                if (verdict := confirmation.rerun(self.session, tvm, part, failure, route)).failed:
-                    return part, verdict
-        return None
-
-    def _reduced(
-        self,
-        tvm: Profile,
-        case: Case,
-        failure: Verdict,
-        route: Route,
-        key: str,
-        side: dict[str, tuple[Case, Verdict]],
-    ) -> tuple[Case, Verdict] | None:
-        if failure.status == "timeout" and route != "alone":
-            return None
-        # A step that brings in a known bug's trigger could trade this failure for that one.
-        decoys = [
-            bug.matcher
-            for bug in self.known.get(tvm.name, ())
-            if bug.matcher.triggers
-            and bug.matcher.fits_failure(failure)
-            and not bug.matcher.recognises(case, failure)
-        ]
-
-        def holds(candidate: Case) -> bool | None:
-            if any(matcher.recognises(candidate, failure) for matcher in decoys):
-                return None
-            verdict = confirmation.rerun(self.session, tvm, candidate, failure, route)
-            if verdict.signature == failure.signature:
-                self.emit(Pending(key, candidate, f"{tvm.name} {failure.path}: {verdict.describe()}"))
-                return True
-            if verdict.failed:
-                side.setdefault(verdict.signature, (candidate, verdict))
-            return False
-
-        problem = Problem(case, holds, _TIMEOUT_BUDGET if failure.status == "timeout" else self.budget)
-        reduce(problem, failure.place)
-        return confirmation.alone(self.session, tvm, problem.best, failure)
-
     def _report(self, tvm: Profile, case: Case, failure: Verdict, compiles: int) -> bool:
+        """Whether or not the finding was made before, this gives the same answer and the same lesson."""
         verdicts, failing = confirmation.survey(self.session, tvm, case, failure)
-        folder = f"findings/{identity.finding_id(case, failing[0])}"
-        if folder in self._made:
-            if matcher := identity.matcher_for(case, failing):
-                self._learned.append((folder, matcher))
-            self.emit(Hit(folder))
-            return True
-        finding = confirmation.finding(self.session, tvm, case, verdicts, failing, self._other_installs(tvm))
-        if finding:
-            finding.compiles = compiles
-            self.learn(finding)
-            self.emit(finding)
-        return finding is not None
+        folder = self._shelf(tvm) + identity.finding_id(case, failing[0])
+        event: Event | None
+        if folder in self.made:
+            event = Hit(folder) if confirmation.script_fails(self.session, tvm, case, failing[0]) else None
+        elif event := confirmation.finding(self.session, tvm, case, verdicts, failing, self._others(tvm)):
+            event.compiles, event.fixed = compiles, folder.startswith("fixed/")
+        self.session.worker(tvm).retire()
+        if event is None:
+            return False
+        if (matcher := identity.matcher_for(case, failing)) and (folder, matcher) not in self.lessons:
+            self.lessons.append((folder, matcher))
+        self.made.add(folder)
+        self.emit(event)
+        return True
+
+    def _others(self, tvm: Profile) -> list[Profile]:
+        partner = [self.session.partners[tvm.name]] if isinstance(self.session, Contrast) else []
+        return list({other.name: other for other in (*partner, *self.other_installs(tvm))}.values())
+
+
+def describe(install: str, failure: Verdict) -> str:
+    return f"{install} {failure.path}: {failure.describe()}"
+
+
+def _working_names(reduced: Case | None) -> set[str]:
+    """A reduction keeps names, so these are the culprits in the case that it came from."""
+    bindings = list(reduced.program.walk()) if reduced else []
+    return {b.name for b in bindings if b.op != "const"} or {b.name for b in bindings}
+
+
+def _persists(failure: Verdict, left: Sequence[Verdict]) -> bool:
+    """All crashes read alike, so a second one says nothing about the first."""
+    return any((v.path, v.message) == (failure.path, failure.message) and v.status != "crash" for v in left)

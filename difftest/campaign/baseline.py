@@ -1,0 +1,108 @@
+"""Night over night: runs the findings of an earlier campaign again, and carries them into this one.
+
+`Results.classify` then tells what is new, still there, fixed or back again.
+"""
+
+from __future__ import annotations
+
+from collections.abc import Callable, Mapping, Sequence
+from dataclasses import replace
+from pathlib import Path
+
+from difftest.campaign.checking import Targets
+from difftest.campaign.results import Results
+from difftest.campaign.store import lessons_of
+from difftest.ir import documents
+from difftest.ir.case import Case
+from difftest.ir.errors import BadInput
+from difftest.oracle import reference
+from difftest.oracle.verdicts import Verdict
+from difftest.runner.profiles import Profile
+from difftest.runner.session import Session
+from difftest.triage import confirmation
+from difftest.triage.findings import Finding
+from difftest.triage.known import KnownBug
+from difftest.triage.triager import Lesson
+
+_RUNS, _FLAKY_RUNS = 3, 30  # That must all pass before a finding is called fixed.
+_MOST_REMEMBERED = 200  # Fixed findings, the latest first.
+
+
+def read(folder: Path, out: Path) -> Results:
+    if folder.resolve() == out.resolve():
+        raise BadInput(f"{folder}: the baseline cannot also be the output folder")
+    return Results(folder).load()
+
+
+def _case_of(finding: Finding) -> Case | None:
+    if "case.json" not in finding.files:
+        return None
+    with documents.at(f"the baseline's {finding.folder}/case.json"):
+        return reference.validated(Case.from_json(documents.parse(str(finding.files["case.json"]))))
+
+
+def _fails(session: Session, tvm: Profile, finding: Finding, case: Case | None) -> bool | None:
+    """None if it cannot be run. The case goes before the script, which is written for one version's API."""
+    failure = Verdict(finding.paths[0], finding.symptom)
+    for _ in range(_FLAKY_RUNS if finding.rate < 1 else _RUNS):
+        if case is None:
+            if session.ask(tvm, kind="script", code=finding.files["repro.py"]).ending:
+                return True
+        elif (verdict := confirmation.rerun(session, tvm, case, failure, "alone")).status != "compared":
+            return True if verdict.failed else None
+    return False
+
+
+def _is_known(finding: Finding, case: Case | None, bugs: Sequence[KnownBug]) -> bool:
+    verdict = Verdict(finding.paths[0], finding.symptom, message=finding.message)
+    return case is not None and any(bug.matcher.recognises(case, verdict) for bug in bugs)
+
+
+def _install_for(finding: Finding, where: Targets) -> Profile | None:
+    """Its own, or else the first that has its path."""
+    able = [tvm for tvm in where if finding.paths[0] in tvm.paths]
+    return next((tvm for tvm in able if tvm.name == finding.tvm), able[0] if able else None)
+
+
+def _history(baseline: Results) -> list[Finding]:
+    """What the baseline has open, and then what was fixed by its time."""
+    live = {f.id: f for f in baseline.findings.values() if not f.known}
+    order = {id_: place for place, id_ in enumerate(baseline.state.get("baseline", ()))}
+    fixed = sorted((f for f in baseline.fixed.values() if f.id not in live), key=lambda f: order.get(f.id, 0))
+    return [*live.values(), *fixed[:_MOST_REMEMBERED]]
+
+
+def carry_over(
+    session: Session,
+    results: Results,
+    baseline: Results,
+    where: Targets,
+    known: Mapping[str, Sequence[KnownBug]],
+    say: Callable[[str], None],
+) -> None:
+    """A finding that cannot be run here stays as it was. One that has become a known bug is left to that list."""
+    history = _history(baseline)
+    results.state["baseline"] = {f.id: "fixed" if f.fixed else "open" for f in history}
+    results.save()
+    history = [f for f in history if not (results.find(f"findings/{f.id}") or results.find(f"fixed/{f.id}"))]
+    if history:
+        say(f"Running the {len(history)} findings of {baseline.out} again.")
+    for finding in history:
+        tvm, case = _install_for(finding, where), _case_of(finding)
+        fails = _fails(session, tvm, finding, case) if tvm else None
+        if fails is None:
+            say(f"{finding.id} cannot be run on these installs, so it stays as it was.")
+        elif fails and tvm and _is_known(finding, case, known.get(tvm.name, ())):
+            continue
+        if fails:
+            results.state["standing"] = sorted({*results.state.get("standing", ()), finding.id})
+            results.save()
+        results.add(replace(finding, fixed=finding.fixed if fails is None else not fails), quietly=True)
+    results.state["carried"] = True
+    results.save()
+
+
+def lessons(results: Results) -> list[Lesson]:
+    """From the baseline's findings that still fail, so that each cause keeps its id and is not reduced again."""
+    standing = (results.findings.get(f"findings/{id_}") for id_ in sorted(results.state.get("standing", ())))
+    return lessons_of([finding for finding in standing if finding])

@@ -1,0 +1,163 @@
+"""Jobs: processes that run tasks, each with workers of its own. A pool has several on this machine."""
+
+from __future__ import annotations
+
+import contextlib
+import os
+import signal
+import sys
+import time
+import traceback
+from collections.abc import Callable
+from dataclasses import dataclass
+from multiprocessing import Pipe
+from multiprocessing.connection import Connection, wait
+from typing import Any, NoReturn, Protocol
+
+from difftest.campaign.jobs import Plan
+from difftest.campaign.tasks import Bench, Done, Task, session_for
+from difftest.campaign.usage import Usage
+from difftest.ir.errors import BadInput, HarnessError
+from difftest.triage.findings import Finding
+from difftest.worker.server import die_with_parent
+
+_PARTING_SECONDS = 5
+
+
+@dataclass(frozen=True)
+class Lost:
+    """The job died, and nothing of its task counts."""
+
+    reason: str
+
+
+# A finding comes ahead of the result of the task that made it.
+Answer = Done | Lost | Finding
+
+
+class Executor(Protocol):
+    @property
+    def slots(self) -> int:
+        """How many tasks to keep under way."""
+
+    def submit(self, task: Task) -> None: ...
+
+    def collect(self, seconds: float) -> list[tuple[Task, Answer]]:
+        """What has come back, after waiting at most this long. Each task ends once, as `Done` or `Lost`."""
+
+    def elsewhere(self) -> Usage:
+        """What has been used by processes that are not below this one."""
+
+    def close(self) -> None: ...
+
+
+def serve(pipe: Connection, get_plan: Callable[[], Plan]) -> NoReturn:
+    """The life of a job. Whoever started it answers Ctrl-C, and ends it with SIGTERM."""
+    try:
+        signal.signal(signal.SIGINT, signal.SIG_IGN)
+        signal.signal(signal.SIGTERM, lambda *_: sys.exit(0))
+        die_with_parent()
+        plan = get_plan()
+        with session_for(plan) as session:
+            try:
+                for tvm in plan.targets:
+                    session.worker(tvm).start()
+                bench = Bench(plan, session, pipe.send)
+                while True:
+                    pipe.send(bench.run(pipe.recv()))
+            finally:
+                signal.signal(signal.SIGTERM, signal.SIG_IGN)
+    except (HarnessError, BadInput, OSError) as error:
+        _last_words(pipe, str(error))
+    except Exception:
+        _last_words(pipe, f"a fault in difftest itself:\n{traceback.format_exc()}")
+    finally:
+        os._exit(0)
+
+
+def _last_words(pipe: Connection, message: str) -> None:
+    """The job then reads on, so that a large task on its way cannot block the sender."""
+    signal.signal(signal.SIGTERM, signal.SIG_DFL)
+    with contextlib.suppress(OSError, EOFError):
+        pipe.send(HarnessError(message))
+        pipe.recv_bytes()
+
+
+class Job:
+    """The near end of a job. `start` is given the far end of its pipe, and returns its pid."""
+
+    def __init__(self, start: Callable[[Connection], int]) -> None:
+        self.pipe, theirs = Pipe()
+        with theirs:
+            self.pid = start(theirs)
+        self._ending: str | None = None
+
+    def send(self, message: Any) -> None:
+        with contextlib.suppress(OSError):  # Its end is noticed when the pipe is next read.
+            self.pipe.send(message)
+
+    def receive(self) -> Answer:
+        try:
+            answer: Answer | HarnessError = self.pipe.recv()
+        except (EOFError, OSError):
+            return Lost(f"its job ended with {self.close()}")
+        if isinstance(answer, HarnessError):
+            raise answer
+        return answer
+
+    def stop(self) -> None:
+        if self._ending is None:
+            with contextlib.suppress(ProcessLookupError):
+                os.kill(self.pid, signal.SIGTERM)
+
+    def close(self) -> str:
+        """End it, and say how it ended."""
+        if self._ending is None:
+            self.stop()
+            deadline = time.monotonic() + _PARTING_SECONDS
+            while not (ended := os.waitpid(self.pid, os.WNOHANG))[0]:
+                if time.monotonic() > deadline:
+                    os.kill(self.pid, signal.SIGKILL)
+                time.sleep(0.01)
+            self._ending = f"code {os.waitstatus_to_exitcode(ended[1])}"
+            self.pipe.close()
+        return self._ending
+
+
+class Pool:
+    """Jobs are forked as they are needed, and one that dies is replaced."""
+
+    def __init__(self, plan: Plan, slots: int) -> None:
+        self.plan, self.slots = plan, slots
+        self._idle: list[Job] = []
+        self._busy: dict[Job, Task] = {}
+
+    def _fork(self, pipe: Connection) -> int:
+        if pid := os.fork():
+            return pid
+        serve(pipe, lambda: self.plan)
+
+    def submit(self, task: Task) -> None:
+        job = self._idle.pop() if self._idle else Job(self._fork)
+        self._busy[job] = task
+        job.send(task)
+
+    def collect(self, seconds: float) -> list[tuple[Task, Answer]]:
+        ready, answers = wait([job.pipe for job in self._busy], seconds), []
+        for job in [job for job in self._busy if job.pipe in ready]:
+            answer = job.receive()
+            answers.append((self._busy[job], answer))
+            if not isinstance(answer, Finding):
+                del self._busy[job]
+                self._idle += [job] * isinstance(answer, Done)
+        return answers
+
+    def elsewhere(self) -> Usage:
+        return Usage()
+
+    def close(self) -> None:
+        jobs, self._idle, self._busy = [*self._idle, *self._busy], [], {}
+        for job in jobs:
+            job.stop()
+        for job in jobs:
+            job.close()

@@ -1,0 +1,141 @@
+"""A shard: what became of one batch of programs. A campaign's results are the sum of its shards."""
+
+from __future__ import annotations
+
+import gzip
+import json
+import re
+import zlib
+from collections import Counter
+from collections.abc import Iterator
+from dataclasses import asdict, dataclass, field
+from pathlib import Path
+from typing import Any, get_args
+
+from difftest.campaign.tally import Tally
+from difftest.ir import documents, durable
+from difftest.ir.errors import BadInput
+from difftest.ir.limits import MAX_FILE_BYTES
+from difftest.oracle.verdicts import Verdict
+from difftest.runner.session import Route
+from difftest.triage.known import Matcher
+from difftest.triage.triager import Lesson, describe
+
+VERSION = 1
+_SUFFIX = ".json.gz"
+
+
+@dataclass(frozen=True, eq=False)
+class Failure:
+    """One that waits to be explained. Its case is in `pending/`."""
+
+    tvm: str
+    route: Route
+    verdicts: tuple[Verdict, ...]
+    ops: tuple[str, ...]
+
+    def describe(self) -> str:
+        return describe(self.tvm, self.verdicts[0])
+
+    def to_json(self) -> dict[str, Any]:
+        kept = ("path", "status", "stage", "message", "place")
+        return asdict(self) | {"verdicts": [{key: getattr(v, key) for key in kept} for v in self.verdicts]}
+
+    @staticmethod
+    def from_json(data: object) -> Failure:
+        def verdict(item: object) -> Verdict:
+            texts = dict.fromkeys(("path", "status", "stage", "message"), str)
+            fields = documents.record(item, texts, {"place": object})
+            return Verdict(**fields | {"place": tuple(fields["place"]) if fields.get("place") else None})
+
+        record = documents.record(data, {"tvm": str, "route": str, "verdicts": list, "ops": list})
+        if record["route"] not in get_args(Route) or not record["verdicts"]:
+            raise BadInput("a failure needs a route and a verdict")
+        verdicts = documents.each(record["verdicts"], "verdicts", verdict)
+        return Failure(record["tvm"], record["route"], verdicts, tuple(record["ops"]))
+
+
+@dataclass
+class Shard:
+    """name: the batch's number, or `rest-...` for what one campaign did outside its batches.
+
+    programs: the digest of each program checked, by its position. searched: there are no more to check.
+    hits: by the finding's folder. failures: by key, in the order of their programs.
+    """
+
+    name: str
+    programs: dict[int, str] = field(default_factory=dict)
+    searched: bool = False
+    tally: Tally = field(default_factory=Tally)
+    hits: Counter[str] = field(default_factory=Counter)
+    failures: dict[str, Failure] = field(default_factory=dict)
+    lessons: list[Lesson] = field(default_factory=list)
+
+    @property
+    def index(self) -> int | None:
+        return int(self.name) if self.name.isdigit() else None
+
+    def progress(self) -> tuple[float, ...]:
+        """Of two records of one shard, the later has more of this."""
+        return len(self.programs), self.searched, -len(self.failures), self.tally.totals["cpu_seconds"]
+
+    def save(self, out: Path) -> None:
+        record = {
+            "version": VERSION,
+            "programs": self.programs,
+            "searched": self.searched,
+            "counts": self.tally.counts,
+            "hits": self.hits,
+            "failures": {key: failure.to_json() for key, failure in self.failures.items()},
+            "lessons": [{"folder": folder, "matcher": matcher.to_json()} for folder, matcher in self.lessons],
+        }
+        packed = gzip.compress(json.dumps(record).encode(), compresslevel=6, mtime=0)
+        durable.write(out / "shards" / f"{self.name}{_SUFFIX}", packed)
+
+
+def is_key(name: str) -> bool:
+    """The key of a failure is its shard, its program's position there, and a count."""
+    return bool(re.fullmatch(r"\d+-\d+-\d+", name))
+
+
+def place_of(key: str) -> tuple[str, int, int]:
+    name, position, number = key.rsplit("-", 2)
+    return name, int(position), int(number)
+
+
+def _lesson(data: object) -> Lesson:
+    record = documents.record(data, {"folder": str, "matcher": dict})
+    return record["folder"], Matcher.from_json(record["matcher"])
+
+
+def _parse(name: str, data: Any) -> Shard:
+    documents.check_version(data, "shard", VERSION)
+    tables = dict.fromkeys(("programs", "counts", "hits", "failures"), dict)
+    documents.record(data, {"version": int, "searched": bool, "lessons": list, **tables})
+    if not all(is_key(key) and place_of(key)[0] == name for key in data["failures"]):
+        raise BadInput("it lists a failure of another shard")
+    return Shard(
+        name,
+        {int(position): digest for position, digest in data["programs"].items()},
+        data["searched"],
+        Tally(data["counts"]),
+        Counter({folder: int(hits) for folder, hits in data["hits"].items()}),
+        {key: Failure.from_json(failure) for key, failure in data["failures"].items()},
+        list(documents.each(data["lessons"], "lessons", _lesson)),
+    )
+
+
+def read(out: Path, name: str) -> Shard:
+    file = out / "shards" / f"{name}{_SUFFIX}"
+    with documents.at(file):
+        try:
+            with gzip.open(file, "rt") as stream:
+                return _parse(name, documents.parse(stream.read(MAX_FILE_BYTES)))
+        except (OSError, EOFError, zlib.error, ValueError, TypeError) as error:
+            raise BadInput(f"it is damaged ({error}); delete it, and --resume will run it again") from None
+
+
+def read_all(out: Path) -> Iterator[Shard]:
+    """One at a time, since together they are large."""
+    names = [file.name.removesuffix(_SUFFIX) for file in out.glob(f"shards/[!.]*{_SUFFIX}")]
+    return (read(out, name) for name in sorted(names, key=lambda name: (len(name), name)))

@@ -1,0 +1,183 @@
+"""The units of a campaign's work. A task holds all that it depends on, so any job can run it, and run it again."""
+
+from __future__ import annotations
+
+import shutil
+import tempfile
+import time
+import traceback
+from collections import Counter
+from collections.abc import Callable, Sequence
+from dataclasses import dataclass, field, replace
+from functools import cache
+from typing import Any
+
+from difftest.campaign.checking import check_program
+from difftest.campaign.jobs import Plan
+from difftest.campaign.shards import Failure
+from difftest.campaign.tally import Tally, ops_of
+from difftest.ir.case import Case
+from difftest.ir.errors import HarnessError
+from difftest.oracle import reference
+from difftest.oracle.verdicts import Verdict
+from difftest.runner.profiles import Profile
+from difftest.runner.session import Route, Session
+from difftest.triage import confirmation
+from difftest.triage.contrast import Contrast
+from difftest.triage.findings import Finding
+from difftest.triage.triager import Event, Hit, Lesson, Triager, Unconfirmed
+
+_LEAST_SCRATCH = 16 * 2**20
+
+
+@dataclass(frozen=True)
+class Memory:
+    """What a task is told of the findings so far. See `Triager`."""
+
+    lessons: Sequence[Lesson] = ()
+    made: frozenset[str] = frozenset()
+
+
+@dataclass(frozen=True, eq=False)
+class Generate:
+    index: int
+
+
+@dataclass(frozen=True, eq=False)
+class Check:
+    """Run a program, and put its failures down to the bugs at hand. It reduces nothing."""
+
+    index: int
+    position: int
+    case: Case
+    memory: Memory = Memory()
+
+
+@dataclass(frozen=True, eq=False)
+class Explain:
+    """Reduce and confirm a pending case. With no `failure` on record, every path is tried first."""
+
+    key: str
+    case: Case
+    failure: Failure | None
+    memory: Memory = Memory()
+
+
+Task = Generate | Check | Explain
+
+
+@dataclass
+class Done:
+    """kept: the arguments for `Results.keep`. failures: those left to explain, each with its case's JSON."""
+
+    cases: list[Case] = field(default_factory=list)
+    tally: Tally = field(default_factory=Tally)
+    findings: list[Finding] = field(default_factory=list)
+    hits: Counter[str] = field(default_factory=Counter)
+    lessons: list[Lesson] = field(default_factory=list)
+    failures: list[tuple[Failure, Any]] = field(default_factory=list)
+    kept: list[tuple[str, str, Any, str]] = field(default_factory=list)
+    seconds: float = 0
+
+
+def harness_error(task: Task, description: str) -> tuple[str, str, Any, str]:
+    if isinstance(task, Generate):
+        return "harness_errors", f"batch-{task.index}", None, description
+    return "harness_errors", task.case.digest, task.case.to_json(), description
+
+
+def session_for(plan: Plan) -> Session:
+    if plan.against is None:
+        return Session(plan.limits)
+    tested, against = sorted(plan.targets, key=lambda tvm: tvm.name == plan.against)
+    return Contrast(tested, against, plan.limits)
+
+
+def _require_scratch() -> None:
+    """On a full disk TVM fails in many ways, and none of them is a finding."""
+    if shutil.disk_usage(folder := tempfile.gettempdir()).free < _LEAST_SCRATCH:
+        raise HarnessError(f"{folder}: the disk is full; make room there, and go on with --resume")
+
+
+class Bench:
+    """Runs tasks with the workers of one session. `early` gets each finding as soon as it is made."""
+
+    def __init__(
+        self, plan: Plan, session: Session, early: Callable[[Finding], None] = lambda _: None
+    ) -> None:
+        self.plan, self.session, self.early = plan, session, early
+        self._installs = {tvm.name: tvm for tvm in plan.targets}
+        self._known = {f"known/{bug.name}" for bugs in plan.known.values() for bug in bugs}
+        self._other_installs = cache(confirmation.other_installs)
+
+    def run(self, task: Task) -> Done:
+        done, start = Done(), time.monotonic()
+        try:
+            if isinstance(task, Generate):
+                done.cases = [case for case in self.plan.batch(task.index) if case.program_digest]
+            else:
+                self._triage(task, done)
+        except HarnessError:
+            raise
+        except Exception:
+            done.kept.append(harness_error(task, traceback.format_exc()))
+            self._retire()
+        if done.failures or done.kept or done.hits:
+            _require_scratch()
+        done.seconds = time.monotonic() - start
+        return done
+
+    def _retire(self) -> None:
+        for tvm in self.plan.targets:
+            self.session.worker(tvm).retire()
+
+    def _triage(self, task: Check | Explain, done: Done) -> None:
+        plan = self.plan
+        if plan.repeatable:
+            self._retire()  # What a bug reads from stale memory depends on what the process ran before.
+        triager = self._triager(task, done)
+        if isinstance(task, Check):
+            route, avoid = plan.route(task.index, task.position), plan.avoids_known(task.index)
+            check_program(triager, done.tally, plan.targets, task.case, route, trim=True, avoid=avoid)
+        elif task.failure and task.failure.tvm in self._installs:
+            tvm, case = self._installs[task.failure.tvm], reference.validated(task.case)
+            triager.explain(tvm, case, task.failure.verdicts, task.failure.route)
+        else:
+            check_program(triager, Tally(), plan.targets, reference.validated(task.case), "stock", trim=True)
+        done.lessons = triager.lessons[len(task.memory.lessons) :]
+        for folder in sorted((done.hits.keys() & self._known) - task.memory.made):
+            done.findings.append(self._known_finding(folder))
+
+    def _triager(self, task: Check | Explain, done: Done) -> Triager:
+        def emit(event: Event) -> None:
+            if isinstance(event, Finding):
+                _require_scratch()
+                done.findings.append(event)
+                self.early(event)
+            if isinstance(event, Finding | Hit):
+                done.hits[event.folder] += 1
+            elif isinstance(event, Unconfirmed):
+                done.kept.append(("unconfirmed", event.case.digest, event.case.to_json(), event.description))
+
+        def defer(tvm: Profile, case: Case, failures: list[Verdict], route: Route) -> None:
+            verdicts = tuple(replace(verdict, results=()) for verdict in failures)
+            done.failures.append(
+                (Failure(tvm.name, route, verdicts, tuple(sorted(ops_of(case)))), case.to_json())
+            )
+
+        triager = Triager(
+            self.session, self.plan.known, emit, defer=defer if isinstance(task, Check) else None
+        )
+        # Known bugs are written up afterwards, so that meeting one first changes nothing in the worker.
+        triager.lessons, triager.made = list(task.memory.lessons), self._known | task.memory.made
+        triager.other_installs = self._other_installs
+        return triager
+
+    def _known_finding(self, folder: str) -> Finding:
+        tvm, bug = next(
+            (tvm, bug)
+            for tvm in self.plan.targets
+            for bug in self.plan.known.get(tvm.name, ())
+            if folder == f"known/{bug.name}"
+        )
+        return confirmation.known_finding(self.session, tvm, bug)

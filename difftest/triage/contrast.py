@@ -1,0 +1,43 @@
+"""Regression hunting: a session in which a failure counts only if the other of two installs lacks it."""
+
+from __future__ import annotations
+
+from collections.abc import Sequence
+from dataclasses import replace
+
+from difftest.ir.case import Case
+from difftest.ir.outcome import RELOADS
+from difftest.oracle.verdicts import Verdict
+from difftest.runner.profiles import Profile
+from difftest.runner.session import Route, Session
+from difftest.runner.workers import Limits
+
+
+class Contrast(Session):
+    """A failure that both installs have is inconclusive, so reduction cannot slip from a regression into one."""
+
+    def __init__(self, tested: Profile, against: Profile, limits: Limits | None = None) -> None:
+        super().__init__(limits)
+        self.against = against
+        self.partners = {tested.name: against, against.name: tested}
+
+    def check(
+        self, tvm: Profile, case: Case, paths: Sequence[str], route: Route = "stock", patience: float = 1
+    ) -> list[Verdict]:
+        verdicts, partner = super().check(tvm, case, paths, route, patience), self.partners.get(tvm.name)
+        failed = [v.path for v in verdicts if v.failed and partner and v.path in partner.paths]
+        if not (partner and failed):
+            return verdicts
+        # A reloaded binary is judged beside its original.
+        asked = [path for path in paths if path in failed or path in map(RELOADS.get, failed)]
+        theirs = {v.path: v for v in super().check(partner, case, asked, route, patience)}
+        return [
+            replace(v, status="inconclusive", message=f"{partner.name} does no better")
+            if v.path in failed and not self._lacks(partner, theirs[v.path], v)
+            else v
+            for v in verdicts
+        ]
+
+    def _lacks(self, partner: Profile, theirs: Verdict, failure: Verdict) -> bool:
+        """A new symptom is a regression, but a reworded error is not. Only a right result is a fix."""
+        return theirs.status != failure.status if partner is self.against else theirs.status == "compared"
