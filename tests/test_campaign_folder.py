@@ -164,6 +164,14 @@ def test_a_common_bug_takes_half_of_the_time_and_little_disk_and_a_rare_one_goes
     assert backlog.take() == "999-0-0"
 
 
+def test_only_one_job_is_taken_from_the_search_to_reduce_hangs(tmp_path):
+    campaign = begun(tmp_path)
+    for key in ("0-0-0", "0-1-0"):
+        campaign.postpone(key, Failure("planted", "fast", (Verdict("relax.vm", "timeout"),), ("sinh",)), {})
+    backlog = Backlog(campaign)
+    assert [backlog.take(), backlog.take(), backlog.take(idle=True)] == ["0-0-0", None, "0-1-0"]
+
+
 def test_the_timeline_stays_short_and_covers_the_whole_run():
     points = []
     for second in range(2, 100_001, 2):

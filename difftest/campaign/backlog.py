@@ -65,15 +65,24 @@ class Backlog:
         ready = [key for name, key in heads.items() if self._reached(int(name), shards.place_of(key)[1])]
         return (key for key in (*ready, *sorted(pending.keys() - failures.keys())) if key not in self._busy)
 
-    def take(self) -> str | None:
-        """The next failure. One like a failure under way comes later, since that may yet explain it."""
+    def take(self, idle: bool = False) -> str | None:
+        """The next failure. One like a failure under way comes later, since that may yet explain it.
+
+        Reducing a hang takes many time limits, so only a job that would be `idle` takes on a second one.
+        """
         failures = self.campaign.failures
         under_way = {_kind(failures.get(key)) for key in self._busy}
+
+        def hangs(key: str) -> bool:
+            return key in failures and failures[key].verdicts[0].status == "timeout"
 
         def rank(key: str) -> tuple[bool, bool]:
             return self._is_familiar(failures.get(key)), _kind(failures.get(key)) in under_way
 
-        if (key := min(self._candidates(), key=rank, default=None)) is not None:
+        keys = self._candidates()
+        if not idle and any(map(hangs, self._busy)):
+            keys = (key for key in keys if not hangs(key))
+        if (key := min(keys, key=rank, default=None)) is not None:
             self._busy.add(key)
         return key
 

@@ -12,7 +12,7 @@ from difftest.campaign import shards, usage
 from difftest.campaign.backlog import Backlog
 from difftest.campaign.feed import Feed
 from difftest.campaign.jobs import Plan
-from difftest.campaign.pool import Answer, Executor, Lost
+from difftest.campaign.pool import Answer, Executor
 from difftest.campaign.store import Campaign
 from difftest.campaign.tasks import Check, Done, Explain, Generate, Memory, Task, harness_error
 from difftest.ir import documents
@@ -76,9 +76,9 @@ class Coordinator:
         self.campaign.save()
 
     def _next_task(self, late: float) -> Task | None:
-        if late >= 0:
-            return self._reduction() if late < _LAST_CALL_SECONDS else None
-        return (self._reduction() if self.backlog.is_due else None) or self._search() or self._reduction()
+        if late < 0 and (task := (self._reduction() if self.backlog.is_due else None) or self._search()):
+            return task
+        return self._reduction(idle=True) if late < _LAST_CALL_SECONDS else None
 
     def _memory(self, shard: str | None) -> Memory:
         """In a repeatable campaign a lesson stays in its shard, and serves only reductions."""
@@ -91,8 +91,8 @@ class Coordinator:
         task = self.feed.next_task(self.executor.slots)
         return replace(task, memory=self._memory(None)) if isinstance(task, Check) else task
 
-    def _reduction(self) -> Task | None:
-        while (key := self.backlog.take()) is not None:
+    def _reduction(self, idle: bool = False) -> Task | None:
+        while (key := self.backlog.take(idle)) is not None:
             file, failure = self.campaign.pending_file(key), self.campaign.failures.get(key)
             if file.exists():
                 with documents.at(file):
@@ -107,8 +107,9 @@ class Coordinator:
     def _receive(self, task: Task, answer: Answer) -> None:
         if isinstance(answer, Finding):
             return self.campaign.add(answer)
-        self._abandoned *= isinstance(answer, Lost)
-        if isinstance(answer, Lost):
+        if isinstance(answer, Done):
+            self._abandoned = 0
+        else:
             self._losses[task] += 1
             if self._losses[task] < _TRIES:
                 return self.executor.submit(task)
@@ -129,7 +130,8 @@ class Coordinator:
             return self.backlog.explained(task.key, done.seconds, bool(done.findings))
         self.backlog.searched(done.seconds)
         if isinstance(task, Generate):
-            campaign.commit(campaign.rest, done) if done.kept else None
+            if done.kept:
+                campaign.commit(campaign.rest, done)
             return self.feed.generated(task.index, done.cases)
         for number, (failure, case) in enumerate(done.failures):
             if self.backlog.has_room_for(failure):

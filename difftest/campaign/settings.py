@@ -79,7 +79,8 @@ def _section(start: Path) -> tuple[Path, Any]:
                     data = tomllib.loads(text) if "difftest" in text else {}
                 except tomllib.TOMLDecodeError as error:
                     raise BadInput(f"bad TOML: {error}") from None
-            return file, data.get("tool", {}).get("difftest", {})
+            tools = data.get("tool", {})
+            return file, tools.get("difftest", {}) if isinstance(tools, dict) else {}
     return start / "pyproject.toml", {}
 
 

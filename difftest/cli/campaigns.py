@@ -147,7 +147,7 @@ def fuzz(flags: dict[str, Any], profile: str | None, out: Path | None, resume: b
     earlier = baseline.read(request.baseline, out) if request.baseline else None
     plan = _plan(request, secrets.randbelow(10**9) if request.seed is None else request.seed)
     with _writing(out, "go on with --resume: all that was saved is whole") as campaign:
-        campaign.resume(plan.seed) if resume else campaign.begin(plan.seed)
+        (campaign.resume if resume else campaign.begin)(plan.seed)
         _note_request(campaign, request, plan)
         names = " and ".join(f"{tvm.name} (TVM {tvm.version})" for tvm in plan.targets)
         terminal.say(f"Fuzzing with seed {plan.seed} on {names}")
