@@ -22,9 +22,9 @@ from pathlib import Path
 import peer
 import planted
 import psutil
-from difftest.campaign.plan import Plan
 
 from difftest.campaign.checking import check_program
+from difftest.campaign.jobs import Plan
 from difftest.campaign.tally import Tally
 from difftest.ir.spec import Spec
 from difftest.ops.registry import OPS, calls

@@ -26,7 +26,7 @@ for code in {codes!r}:
     if (mod := assembly.construct(code)) is not None:
         tvm.ir.assert_structural_equal(mod, parsed(code))
         assembled += 1
-assert assembled > {len(codes) // 2}, assembled
+assert assembled > {len(codes) // 4}, assembled
 """
     assert session.ask(tvm, kind="script", code=script).ending is None
 

@@ -19,9 +19,12 @@ from difftest.strategies.sweep import elementwise, pairs, singles, tour
 from difftest.triage.known import KnownBug
 
 # The programs in a batch. At this rate, every pair of common ops has met within ten CPU-minutes.
-_RANDOM, _SINGLES, _ELEMENTWISE, _CHAINS, _TOURS, _PATTERNS = 14, 3, 3, 5, 2, 14
-_DEMANDING = 2
-_STOCK_EVERY = 23  # A prime, so that every kind of program and every op gets its turn.
+_RANDOM, _SINGLES, _ELEMENTWISE, _CHAINS, _PATTERNS, _DEMANDING = 14, 3, 3, 5, 14, 2
+# In each batch, a tour of the next few ops takes the stock route, so that every op gets its turn.
+_STOCK_TOUR_AT = 5
+_STOCK_EVERY = 47  # So does one other program in this many: a prime, so that every kind gets its turn.
+# These compile the kernels of the other Relay paths over again, and cost as much as those together.
+_SAMPLED_PATHS, _SAMPLED_EVERY = ("relay.interpreter", "relay.calibration"), 3
 _UNSTEERED_EVERY = 8
 
 
@@ -48,17 +51,30 @@ class Plan:
         swept = [singles(self.seed, _SINGLES * index + i, self.ops) for i in range(_SINGLES)]
         swept += [elementwise(self.seed, _ELEMENTWISE * index + i, self.ops) for i in range(_ELEMENTWISE)]
         swept += [pairs(self.seed, _CHAINS * index + i, common) for i in range(_CHAINS)]
-        swept += [tour(self.seed, _TOURS * index + i, self.ops) for i in range(_TOURS)]
+        swept.append(tour(self.seed + 1, index, self.ops))
         swept += [patterned(self.seed, _PATTERNS * index + i, self.ops) for i in range(_PATTERNS)]
         swept += [demanding(self.seed, _DEMANDING * index + i, self.ops) for i in range(_DEMANDING)]
         swept.append(pairs(self.seed, index, self.ops))
         cases = [*filter(None, swept), *batch(self.seed, index, _RANDOM, self.ops)]
+        cases[_STOCK_TOUR_AT:_STOCK_TOUR_AT] = filter(None, [tour(self.seed, index, self.ops, varied=True)])
         return list(prescribed(self.spec, cases, f"{self.seed}/{index}", self.ops)) if self.spec else cases
 
     def route(self, index: int, position: int) -> Route:
         if not self.shortcuts:
             return "separate"
-        return "stock" if (index * 7 + position) % _STOCK_EVERY == _STOCK_EVERY - 1 else "fast"
+        in_turn = (index * 7 + position) % _STOCK_EVERY == _STOCK_EVERY - 1
+        return "stock" if in_turn or position == _STOCK_TOUR_AT else "fast"
+
+    def targets_at(self, index: int, position: int) -> Targets:
+        """A costly path takes only a share of the programs, unless it was singled out."""
+        if (index + position) % _SAMPLED_EVERY == 0 or not self.shortcuts:
+            return self.targets
+        return {
+            tvm: [path for path in paths if path not in _SAMPLED_PATHS]
+            if len(paths) == len(tvm.paths)
+            else paths
+            for tvm, paths in self.targets.items()
+        }
 
     def avoids_known(self, index: int) -> bool:
         """Some batches do not, so that a known bug's neighbourhood is still searched."""

@@ -138,7 +138,8 @@ class Bench:
         triager = self._triager(task, done)
         if isinstance(task, Check):
             route, avoid = plan.route(task.index, task.position), plan.avoids_known(task.index)
-            check_program(triager, done.tally, plan.targets, task.case, route, trim=True, avoid=avoid)
+            where = plan.targets_at(task.index, task.position)
+            check_program(triager, done.tally, where, task.case, route, trim=True, avoid=avoid)
         elif task.failure and task.failure.tvm in self._installs:
             tvm, case = self._installs[task.failure.tvm], reference.validated(task.case)
             triager.explain(tvm, case, task.failure.verdicts, task.failure.route)

@@ -106,14 +106,19 @@ def singles(seed: int, position: int, ops: Sequence[str] = tuple(OPS)) -> Case |
     return g.finished()
 
 
-def tour(seed: int, position: int, ops: Sequence[str] = tuple(OPS)) -> Case | None:
-    """Independent calls of the next few ops, so that even a short run uses every one."""
+def tour(seed: int, position: int, ops: Sequence[str] = tuple(OPS), varied: bool = False) -> Case | None:
+    """Independent calls of the next few ops, so that even a short run uses every one.
+
+    Each has its plainest dtype. In a `varied` tour, that holds only for the first round.
+    """
     order = random.Random(seed).sample(list(ops), len(ops))
     g = _Directed(f"{seed}/{position}", ops)
     g.symbolic = g.empty = g.special = False
     for i in range(position * _LINKS, position * _LINKS + min(_LINKS, len(order))):
         op = order[i % len(order)]
-        any(g.directed_call(op, OPS[op].dtypes[0], rank) for rank in g.shuffled(RANKS[:3]))
+        usual = [dtype for dtype in OPS[op].dtypes if dtype != "bfloat16"]
+        dtype = g.pick(usual) if varied and i >= len(order) else usual[0]
+        any(g.directed_call(op, dtype, rank) for rank in g.shuffled(RANKS[:3]))
     return g.finished()
 
 
