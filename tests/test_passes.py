@@ -5,6 +5,7 @@ import random
 import pytest
 
 from difftest.dialects.source import transforms
+from difftest.ir.preconditions import unmet
 from difftest.ir.spec import DIALECTS
 from difftest.oracle import reference
 from difftest.runner.session import obstacle, source_for
@@ -38,6 +39,7 @@ def cases_with(dialect, name):
 def test_a_round_plants_every_pattern_in_a_valid_program():
     for position in range(len(PATTERNS)):
         case = patterned(5, position)
+        assert not unmet([p.name for p in case.spec.passes])
         assert reference.validated(case).digest == case.digest == patterned(5, position).digest
 
 
@@ -99,6 +101,11 @@ def test_the_build_finishes_a_module_that_is_lowered_in_part(session, current, g
     )
     assert goal in [p.name for p in case.spec.passes]
     assert [verdict.status for verdict in session.check(current, case, ["relax.vm"], "fast")] == ["compared"]
+
+
+def test_a_precondition_is_met_only_by_an_earlier_pass():
+    names = ["ToNonDataflow", "CallTIRRewrite", "RemovePurityChecking"]
+    assert unmet(names) == {("CallTIRRewrite", "RemovePurityChecking")}
 
 
 def test_no_pass_lowers_a_module_before_the_fusing_pipeline():

@@ -5,6 +5,7 @@ docs/formats.md lists them.
 
 from __future__ import annotations
 
+from collections import Counter
 from collections.abc import Iterator, Mapping
 from functools import cache
 from typing import Any
@@ -47,9 +48,8 @@ def facts(
     program, found = case.program, {}
     types = program.types()
     producers = {b.name: b for b in program.walk()}
-    used = {name for b in producers.values() for name in b.args} | {
-        block.result for block in program.blocks()
-    }
+    readers = Counter(name for b in producers.values() for name in b.args)
+    readers.update(block.result for block in program.blocks())
 
     def extreme(name: str) -> bool:
         if name in producers and producers[name].op == "const":
@@ -77,10 +77,13 @@ def facts(
         yield from (f"producer={producers[name].op}" for name in b.args if name in producers)
         flags = {
             "single": set(results[0].shape) <= {1},
+            "by-single": bool(operands) and set(operands[-1].shape) <= {1},
+            "vector": any(t.rank == 1 for t in operands),
+            "shared": readers[b.name] > 1,
             "broadcast": len({t.shape for t in operands}) > 1,
             "repeated": len(set(b.args)) < len(b.args),
             "tuple": isinstance(b.type, TupleType),
-            "unused": b.name not in used,
+            "unused": b.name not in readers,
             "extreme": any(map(extreme, (b.name, *b.args))),
             "captures": bool(b.blocks) and captures(b),
         }
