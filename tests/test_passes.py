@@ -5,15 +5,15 @@ import random
 import pytest
 
 from difftest.dialects.source import transforms
-from difftest.ir.preconditions import unmet
-from difftest.ir.spec import DIALECTS
-from difftest.oracle import reference
+from difftest.ir.spec import DIALECTS, Pass
+from difftest.oracle import preconditions, reference
 from difftest.runner.session import obstacle, source_for
 from difftest.strategies.choices import Choices
 from difftest.strategies.passes import draw_passes, drawn, why_not_drawn
 from difftest.strategies.pattern_sweep import patterned, planted
 from difftest.strategies.patterns import PATTERNS, Pattern
 from difftest.strategies.patterns.steps import chain, variable
+from difftest.strategies.sweep import single
 
 DRAWS = 8
 # A module that comes from TVM's parser is already normal.
@@ -39,7 +39,7 @@ def cases_with(dialect, name):
 def test_a_round_plants_every_pattern_in_a_valid_program():
     for position in range(len(PATTERNS)):
         case = patterned(5, position)
-        assert not unmet([p.name for p in case.spec.passes])
+        assert not preconditions.obstacle(case.program, case.spec.passes)
         assert reference.validated(case).digest == case.digest == patterned(5, position).digest
 
 
@@ -103,9 +103,18 @@ def test_the_build_finishes_a_module_that_is_lowered_in_part(session, current, g
     assert [verdict.status for verdict in session.check(current, case, ["relax.vm"], "fast")] == ["compared"]
 
 
-def test_a_precondition_is_met_only_by_an_earlier_pass():
-    names = ["ToNonDataflow", "CallTIRRewrite", "RemovePurityChecking"]
-    assert unmet(names) == {("CallTIRRewrite", "RemovePurityChecking")}
+@pytest.mark.parametrize(
+    ("op", "dialect", "names", "reason"),
+    [
+        ("add", "relax", "ToNonDataflow CallTIRRewrite RemovePurityChecking", "after RemovePurityChecking"),
+        ("add", "relax", "RemovePurityChecking KillAfterLastUse", "after ToNonDataflow"),
+        ("nn.conv2d_transpose", "relax", "ConvertLayout", "does not legalize"),
+        ("quantize", "relay", "FakeQuantizationToInteger", "rounds"),
+    ],
+)
+def test_an_unmet_precondition_is_named(op, dialect, names, reason):
+    program = single(op, "float32", 4, 0, plain=True).program
+    assert reason in preconditions.obstacle(program, [Pass(dialect, name) for name in names.split()])
 
 
 def test_no_pass_lowers_a_module_before_the_fusing_pipeline():

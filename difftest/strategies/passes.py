@@ -10,12 +10,11 @@ from __future__ import annotations
 from collections.abc import Iterable, Sequence
 from typing import Any
 
-from difftest.ir.program import STRUCTURAL, Program
+from difftest.ir.program import Program
 from difftest.ir.spec import Pass
-from difftest.ops.facts import captures
+from difftest.oracle.preconditions import misfit
 from difftest.strategies.choices import Choices
 from difftest.strategies.patterns import PATTERNS, Pattern
-from difftest.strategies.patterns.images import MOVES
 
 # These change many a program that has no pattern.
 _GENERAL = {
@@ -138,19 +137,6 @@ def _args(g: Choices, dialect: str, name: str, program: Program) -> dict[str, An
     return {}
 
 
-def _is_legal(name: str, program: Program) -> bool:
-    """Some passes change the results of some programs by design, or leave what cannot be built."""
-    calls = [b for b in program.walk() if b.op not in STRUCTURAL]
-    if name.startswith("DecomposeOpsFor"):  # Each imposes one mode on every batch norm.
-        return all(b.attrs["training"] == name.endswith("Training") for b in calls if b.op == "nn.batch_norm")
-    if name == "FakeQuantizationToInteger":  # Arithmetic on integers, and a change of scale, round otherwise.
-        rest = [b for b in calls if b.op not in MOVES]
-        return [b.op for b in rest] == ["dequantize", "quantize"] and rest[0].args[1:] == rest[1].args[1:]
-    if name == "LambdaLift":  # Relay's build lifts closures late, and its earlier passes break a lifted one.
-        return not any(captures(b) for b in program.walk() if b.op == "lambda")
-    return True
-
-
 def _lowering(g: Choices, goals: Sequence[str]) -> list[str]:
     """A start of Relax's build that includes all of the goals."""
     names = ["LegalizeOps", *(name for name in _ON_KERNELS if name in goals)]
@@ -162,7 +148,7 @@ def _lowering(g: Choices, goals: Sequence[str]) -> list[str]:
 
 
 def _in_dialect(g: Choices, dialect: str, names: Iterable[str], program: Program, fused: bool) -> list[Pass]:
-    names = [name for name in dict.fromkeys(names) if _is_legal(name, program)]
+    names = [name for name in dict.fromkeys(names) if not misfit(dialect, name, program)]
     goals = [name for name in names if dialect == "relax" and name in _LOWERING]
     names = [
         name for name in names if name not in goals and not (name == "FoldConstant" and "FuseTIR" in goals)

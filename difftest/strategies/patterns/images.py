@@ -11,6 +11,7 @@ from difftest.ops import spatial
 from difftest.ops.op import POSITIVE, Domain, Operand
 from difftest.ops.products import draw_out_dtype
 from difftest.ops.shapes import permuted, static
+from difftest.oracle.preconditions import MOVES
 from difftest.strategies.operands import Generator
 from difftest.strategies.patterns.steps import Pattern, Step, chain, last_call, now_and_then, on, variable
 
@@ -146,18 +147,6 @@ def _requantized(g: Generator) -> None:
         x = on(g, "|".join(MOVES), x)
     g.emit("quantize", x, scale, zero, out_dtype=dtype)
 
-
-MOVES = (
-    "reshape",
-    "permute_dims",
-    "expand_dims",
-    "squeeze",
-    "strided_slice",
-    "max",
-    "min",
-    "nn.relu",
-    "split",
-)
 
 # Each of these has a rule of its own for how a layout passes through it.
 _FOLLOWERS = (

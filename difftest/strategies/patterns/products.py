@@ -28,12 +28,15 @@ class _Factors:
         self.g = g
         self.twists = {twist, g.pick(_TWISTS) if g.flag(15) else twist}
         self.dtype = g.dtype(_NARROW if "widened" in self.twists else dtypes.NUMBERS)
+        self._square = g.integer(2, 3)
         self._batch = tuple(self.dim() for _ in range(g.pick([1, 1, 2])))
 
     def has(self, twist: str, percent: int = 100) -> bool:
         return twist in self.twists and self.g.flag(percent)
 
     def dim(self, static: bool = False) -> Dim:
+        if "permuted" in self.twists:  # Among equal sizes, a wrong permutation still fits.
+            return self._square
         if self.has("degenerate", 40):
             return self.g.pick([1, 1, 0])
         (dim,) = self.g.shape(1, 1, static=static)
@@ -43,7 +46,7 @@ class _Factors:
         """Leading dimensions that broadcast with every other draw of them."""
         if "stacked" in self.twists:  # The only batches that Relay has an op for.
             return self._batch[:1]
-        if not self.has("batched", 80):
+        if not (self.has("batched", 80) or self.has("permuted", 30)):
             return ()
         return tuple(1 if self.g.flag(15) else dim for dim in self._batch[self.g.flag(20) :])
 
@@ -56,14 +59,18 @@ class _Factors:
     def matrix(self) -> Operand:
         return self.tensor((*self.batch(), self.dim(), self.dim()))
 
+    def _outer(self) -> Dim:
+        """Unlike the inner dimensions, or else every order of a chain would cost the same."""
+        return self.g.pick([1, 5]) if "permuted" in self.twists else self.dim()
+
     def left_of(self, y: Operand, vector: int = 70) -> Operand:
-        rows = () if self.has("vector", vector) else (*self.batch(), self.dim())
+        rows = () if self.has("vector", vector) else (*self.batch(), self._outer())
         return self.tensor((*rows, y.shape[max(y.rank - 2, 0)]), y.dtype)
 
     def right_of(self, x: Operand, vector: int = 50) -> Operand:
         if self.has("vector", vector):
             return self.tensor(x.shape[-1:], x.dtype)
-        return self.tensor((*self.batch(), x.shape[-1], self.dim()), x.dtype)
+        return self.tensor((*self.batch(), x.shape[-1], self._outer()), x.dtype)
 
     def out_dtype(self, dtype: str, percent: int = 100) -> str | None:
         return self.g.pick(wider(dtype)) if wider(dtype) and self.has("widened", percent) else None
@@ -74,7 +81,7 @@ class _Factors:
     def transposed(self, x: Operand) -> Operand:
         """Mostly of the last two axes, which is what the passes take any permutation to be."""
         axes = [*range(x.rank - 2), *range(x.rank)[:-3:-1]]
-        if self.g.flag(25 if x.rank > 2 else 10):
+        if self.has("permuted", 85) or self.g.flag(25 if x.rank > 2 else 10):
             axes = self.g.shuffled(axes)
         if axes == sorted(axes, reverse=True) and self.g.flag(60):
             return self.g.emit("permute_dims", x)
@@ -84,7 +91,7 @@ class _Factors:
 def _chained(f: _Factors) -> None:
     y = f.tensor((f.dim(),)) if f.has("vector", 30) else f.matrix()
     for last in (False,) * f.g.pick([1, 1, 1, 2]) + (True,):
-        if last and y.rank > 1 and f.g.flag(30):
+        if last and y.rank > 1 and (f.has("permuted") or f.g.flag(30)):
             y = f.transposed(y)
         if y.rank:
             pair = (y, f.right_of(y)) if f.g.flag() else (f.left_of(y, 50), y)
@@ -125,16 +132,17 @@ def _parallel(f: _Factors) -> None:
     x = f.tensor((f.dim(),) if f.has("vector", 75) else (*batch, f.dim(), f.dim()))
     vectors = f.has("vector", 20 if x.rank == 1 else 100)
     batch, width, alike = (batch if g.flag(75) else f.batch()), f.dim(), g.flag()
-    bias = g.pick(["", "row", "row", "scalar", "whole"])
+    bias = g.pick(["", "row", "row", "scalar", "partial", "partial"])
     activation = g.pick(["", "", "nn.relu", "nn.gelu", "nn.gelu_tanh", "nn.silu"])
     out_dtype = f.out_dtype(x.dtype)
     for _ in range(g.pick([2, 3, 3, 4])):
         shape = x.shape[-1:] if vectors else (*batch, x.shape[-1], width if alike else f.dim())
         weights = g.fresh(shape, x.dtype, constant=f.has("constant", 70))
-        y = g.emit("matmul", x, weights, out_dtype=None if g.flag(15) else out_dtype)
+        y = g.emit("matmul", x, weights, out_dtype=None if g.flag(30) else out_dtype)
         if bias and not g.flag(4):
             row = (1,) if f.has("degenerate", 50) else y.shape[-1:]
-            shape = {"row": row, "scalar": (), "whole": y.shape}[bias]
+            partial = tuple(1 if g.flag() else dim for dim in y.shape[:-1]) + row
+            shape = {"row": row, "scalar": (), "partial": partial}[bias]
             y = g.emit("add", y, g.fresh(shape, y.dtype, constant=f.has("constant", 50)))
         if activation:
             now_and_then(g, 92, activation, y)
@@ -170,6 +178,7 @@ PATTERNS = (
     *(Pattern(_twisted(plant, twist), *passes) for plant, passes in _PASSES.items() for twist in _TWISTS),
     Pattern(_twisted(_parallel, "stacked"), "CombineParallelMatmul", "CombineParallelBatchMatmul"),
     Pattern(_twisted(_parallel, "vector"), "CombineParallelMatmul"),
+    *[Pattern(_twisted(_chained, "permuted"), "AdjustMatmulOrder")] * 2,
     Pattern(_twisted(_chained, "widened"), "AdjustMatmulOrder"),
     Pattern(
         _scaled, "AttachAttrLayoutFreeBuffers", "ForwardFoldScaleAxis BackwardFoldScaleAxis CanonicalizeOps"

@@ -1,0 +1,64 @@
+"""What passes require of a program and of the passes before them. A failure without it is no bug of TVM's."""
+
+from __future__ import annotations
+
+from collections.abc import Sequence
+
+from difftest.ir.program import STRUCTURAL, Program
+from difftest.ir.spec import Pass
+from difftest.ops.facts import captures
+
+# These only move or pick elements, so quantized ones come through them unchanged.
+MOVES = (
+    "reshape",
+    "permute_dims",
+    "expand_dims",
+    "squeeze",
+    "strided_slice",
+    "max",
+    "min",
+    "nn.relu",
+    "split",
+)
+
+# The passes below write impure calls, which neither a dataflow block nor a pure function may hold.
+_IMPURE = ("ToNonDataflow", "RemovePurityChecking")
+_COMES_AFTER = {
+    "CallTIRRewrite": _IMPURE,
+    "StaticPlanBlockMemory": _IMPURE,
+    "LowerAllocTensor": _IMPURE,
+    "KillAfterLastUse": _IMPURE,
+    "LowerRuntimeBuiltin": (*_IMPURE, "CallTIRRewrite", "LowerAllocTensor"),
+}
+
+
+def misfit(dialect: str, name: str, program: Program) -> str | None:
+    """Why the pass changes this program's results by design, or leaves what cannot be built, if it does."""
+    calls = [b for b in program.walk() if b.op not in STRUCTURAL]
+    match dialect, name:
+        case "relax", "DecomposeOpsForInference" | "DecomposeOpsForTraining":
+            if any(
+                b.attrs["training"] != name.endswith("Training") for b in calls if b.op == "nn.batch_norm"
+            ):
+                return f"{name} imposes its own mode on every batch norm"
+        case "relax", "ConvertLayout" if any(b.op.endswith("_transpose") for b in calls):
+            return "ConvertLayout can give a transposed convolution a layout that Relax does not legalize"
+        case "relay", "FakeQuantizationToInteger" if any(b.op == "quantize" for b in calls):
+            rest = [b for b in calls if b.op not in MOVES]
+            if [b.op for b in rest] != ["dequantize", "quantize"] or rest[0].args[1:] != rest[1].args[1:]:
+                return f"{name} rounds arithmetic, and a change of scale, in its own way"
+        case "relay", "LambdaLift" if any(captures(b) for b in program.walk() if b.op == "lambda"):
+            return "Relay's build lifts closures late, and its earlier passes break one that is lifted"
+    return None
+
+
+def obstacle(program: Program, passes: Sequence[Pass]) -> str | None:
+    """The first precondition that is not met, if there is one."""
+    done = set() if any(block.dataflow for block in program.blocks()) else {"ToNonDataflow"}
+    for p in passes:
+        if missing := [name for name in _COMES_AFTER.get(p.name, ()) if name not in done]:
+            return f"{p.name} must come after {missing[0]}"
+        if reason := misfit(p.dialect, p.name, program):
+            return reason
+        done.add(p.name)
+    return None
