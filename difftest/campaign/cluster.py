@@ -3,6 +3,7 @@
 from __future__ import annotations
 
 import contextlib
+import logging
 import pickle
 import queue
 import secrets
@@ -118,5 +119,7 @@ class Cluster:
             if self._client.status == "running":
                 self._client.cancel(list(self._futures))
                 self._client.run(remote.end, self._name, on_error="ignore")
+        # Dask logs a traceback if it was trying to reconnect.
+        logging.getLogger("distributed.client").setLevel(logging.CRITICAL)
         with contextlib.suppress(Exception):
             self._client.close(timeout=5)
