@@ -136,6 +136,17 @@ def test_the_forms_agree_on_what_changed(night):
     assert "In a program, but never compared: `log`" in files["report.md"]
 
 
+def test_a_finding_that_was_only_carried_over_says_so(tmp_path):
+    with Results(tmp_path) as results:
+        results.state |= {"baseline": {"aaa001": "open", "aaa002": "open"}, "standing": ["aaa001"]}
+        results.add(finding("aaa001"))
+        results.add(finding("aaa002"))
+        results.finish()
+    report = reading.read(tmp_path)
+    assert [entry.evidence for entry in report.entries] == ["failed again", "not run again"]
+    assert report.notices == ["1 finding of the baseline not run again, and so listed as still there."]
+
+
 @pytest.mark.parametrize(
     ("counts", "headline", "code"),
     [

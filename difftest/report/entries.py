@@ -11,7 +11,7 @@ from difftest.ir.case import Case
 from difftest.ir.errors import BadInput
 from difftest.ir.outcome import PATHS
 from difftest.ir.text import show_case
-from difftest.report.text import clipped
+from difftest.report.text import clipped, counted
 from difftest.triage.findings import Finding
 
 # In the order in which a reader should meet them.
@@ -24,11 +24,14 @@ _LONGEST_REPRO = 100_000
 
 @dataclass(frozen=True)
 class Entry:
-    """group: one of `GROUPS`. folder: where its files are, within the output folder."""
+    """group: one of `GROUPS`. folder: where its files are, within the output folder.
+    retried: it is from the baseline, and was run again.
+    """
 
     finding: Finding
     group: str
     folder: str
+    retried: bool = False
 
     @property
     def name(self) -> str:
@@ -37,6 +40,19 @@ class Entry:
     @property
     def anchor(self) -> str:
         return re.sub(r"[^\w.-]", "-", self.folder, flags=re.ASCII)
+
+    @property
+    def is_unchecked(self) -> bool:
+        """Carried over from the baseline, with nothing in this run to say that it still fails."""
+        return self.group == "still there" and not (self.finding.hits or self.retried)
+
+    @property
+    def evidence(self) -> str:
+        if self.group == "fixed":
+            return "now passes"
+        if self.is_unchecked:
+            return "not run again"
+        return "failed again" if self.retried and not self.finding.hits else counted(self.finding.hits, "hit")
 
     @property
     def subject(self) -> str:

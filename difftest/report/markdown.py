@@ -7,7 +7,7 @@ from collections.abc import Iterator
 
 from difftest.report.entries import FAILING, Entry
 from difftest.report.reading import Report
-from difftest.report.text import clipped, counted, visible
+from difftest.report.text import clipped, visible
 
 LIMIT = 2**20  # GitHub drops a step's summary if it has more bytes than this.
 
@@ -33,9 +33,8 @@ def _block(text: str, language: str = "text") -> str:
 
 def _line(entry: Entry) -> str:
     finding = entry.finding
-    hits = "" if entry.group == "fixed" else f", {counted(finding.hits, 'hit')}"
     what = f"{_code(entry.subject)}: {_code(finding.symptom, 20)} on {_code(finding.paths[0], 40)}"
-    line = f"- **{_code(entry.name, 60)}** {what} ({_code(finding.tvm, 40)}{hits})"
+    line = f"- **{_code(entry.name, 60)}** {what} ({_code(finding.tvm, 40)}, {entry.evidence})"
     return line + (f"\\\n  {_code(entry.gist)}" if entry.gist and entry.group != "fixed" else "")
 
 

@@ -50,10 +50,10 @@ class Report:
     @cached_property
     def entries(self) -> list[Entry]:
         """Within a group, compiled code comes before the Python converters, and silent failures before loud ones."""
-        results = self.results
+        results, retried = self.results, set(map(str, self.results.state.get("standing", ())))
         entries = [
-            Entry(finding, "known" if finding.known else results.changes.get(folder, "new"), folder)
-            for folder, finding in results.findings.items()
+            Entry(f, "known" if f.known else results.changes.get(folder, "new"), folder, f.id in retried)
+            for folder, f in results.findings.items()
         ]
         entries += [
             Entry(f, "fixed", folder) for folder, f in results.fixed.items() if folder in results.changes
@@ -127,6 +127,7 @@ class Report:
         """What a reader must know before trusting the rest."""
         totals, pending = self.results.tally.totals, len(self.results.pending)
         idle = [path for path, row in self.summary["paths"].items() if not row["compared"]]
+        unchecked = sum(entry.is_unchecked for entry in self.entries)
         notices = [
             self.running and "This run is still going. The report shows what it has saved so far.",
             self._cut_short(),
@@ -136,6 +137,10 @@ class Report:
             and f"{counted(pending, 'failure')} in pending/ not yet explained. `difftest run` takes those files.",
             totals["unconfirmed"]
             and f"{counted(totals['unconfirmed'], 'failure')} did not recur in a fresh stock worker: see unconfirmed/.",
+            totals["dropped"]
+            and f"{counted(totals['dropped'], 'failure')} like a finding already made went unexplained, so that the search could go on.",
+            unchecked
+            and f"{counted(unchecked, 'finding')} of the baseline not run again, and so listed as still there.",
             idle and f"Nothing was compared on {', '.join(idle)}.",
         ]
         return [str(notice) for notice in notices if notice]
