@@ -7,6 +7,7 @@ from dataclasses import dataclass
 
 from difftest.campaign.checking import Targets
 from difftest.ir.case import Case
+from difftest.ir.outcome import PATHS
 from difftest.ir.spec import Spec
 from difftest.ops.registry import COMMON
 from difftest.runner.session import Route
@@ -20,9 +21,11 @@ from difftest.triage.known import KnownBug
 
 # The programs in a batch. At this rate, every pair of common ops has met within ten CPU-minutes.
 _RANDOM, _SINGLES, _ELEMENTWISE, _CHAINS, _PATTERNS, _DEMANDING = 14, 3, 3, 5, 14, 2
-# In each batch, a tour of the next few ops takes the stock route, so that every op gets its turn.
-_STOCK_TOUR_AT = 5
-_STOCK_EVERY = 47  # So does one other program in this many: a prime, so that every kind gets its turn.
+# In each batch, a tour of the next few ops takes the stock route on these paths, so that every op meets LLVM's optimizer.
+_STOCK_TOUR_AT, _OPTIMIZED_PATHS = 5, ("relax.vm", "relay.graph")
+_STOCK_EVERY = (
+    47  # One other program in this many takes it on every path: a prime, so that every kind gets its turn.
+)
 # These compile the kernels of the other Relay paths over again, and cost as much as those together.
 _SAMPLED_PATHS, _SAMPLED_EVERY = ("relay.interpreter", "relay.calibration"), 3
 _UNSTEERED_EVERY = 8
@@ -66,13 +69,15 @@ class Plan:
         return "stock" if in_turn or position == _STOCK_TOUR_AT else "fast"
 
     def targets_at(self, index: int, position: int) -> Targets:
-        """A costly path takes only a share of the programs, unless it was singled out."""
-        if (index + position) % _SAMPLED_EVERY == 0 or not self.shortcuts:
+        """Some programs are spared some paths, unless paths were singled out."""
+        if not self.shortcuts:
             return self.targets
+        if position == _STOCK_TOUR_AT:
+            spared = set(PATHS) - set(_OPTIMIZED_PATHS)
+        else:
+            spared = set(_SAMPLED_PATHS if (index + position) % _SAMPLED_EVERY else ())
         return {
-            tvm: [path for path in paths if path not in _SAMPLED_PATHS]
-            if len(paths) == len(tvm.paths)
-            else paths
+            tvm: [path for path in paths if path not in spared] if len(paths) == len(tvm.paths) else paths
             for tvm, paths in self.targets.items()
         }
 

@@ -29,7 +29,7 @@ ENVIRONMENT = {
 }
 
 _START_SECONDS = 300
-_REQUESTS_PER_CHILD = 60  # TVM leaks, and a wild write should not outlive many cases.
+_REQUESTS_PER_CHILD = 120  # TVM leaks, and a wild write should not outlive many cases.
 
 
 @dataclass(frozen=True)

@@ -20,6 +20,7 @@ from difftest.worker import (
     kernels,
     modules,
     oplist,
+    parsing,
     paths,
     probe,
     reading,
@@ -102,6 +103,7 @@ def _check(request: Message) -> Iterator[Message]:
     with (
         tvm.transform.PassContext(**request["context"]),
         kernels.cheap_inner_builds() if fast else nullcontext(),
+        parsing.quick_parser() if fast else nullcontext(),
     ):
         stage("construct")
         exec(request["additions"], names := modules.IMPORTS | _STEPS)
