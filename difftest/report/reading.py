@@ -138,7 +138,7 @@ class Report:
             totals["unconfirmed"]
             and f"{counted(totals['unconfirmed'], 'failure')} did not recur in a fresh stock worker: see unconfirmed/.",
             totals["dropped"]
-            and f"{counted(totals['dropped'], 'failure')} like a finding already made went unexplained, so that the search could go on.",
+            and f"{counted(totals['dropped'], 'failure')} like a finding already made went unexplained, to let the search go on.",
             unchecked
             and f"{counted(unchecked, 'finding')} of the baseline not run again, and so listed as still there.",
             idle and f"Nothing was compared on {', '.join(idle)}.",
