@@ -80,14 +80,15 @@ def _transform(
     apply, result = (
         (paths.relax_pass, steps.relax_result) if is_relax else (paths.relay_pass, steps.relay_result)
     )
-    first = mod
+    first = result(mod) if request["transforms"] else None
     for name, expression in request["transforms"]:
         stage(name)
-        before, mod = mod, apply(mod, eval(expression, names), target)
+        # Some passes edit the module that they are given.
+        before, mod = mod.clone(), apply(mod, eval(expression, names), target)
         if " " not in name:
             yield {"pass": name, "changed": not same_structure(before, mod)}
         try:
-            steps.assert_type_kept(result(first), result(mod))
+            steps.assert_type_kept(first, result(mod))
             mistyped = {}
         except AssertionError as error:
             mistyped = mistyped or {"stage": f"type after {name}", "message": describe(error)}
