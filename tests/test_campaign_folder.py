@@ -9,7 +9,7 @@ from pathlib import Path
 import pytest
 from handwritten import bind, case_of, f32
 
-from difftest.campaign import baseline, merging, settings, timeline
+from difftest.campaign import baseline, builds, merging, settings, timeline
 from difftest.campaign.backlog import Backlog
 from difftest.campaign.feed import Feed, Part
 from difftest.campaign.jobs import Plan
@@ -214,6 +214,14 @@ def test_night_over_night_a_finding_is_still_there_then_fixed_then_back(session,
     assert seen(night("4", planted, third.out)) == ({"findings/999253": "back again"}, 1)
     first.add(replace(cos_finding(), id="abcdef"))
     assert seen(first) == ({"findings/999253": "still there", "findings/abcdef": "new"}, 1)
+
+
+def test_leaving_an_install_out_for_a_night_fixes_nothing(session, current, tmp_path):
+    before = begun(tmp_path / "1", builds=builds.fingerprints([current]))
+    before.add(replace(cos_finding(), versions={f"default ({current.version})": "not affected"}))
+    tonight = begun(tmp_path / "2")
+    baseline.carry_over(session, tonight, before, {current: current.paths}, {}, print)
+    assert list(tonight.changes.values()) == ["still there"]
 
 
 def test_what_only_the_install_of_reference_has_is_fixed(session, planted, current, tmp_path, monkeypatch):

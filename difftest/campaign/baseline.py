@@ -9,6 +9,7 @@ from collections.abc import Callable, Mapping, Sequence
 from dataclasses import replace
 from pathlib import Path
 
+from difftest.campaign import builds
 from difftest.campaign.checking import Targets
 from difftest.campaign.results import Results
 from difftest.campaign.store import lessons_of
@@ -58,9 +59,14 @@ def _is_known(finding: Finding, case: Case | None, bugs: Sequence[KnownBug]) -> 
     return case is not None and any(bug.matcher.recognises(case, verdict) for bug in bugs)
 
 
-def _install_for(finding: Finding, where: Targets) -> Profile | None:
-    """Its own, or else the first that has its path."""
-    able = [tvm for tvm in where if finding.paths[0] in tvm.paths]
+def _install_for(finding: Finding, where: Targets, baseline: Results) -> Profile | None:
+    """Its own, or else the first that has its path. One that ran beside its own and never had it shows no fix."""
+
+    def never_had_it(tvm: Profile) -> bool:
+        spared = finding.versions.get(f"{tvm.name} ({tvm.version})") == "not affected"
+        return spared and not finding.fixed and builds.label(tvm) in baseline.state.get("builds", ())
+
+    able = [tvm for tvm in where if finding.paths[0] in tvm.paths and not never_had_it(tvm)]
     return next((tvm for tvm in able if tvm.name == finding.tvm), able[0] if able else None)
 
 
@@ -88,7 +94,7 @@ def carry_over(
     if history:
         say(f"Running the {len(history)} findings of {baseline.out} again.")
     for finding in history:
-        tvm, case = _install_for(finding, where), _case_of(finding)
+        tvm, case = _install_for(finding, where, baseline), _case_of(finding)
         fails = _fails(session, tvm, finding, case) if tvm else None
         if fails is None:
             say(f"{finding.id} cannot be run on these installs, so it stays as it was.")

@@ -39,8 +39,12 @@ def _of_tvm(tvm: Profile) -> str:
     return f"{tvm.version}, build {cached['build']}"
 
 
+def label(tvm: Profile) -> str:
+    return f"TVM {tvm.name!r}"
+
+
 def fingerprints(installs: Iterable[Profile]) -> dict[str, str]:
-    return {"difftest": f"build {_of_difftest()}"} | {f"TVM {tvm.name!r}": _of_tvm(tvm) for tvm in installs}
+    return {"difftest": f"build {_of_difftest()}"} | {label(tvm): _of_tvm(tvm) for tvm in installs}
 
 
 def difference(ours: Mapping[str, str], theirs: Mapping[str, str]) -> str | None:

@@ -27,7 +27,9 @@ def require_dask() -> Any:
     try:
         import distributed
     except ImportError:
-        raise BadInput("--scheduler needs Dask: install it with `pip install 'difftest[dask]'`") from None
+        raise BadInput(
+            "--scheduler needs Dask: install it with `pip install distributed` (the extra difftest[dask])"
+        ) from None
     return distributed
 
 
