@@ -8,21 +8,30 @@ import shutil
 import signal
 import subprocess
 import sys
+from functools import cache
 from pathlib import Path
 
 import pytest
 from processes import marked_processes, wait_until
 
 from difftest.campaign import shards
+from difftest.campaign.jobs import Plan
 from difftest.campaign.results import Results, saved_folders
+from difftest.ops.registry import OPS
 from difftest.runner import installs
 from difftest.runner.installs import Install
+from difftest.strategies.cases import checked_names
 
 RELEASED = Path(__file__).parent / "released" / "campaign"
-# The converter has bugs in these ops that are quick to reduce. The programs fill more than one batch.
-CAMPAIGN = shlex.split(
-    "--no-known --path relax.pyfunc --op clip --op tril --op exp --seed 3 --programs 36 --json"
-)
+
+
+@cache
+def campaign():
+    """The converter has bugs in these ops that are quick to reduce. The programs reach into a second batch."""
+    ops = checked_names("op", ["clip", "tril", "exp"], list(OPS))
+    programs = len({case.program_digest for case in Plan(3, {}, ops, {}).batch(0)}) + 8
+    options = "--no-known --path relax.pyfunc --seed 3 --json"
+    return *shlex.split(options), *(f"--op={op}" for op in ops), "--programs", programs
 
 
 def outcome(summary):
@@ -65,7 +74,7 @@ def cluster(home, tmp_path):
 
 
 def on_two_jobs_with_the_coordinator_killed(cli, out):
-    process = cli("fuzz", *CAMPAIGN, "--jobs", 2, "--out", out, start=True, MARKER=str(out))
+    process = cli("fuzz", *campaign(), "--jobs", 2, "--out", out, start=True, MARKER=str(out))
     saved = wait_until(lambda: saved_folders(out))
     process.kill()
     process.communicate()
@@ -76,7 +85,9 @@ def on_two_jobs_with_the_coordinator_killed(cli, out):
 
 
 def first_shard_with_a_full_disk(cli, out):
-    process = cli("fuzz", *CAMPAIGN, "--jobs", 1, "--shard", "1/2", "--out", out, start=True, MARKER=str(out))
+    process = cli(
+        "fuzz", *campaign(), "--jobs", 1, "--shard", "1/2", "--out", out, start=True, MARKER=str(out)
+    )
     wait_until(lambda: checked(out))
     resource.prlimit(process.pid, resource.RLIMIT_FSIZE, (100, 100))  # Every write is now cut short.
     _, stderr = process.communicate(timeout=120)
@@ -87,7 +98,9 @@ def first_shard_with_a_full_disk(cli, out):
 
 
 def second_shard_with_its_tvm_worker_killed(cli, out):
-    process = cli("fuzz", *CAMPAIGN, "--jobs", 1, "--shard", "2/2", "--out", out, start=True, MARKER=str(out))
+    process = cli(
+        "fuzz", *campaign(), "--jobs", 1, "--shard", "2/2", "--out", out, start=True, MARKER=str(out)
+    )
     wait_until(lambda: checked(out))
     server = min(marked_processes(out, "boot.py"))
     os.kill(server, signal.SIGKILL)  # Its child dies with it.
@@ -99,7 +112,7 @@ def second_shard_with_its_tvm_worker_killed(cli, out):
 def on_dask_with_a_worker_killed(cli, out, cluster):
     address, start_worker = cluster
     doomed = start_worker(MARKER=f"{out}-doomed")
-    process = cli("fuzz", *CAMPAIGN, "--scheduler", address, "--out", out, start=True)
+    process = cli("fuzz", *campaign(), "--scheduler", address, "--out", out, start=True)
     wait_until(lambda: checked(out))
     doomed.send_signal(signal.SIGKILL)
     heir = start_worker(MARKER=f"{out}-heir")
@@ -110,8 +123,8 @@ def on_dask_with_a_worker_killed(cli, out, cluster):
 
 
 def test_a_seed_gives_the_same_findings_however_it_is_run_and_whatever_is_killed(cli, tmp_path, cluster):
-    plain = finished(cli("fuzz", *CAMPAIGN, "--jobs", 1, "--out", "plain", start=True))
-    assert len(plain["findings"]) >= 2 and plain["programs"] == 36
+    plain = finished(cli("fuzz", *campaign(), "--jobs", 1, "--out", "plain", start=True))
+    assert len(plain["findings"]) >= 2 and plain["programs"] == campaign()[-1]
 
     assert outcome(on_two_jobs_with_the_coordinator_killed(cli, tmp_path / "killed")) == outcome(plain)
     assert outcome(on_dask_with_a_worker_killed(cli, tmp_path / "dask", cluster)) == outcome(plain)
