@@ -31,7 +31,7 @@ NEED_A_PASS = {
     "20201": "reorder-take-mode",
     "20197": "combine-parallel-matmul-vector",
     "20194": "fuse-nested-tuple",
-    "20192": "fold-constant-runtime-reshape",
+    "20192": "target-pipeline-legalizes-early",
     "19577": "inplace-overwrites-alias",
     "10528": "relay-alter-layout-squeeze",
 }

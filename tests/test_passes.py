@@ -5,7 +5,7 @@ import random
 import pytest
 
 from difftest.dialects.source import transforms
-from difftest.ir.spec import DIALECTS, Pass
+from difftest.ir.spec import DIALECTS, Pass, Spec
 from difftest.oracle import preconditions, reference
 from difftest.runner.session import obstacle, source_for
 from difftest.strategies.choices import Choices
@@ -39,7 +39,9 @@ def cases_with(dialect, name):
 def test_a_round_plants_every_pattern_in_a_valid_program():
     for position in range(len(PATTERNS)):
         case = patterned(5, position)
-        assert not preconditions.obstacle(case.program, case.spec.passes)
+        reasons = {preconditions.obstacle(case.program, case.spec, dialect) for dialect in DIALECTS}
+        # An op that is drawn after the pattern may read its tensor of unknown shape.
+        assert not any(reason and "whose shape" not in reason for reason in reasons)
         assert reference.validated(case).digest == case.digest == patterned(5, position).digest
 
 
@@ -114,7 +116,9 @@ def test_the_build_finishes_a_module_that_is_lowered_in_part(session, current, g
 )
 def test_an_unmet_precondition_is_named(op, dialect, names, reason):
     program = single(op, "float32", 4, 0, plain=True).program
-    assert reason in preconditions.obstacle(program, [Pass(dialect, name) for name in names.split()])
+    assert reason in preconditions.obstacle(
+        program, Spec(tuple(Pass(dialect, name) for name in names.split())), dialect
+    )
 
 
 def test_no_pass_lowers_a_module_before_the_fusing_pipeline():

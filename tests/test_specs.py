@@ -11,6 +11,7 @@ from hypothesis import given
 from hypothesis import strategies as st
 
 from difftest.dialects import source as sources
+from difftest.ir.dims import symbol
 from difftest.ir.errors import BadInput
 from difftest.ir.groups import Group, Input
 from difftest.ir.spec import CONVENTIONS, OPTIONAL_PASSES, Pass, Spec
@@ -308,7 +309,7 @@ specs = st.builds(
             Pass, st.sampled_from(["relax", "relay"]), names, st.dictionaries(names, scalars, max_size=2)
         )
     ),
-    pipeline=st.sampled_from(["default", "fused"]),
+    pipeline=st.sampled_from(["default", "fused", "target"]),
     opt_level=st.none() | st.integers(0, 4),
     llvm_opt_level=st.none() | st.integers(0, 3),
     target=st.sampled_from(["llvm", "llvm -mcpu=haswell -mattr=+fma,-avx2 -fast-math"]),
@@ -349,3 +350,21 @@ def test_reduction_keeps_only_the_setting_that_matters(spec, data):
     problem = Problem(case_of(bind("y = abs x"), x=f32(1), spec=spec), holds, 400)
     reduce(problem)
     assert problem.best.spec == replace(Spec(), **dict([needed]))
+
+
+def test_only_the_pipeline_of_the_target_leaves_an_op_behind_a_folded_shape(session, current):
+    def status(pipeline, **inputs):
+        shape = [] if inputs else [bind("s = const", value=np.array([2, 8]))]
+        steps = (
+            bind("r = tensor_to_shape x s", shape=(symbol("p"), symbol("q")), uncast=True),
+            bind("y = add r r"),
+        )
+        case = case_of(*shape, *steps, x=X, spec=Spec(pipeline=pipeline), **inputs)
+        return session.check(current, case, ["relax.vm"], "fast")[0].status
+
+    assert [status(pipeline) for pipeline in ("default", "fused", "target")] == [
+        "unsupported",
+        "compared",
+        "error",
+    ]
+    assert status("target", s=np.array([2, 8])) == "unsupported"

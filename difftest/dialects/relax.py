@@ -158,6 +158,9 @@ class _Writer:
                     yield f"{name}_ = R.match_cast({args[0]}, R.Tensor(dtype={quoted(_dtype(b))}{rank}))"
                     args = [f"{name}_"]
                 yield f"{name} = R.match_cast({args[0]}, {self.type(b.type)})"
+            case "tensor_to_shape" if b.attrs["uncast"]:
+                yield f"{name}_ = R.tensor_to_shape({args[1]})"
+                yield f"{name}: R.Tensor(dtype={quoted(_dtype(b))}, ndim={len(b.attrs['shape'])}) = R.reshape({args[0]}, {name}_)"
             case "tensor_to_shape" if b.attrs["cast_after"]:
                 yield f"{name}_ = R.tensor_to_shape({args[1]})"
                 yield f"{name}__: R.Tensor(dtype={quoted(_dtype(b))}, ndim={len(b.attrs['shape'])}) = R.reshape({args[0]}, {name}_)"

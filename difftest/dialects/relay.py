@@ -96,7 +96,10 @@ class _Writer:
             case "if":
                 return call("relay.If", args[0], *map(self.block, b.blocks))
             case "call":
-                return call(self.functions[b.attrs["function"]], *args)
+                function = self.functions[b.attrs["function"]]
+                return (
+                    call(function, *args) if args else f"relay.Call({function}, [])"
+                )  # `f()` would be Relax's call.
             case "lambda":
                 return self.function(b.blocks[0], typed=False)
             case "apply":

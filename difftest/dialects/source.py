@@ -142,7 +142,7 @@ def transforms(spec: Spec, source: Source, path: str) -> list[tuple[str, str]]:
     """The name of each step on the way to the path, and its expression. A step that is no pass has a space in its name."""
     needed = () if path.endswith(".pyfunc") else source.prerequisites
     steps = [(name, f"{source.dialect}.transform.{name}()") for name in needed]
-    for p in spec.for_dialect(source.dialect).passes:
+    for p in spec.steps(source.dialect):
         if p.name in CONVENTIONS:
             steps.append(("marking weights", "mark_weights"))
         args = ", ".join(f"{key}={value!r}" for key, value in p.args.items())
@@ -168,7 +168,7 @@ def context(spec: Spec, dialect: str) -> dict[str, Any]:
         config["relay.ToMixedPrecision.keep_orig_output_dtype"] = True
     given = {
         "opt_level": spec.opt_level,
-        "disabled_pass": list(spec.disabled_passes) or None,
+        "disabled_pass": [*spec.disabled_passes, *["LegalizeOps"] * (spec.pipeline == "target")] or None,
         "config": config or None,
     }
     return {name: value for name, value in given.items() if value is not None}

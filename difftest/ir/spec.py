@@ -16,11 +16,10 @@ from difftest.ir.targets import parse_target
 
 VERSION = 1
 DIALECTS = ("relax", "relay")
-# The passes that each pipeline runs before `relax.build`. `fused` is TVM's CPU pipeline.
-PIPELINES = {
-    "default": (),
-    "fused": ("LegalizeOps", "AnnotateTIROpPattern", "FoldConstant", "FuseOps", "FuseTIR"),
-}
+_FUSING = ("LegalizeOps", "AnnotateTIROpPattern", "FoldConstant", "FuseOps", "FuseTIR")
+# The passes that each pipeline runs before `relax.build`. After `fused`, as after TVM's `zero`, the build legalizes
+# again. `target` is `relax.get_default_pipeline`, which does not; so it holds only as a whole, and is never expanded.
+PIPELINES = {"default": (), "fused": _FUSING, "target": _FUSING}
 # What Relay's builds add at opt level 3.
 LEVEL_3_PASSES = (
     "AlterOpLayout", "EliminateCommonSubexpr", "BackwardFoldScaleAxis", "ForwardFoldScaleAxis",
@@ -100,6 +99,7 @@ class Spec:
             dialect: replace(
                 spec,
                 passes=tuple(p for p in spec.passes if p.dialect == dialect),
+                pipeline=spec.pipeline if dialect == "relax" else "default",
                 disabled_passes=tuple(
                     name for name in spec.disabled_passes if name in OPTIONAL_PASSES[dialect]
                 ),
@@ -112,24 +112,33 @@ class Spec:
         if not self.options():
             return self
         passes = [Pass(dialect, "ToMixedPrecision") for dialect in DIALECTS if self.float16]
-        passes += [*self.passes, *(Pass("relax", name) for name in PIPELINES[self.pipeline])]
-        if self.fuse and ("relax", "FuseOps") not in [(p.dialect, p.name) for p in passes]:
-            passes += [Pass("relax", name) for name in PIPELINES["fused"] if name != "FoldConstant"]
+        passes += [*self.passes, *(Pass("relax", name) for name in _FUSING if self.pipeline == "fused")]
+        if (
+            self.fuse
+            and self.pipeline != "target"
+            and ("relax", "FuseOps") not in [(p.dialect, p.name) for p in passes]
+        ):
+            passes += [Pass("relax", name) for name in _FUSING if name != "FoldConstant"]
         off = (*self.disabled_passes, *("FuseOps",) * (self.fuse is False))
         return replace(
             self,
             passes=tuple(p for p in passes if p.name not in off),
-            pipeline="default",
+            pipeline="target" if self.pipeline == "target" else "default",
             float16=False,
             fuse=False if "FuseOps" in off else None,
             disabled_passes=tuple(n for n in off if any(n in names for names in OPTIONAL_PASSES.values())),
         )
 
+    def steps(self, dialect: str) -> tuple[Pass, ...]:
+        """Every pass that is applied before the dialect's build."""
+        own = self.for_dialect(dialect)
+        names = (name for name in PIPELINES[own.pipeline] if name != "FuseOps" or own.fuse is not False)
+        return (*own.passes, *(Pass(dialect, name) for name in names))
+
     def running(self, dialect: str) -> set[str]:
         """The passes that run on top of those of a default build."""
-        own = self.for_dialect(dialect)
         implied = LEVEL_3_PASSES if dialect == "relay" and (self.opt_level or 0) >= 3 else ()
-        return {*(p.name for p in own.passes), *implied} - set(self.disabled_passes)
+        return {*(p.name for p in self.steps(dialect)), *implied} - set(self.disabled_passes)
 
     def convention(self) -> str | None:
         return next((CONVENTIONS[p.name] for p in self.passes if p.name in CONVENTIONS), None)
@@ -155,10 +164,15 @@ class Spec:
         """How much there is to take away. An opt level stands for several passes, so it counts as more than one."""
         spec = self.expanded()
         words = sum(len(v) if isinstance(v, tuple) else len(str(v).split()) for v in spec.options().values())
-        return words + sum(1 + len(p.args) for p in spec.passes) + (spec.opt_level is not None)
+        return (
+            words
+            + sum(1 + len(p.args) for p in spec.passes)
+            + (spec.opt_level is not None)
+            + len(PIPELINES[spec.pipeline])
+        )
 
     def simpler(self) -> Iterator[Spec]:
-        """Each spec with one setting fewer, or with one pass in place of the opt level."""
+        """Each spec with one setting fewer, or with passes in place of the pipeline or the opt level."""
         for name, value in self.options().items():
             yield replace(self, **{name: _DEFAULTS[name]})
             if isinstance(value, tuple) and len(value) > 1:
@@ -166,6 +180,8 @@ class Spec:
         words = tuple(self.target.split())
         yield from (replace(self, target=" ".join(_less(words, i))) for i in range(1, len(words)))
         yield from (replace(self, passes=_less(self.passes, i)) for i in range(len(self.passes)))
+        if self.pipeline == "target":
+            yield replace(self, pipeline="fused")
         for name in LEVEL_3_PASSES if self.opt_level == 3 else ():
             yield replace(self, opt_level=None, passes=(*self.passes, Pass("relay", name)))
 

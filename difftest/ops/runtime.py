@@ -109,7 +109,8 @@ OPS = [
         _infer_reshape,
         _reshape,
         _sample_reshape,
-        attrs={"shape": REQUIRED, "cast_after": False},
+        # Relax is told the sizes before the reshape, or after it, or with `uncast` not at all: see `oracle.preconditions`.
+        attrs={"shape": REQUIRED, "cast_after": False, "uncast": False},
         calls=("tensor_to_shape", "reshape"),
     ),
     Op("call_tir", _infer_kernel, _kernel, _sample_kernel, NUMBERS, {"steps": ("add",)}),

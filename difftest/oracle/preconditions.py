@@ -5,7 +5,8 @@ from __future__ import annotations
 from collections.abc import Sequence
 
 from difftest.ir.program import STRUCTURAL, Program
-from difftest.ir.spec import Pass
+from difftest.ir.spec import Pass, Spec
+from difftest.ops import binary, unary
 from difftest.ops.facts import captures
 
 # These only move or pick elements, so quantized ones come through them unchanged.
@@ -21,6 +22,9 @@ MOVES = (
     "split",
 )
 
+_SHAPE_ARITHMETIC = ("add", "subtract", "multiply", "concat")
+_ELEMENTWISE = {op.name for op in (*unary.OPS, *binary.OPS)}
+
 # The passes below write impure calls, which neither a dataflow block nor a pure function may hold.
 _IMPURE = ("ToNonDataflow", "RemovePurityChecking")
 _COMES_AFTER = {
@@ -28,6 +32,7 @@ _COMES_AFTER = {
     "StaticPlanBlockMemory": _IMPURE,
     "LowerAllocTensor": _IMPURE,
     "KillAfterLastUse": _IMPURE,
+    "LazySetOutput": ("ToNonDataflow",),
     "LowerRuntimeBuiltin": (*_IMPURE, "CallTIRRewrite", "LowerAllocTensor"),
 }
 
@@ -52,8 +57,38 @@ def misfit(dialect: str, name: str, program: Program) -> str | None:
     return None
 
 
-def obstacle(program: Program, passes: Sequence[Pass]) -> str | None:
+def _shapeless(program: Program, passes: Sequence[Pass]) -> str | None:
+    """Relax legalizes no op on a tensor of unknown shape. So folding must be able to tell every such shape."""
+    uncast = {b.name for b in program.walk() if b.op == "tensor_to_shape" and b.attrs["uncast"]}
+    if not uncast:
+        return None
+    names, folded, unknown = [p.name for p in passes], set[str](), set[str]()
+    fits = program.main.dataflow and names[-3:] == ["FoldConstant", "FuseOps", "FuseTIR"]
+    for b in program.main.bindings:
+        if b.op in ("const", *_SHAPE_ARITHMETIC) and folded.issuperset(b.args):
+            folded.add(b.name)
+        elif b.name in uncast:
+            fits &= b.args[1] in folded and b.args[0] not in unknown
+            unknown.add(b.name)
+        elif not unknown.isdisjoint(b.uses()):
+            fits &= (
+                b.name == program.main.result
+                if b.op == "tuple"
+                else b.op in _ELEMENTWISE and unknown.issuperset(b.args)
+            )
+            unknown.add(b.name)
+    return (
+        None
+        if fits and uncast <= unknown
+        else "an op reads a tensor whose shape no constant folding will tell"
+    )
+
+
+def obstacle(program: Program, spec: Spec, dialect: str) -> str | None:
     """The first precondition that is not met, if there is one."""
+    passes = spec.steps(dialect)
+    if dialect == "relax" and (reason := _shapeless(program, passes)):
+        return reason
     done = set() if any(block.dataflow for block in program.blocks()) else {"ToNonDataflow"}
     for p in passes:
         if missing := [name for name in _COMES_AFTER.get(p.name, ()) if name not in done]:

@@ -45,6 +45,8 @@ def refusal(spec: Spec, tvm: Profile, path: str) -> str | None:
             return "Relay's VM compiler needs an opt level of at least 1"
         if spec.min_group_size:
             return "Relay fuses inside its build, which has no least group size"
+    if spec.pipeline == "target" and not tvm.facts["target_pipeline"]:
+        return "this TVM has no pipeline for each target"
     for p in spec.passes:
         if not tvm.offers(p):
             return f"this TVM has no {p.name}"

@@ -15,7 +15,7 @@ from difftest.ir.case import Case
 from difftest.ir.dtypes import Array
 from difftest.ir.outcome import BUILT_ON, CALIBRATION, RELOADED, Outcome, dialect_of
 from difftest.ir.spec import Spec
-from difftest.oracle import precision
+from difftest.oracle import precision, preconditions
 from difftest.oracle.verdicts import Verdict, judge_all
 from difftest.runner import derived
 from difftest.runner.profiles import Profile
@@ -49,6 +49,7 @@ def obstacle(case: Case, path: str, tvm: Profile) -> str | None:
     """Why the path cannot take the case, if it cannot."""
     return (
         refusal(spec_for(path, case.spec), tvm, path)
+        or preconditions.obstacle(case.program, spec_for(path, case.spec), dialect_of(path))
         or precision.obstacle(case)
         or support.program_obstacle(case.program, path, tvm.abilities)
     )

@@ -164,12 +164,12 @@ def _aimed(g: Choices, pattern: Pattern, dialect: str) -> list[str]:
     return [g.pick(choices.split("|")) for choices in getattr(pattern, dialect).split()]
 
 
-def passes_for(g: Choices, program: Program, pattern: Pattern) -> tuple[Pass, ...]:
+def passes_for(g: Choices, program: Program, pattern: Pattern, fused: bool = False) -> tuple[Pass, ...]:
     """The pattern's own passes, and now and then one more after them."""
     passes = []
     for dialect, general in _GENERAL.items():
         names = _aimed(g, pattern, dialect) + [g.pick(general.split())] * g.flag(15)
-        passes += _in_dialect(g, dialect, names, program, fused=False)
+        passes += _in_dialect(g, dialect, names, program, fused)
     return tuple(passes)
 
 

@@ -51,10 +51,13 @@ def planted(pattern: Pattern, seed: str, ops: Sequence[str] = tuple(OPS)) -> Cas
         if added and added[-1].op not in STRUCTURAL:
             now_and_then(g, 15, "*", g.tensors()[0])
         case = g.builder.case(_result(g), Spec(), dataflow=not g.flag(4))
-        passes = passes_for(g, case.program, pattern)
+        whole = pattern.relax.endswith("FuseTIR") and g.flag(60)  # TVM's own pipeline in place of its passes.
+        passes = passes_for(g, case.program, pattern, fused=whole)
         # FoldScaleAxis is a sequence, whose parts are skipped below level 3.
         highest = g.flag(25) or any(p.name == "FoldScaleAxis" for p in passes)
-        return replace(case, spec=Spec(passes, opt_level=3 if highest else None))
+        return replace(
+            case, spec=Spec(passes, "target" if whole else "default", opt_level=3 if highest else None)
+        )
     return None
 
 

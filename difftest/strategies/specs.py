@@ -58,13 +58,17 @@ def _rare_settings(g: Choices, program: Program, spec: Spec) -> dict[str, Any]:
         case 4:
             option = g.pick(_OPTIONS)  # Its prefix depends on TVM's version.
             return {"backend_options": ((f"tir.{option}", True), (f"tirx.{option}", True))}
-    return _fusion(g, program) if spec.pipeline == "fused" else {"fuse": False}
+    return _fusion(g, program) if spec.pipeline != "default" else {"fuse": False}
 
 
 def draw_spec(g: Choices, program: Program, planted: Sequence[Pattern]) -> Spec:
     fused = g.flag(30)
     passes = draw_passes(g, program, planted, fused)
-    spec = Spec(passes, "fused" if fused else "default", g.pick([3, 3, 1, 0]) if g.flag(40) else None)
+    spec = Spec(
+        passes,
+        g.pick(["fused", "target"]) if fused else "default",
+        g.pick([3, 3, 1, 0]) if g.flag(40) else None,
+    )
     return replace(spec, **_rare_settings(g, program, spec)) if g.flag(30) else spec
 
 

@@ -114,6 +114,10 @@ def blame(
 ) -> list[str]:
     """`verdicts` are those of every path, and `first` is the failure at hand."""
     notes = list(filter(None, _in_the_build(session, tvm, case, first)))
+    if case.spec.pipeline == "target":
+        notes.append(
+            "The script's passes are those of `relax.get_default_pipeline(target)`, which legalizes only once."
+        )
     if not first.status.startswith("wrong"):
         return notes
     notes += filter(None, [first_divergence(session, tvm, case, first)])

@@ -153,7 +153,7 @@ def finding(session: Session, module: Module, failure: Verdict) -> Finding | Non
         module.source, module.spec, [list(module.inputs.values())], expected, first, session.limits.seconds
     )
     rate = confirmation.failure_rate(session, tvm, script, first)
-    passes = [p.name for p in spec_for(first.path, module.spec).passes]
+    passes = [p.name for p in spec_for(first.path, module.spec).steps(dialect)]
     unlifted = "There is no reference for this module, so the expected values are those of the VM with no pass applied."
     made = Finding(
         id=digest([first.path, sorted(set(ops)), passes, first.signature])[:6],

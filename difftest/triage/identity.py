@@ -24,7 +24,7 @@ _ODDITIES = ("empty", "symbolic", "scalar", "large", "extreme", "unused")
 
 
 def passes_of(case: Case, path: str) -> list[str]:
-    return [p.name for p in spec_for(path, case.spec).passes]
+    return [p.name for p in spec_for(path, case.spec).steps(dialect_of(path))]
 
 
 def finding_id(case: Case, verdict: Verdict) -> str:

@@ -35,6 +35,7 @@ def _as_offered(case: Case, tvm: Profile) -> Case:
         spec,
         passes=tuple(p for p in spec.passes if tvm.offers(p)),
         backend_options=tuple(option for option in spec.backend_options if option[0] in tvm.facts["options"]),
+        pipeline="fused" if spec.pipeline == "target" and not tvm.facts["target_pipeline"] else spec.pipeline,
         target="llvm" if target_refusal(spec.target, tvm) else spec.target,
     )
     return case if offered == spec else replace(case, spec=offered)

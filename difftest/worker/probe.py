@@ -123,6 +123,7 @@ def probe(_: Message) -> Iterator[Message]:
             if space
         },
         "options": sorted(map(str, tvm.transform.PassContext.list_configs())),
+        "target_pipeline": hasattr(relax, "get_default_pipeline"),
         "cpus": _cpus(),
         "bfloat16": _works(lambda: half is not None and tensor(half).numpy().dtype == half.dtype),
         "fast": _works(lambda: shortcuts.work(mod, target)),
