@@ -22,6 +22,7 @@ _REFUSALS = {
     "relax.pyfunc": (r"not implemented for '\w+'",),
     "relay.": (
         r"cannot find ShapeFunc for",
+        r"Unsupported data/kernel layout",  # Of a convolution's shape function, which `Any` calls for.
         r"_transpose dilation is not supported",
         r"max_function_args_ > outputsNum",  # SplitArgs was given a limit that no function can meet.
         r"not support dilate now|only support groups == 1 for now",
