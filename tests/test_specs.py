@@ -191,7 +191,7 @@ def test_clipping_keeps_a_large_input_finite(session, on):
 
 def test_float16_is_refused_beside_other_floats(session, current):
     case = case_of(bind("y = exp x"), x=X.astype("float64"), spec=Spec(float16=True))
-    assert "every float is a float32" in session.check(current, case, ["relax.vm"])[0].message
+    assert "is a float32" in session.check(current, case, ["relax.vm"])[0].message
 
 
 def test_fast_math_has_bounds_of_its_own(session, on):

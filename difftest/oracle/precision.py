@@ -5,6 +5,7 @@ docs/specs.md states it. Either setting only widens the reference's bounds; the 
 
 from __future__ import annotations
 
+import re
 from collections.abc import Sequence
 from dataclasses import replace
 from typing import Any
@@ -85,8 +86,10 @@ class _LooseRun(reference.Run):
 
 def _loose(case: Case) -> list[list[Value]] | str:
     used = {t.dtype for type_ in case.program.types().values() for t in tensors_in(type_)}
-    if converts(case.spec) and used & set(dtypes.FLOATS[1:]):
-        return "ToMixedPrecision takes it that every float is a float32"
+    products = [b for b in case.program.walk() if re.search("conv|matmul|outer|einsum", b.op)]
+    integral = any(t.dtype != "float32" for b in products for t in tensors_in(b.type))
+    if converts(case.spec) and (integral or used & set(dtypes.FLOATS[1:])):
+        return "ToMixedPrecision takes it that every float, and every product of tensors, is a float32"
     try:
         done = [reference.run(case.program, inputs, _LooseRun(case)) for inputs in case.inputs]
     except Undefined as error:

@@ -90,7 +90,7 @@ def demanding(seed: int, position: int, ops: Sequence[str]) -> Case | None:
     key, turns = f"{seed}/{position}/spec", ("float16", *CONVENTIONS, "float16", "fast math")
     turn = turns[position % len(turns)]
     if turn == "float16":
-        g, case = _grown(key, ops, ("float32", "int32"), _HEAVY)
+        g, case = _grown(key, ops, ("float32",), _HEAVY)
         spec = Spec(float16=True, clip_float16=g.flag(25))
     elif turn == "fast math":
         g, case = _grown(key, ops, dtypes.FLOATS[:2], _APPROXIMATED)
