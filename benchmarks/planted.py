@@ -13,6 +13,7 @@ import subprocess
 import sys
 import tempfile
 import time
+from collections.abc import Callable
 from pathlib import Path
 
 import numpy as np
@@ -29,8 +30,10 @@ sys.path.insert(0, str(PLANTED))
 from faults import SEARCHED_FOR, SERIALIZER_FAULTS  # noqa: E402
 
 
-def search(seed: int, minutes: float, *options: str) -> dict[str, float]:
-    """The CPU-seconds after which each fault was reported."""
+def search(
+    seed: int, minutes: float, *options: str, watch: Callable = lambda run, out: None
+) -> dict[str, float]:
+    """The CPU-seconds after which each fault was reported. `watch` is given the running process and its folder."""
     work = Path(tempfile.mkdtemp(prefix="planted-"))
     log, out, usual_home = work / "struck", work / "out", str(installs.home())
     os.environ["DIFFTEST_HOME"] = str(work / "home")
@@ -55,7 +58,10 @@ def search(seed: int, minutes: float, *options: str) -> dict[str, float]:
             str(seed),
             *options,
         ]
-        subprocess.run([*difftest, *fuzz, "--out", out], capture_output=True)
+        with subprocess.Popen(
+            [*difftest, *fuzz, "--out", out], stdout=subprocess.DEVNULL, stderr=subprocess.DEVNULL
+        ) as run:
+            watch(run, out)
         planted, clean = (profiles.profile(installs.find(name)) for name in ("planted", "default"))
     finally:
         os.environ["DIFFTEST_HOME"] = usual_home
@@ -90,11 +96,6 @@ def search(seed: int, minutes: float, *options: str) -> dict[str, float]:
 def show(*runs: dict[str, float]) -> None:
     for fault in sorted(SEARCHED_FOR, key=lambda name: runs[0].get(name, np.inf)):
         print(f"  {fault:26}", *(f"{run[fault]:10.0f}" if fault in run else " not found" for run in runs))
-
-
-def compare(seed: int) -> None:
-    print("CPU-seconds until each planted fault is reported, with shortcuts and without")
-    show(search(seed, MINUTES), search(seed, MINUTES, "--no-shortcuts"))
 
 
 if __name__ == "__main__":

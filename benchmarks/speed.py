@@ -2,7 +2,7 @@
 
     python benchmarks/speed.py [PART...]
 
-The parts are relax, relay, size, start, jobs, planted and soak. All of them take about two hours.
+The parts are relax, relay, size, start, jobs and soak. The last takes 80 minutes, and the others 20 together.
 `relay` installs NNSmith into an environment of its own. Only `start` and `jobs` need a quiet machine.
 """
 
@@ -152,42 +152,37 @@ def jobs() -> None:
     print(f"  ratio: {speeds[1] / speeds[0]:.2f}")
 
 
-def planted_faults() -> None:
-    planted.compare(SEED)
-
-
-def soak(*options: str) -> None:
+def watch(run: subprocess.Popen, out: Path) -> None:
     """Memory is the proportional set size of the coordinator, the job and its workers together."""
-    print("One job for an hour")
-    out, samples = Path(tempfile.mkdtemp(prefix="soak-")), []
-    command = [*FUZZ, "--tvm", "default", "--time", "1h", "--jobs", "1", "--out", str(out), *options]
-    run = psutil.Popen(command, stdout=subprocess.DEVNULL)
+    process, samples = psutil.Process(run.pid), []
     while run.poll() is None:
         time.sleep(10)
         try:
             programs = json.loads((out / "campaign.json").read_text())["counts"]["totals"]["programs"]
-            samples.append((programs, cpu(run), sum(p.memory_full_info().pss for p in tree(run)) >> 20))
+            samples.append(
+                (programs, cpu(process), sum(p.memory_full_info().pss for p in tree(process)) >> 20)
+            )
         except (psutil.Error, OSError, KeyError):
             continue  # A worker was replaced meanwhile, or nothing is saved yet.
-    step = len(samples) // 6
+    step = (len(samples) - 2) // 6
     for part in (samples[i * step : (i + 1) * step + 1] for i in range(6)):
         (first, begun, _), (last, ended, _), memory = part[0], part[-1], [sample[2] for sample in part]
-        speed = (last - first) / (ended - begun)
+        speed, usual = (last - first) / (ended - begun), statistics.median(memory)
         print(
-            f"  up to program {last}: {speed:.2f} per CPU-second; median {statistics.median(memory):.0f} MiB, most {max(memory)}"
+            f"  up to program {last}: {speed:.2f} per CPU-second; median {usual:.0f} MiB, most {max(memory)}"
         )
-    print(f"  results in {out}")
 
 
-PARTS = {
-    "relax": relax,
-    "relay": relay,
-    "size": size,
-    "start": start,
-    "jobs": jobs,
-    "planted": planted_faults,
-    "soak": soak,
-}
+def soak() -> None:
+    print("One job for an hour, on TVM with planted faults")
+    quick = planted.search(SEED, 60, watch=watch)
+    planted.show(quick)
+    sys.stdout.flush()
+    print("CPU-seconds until each fault is reported: as above, and in ten minutes without shortcuts")
+    planted.show(quick, planted.search(SEED, 10, "--no-shortcuts"))
+
+
+PARTS = {"relax": relax, "relay": relay, "size": size, "start": start, "jobs": jobs, "soak": soak}
 
 if __name__ == "__main__":
     for part in sys.argv[1:] or PARTS:

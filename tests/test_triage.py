@@ -151,6 +151,12 @@ def test_the_range_of_fusion_names_the_guilty_group(session, planted):
     assert note == "It needs the fusion of sin + sign (start_index 2, end_index 4)."
 
 
+def test_a_read_of_new_memory_is_wrong_every_time(triage, legacy):
+    case = case_of(bind("y = matmul x w"), x=np.zeros((2, 0), "float32"), w=np.zeros((0, 2), "float32"))
+    (finding,) = triage(legacy, case, paths=["relax.vm"]).findings.values()
+    assert (finding.symptom, finding.rate) == ("wrong-value", 1)
+
+
 def test_a_segfault_keeps_the_branch_that_it_needs(triage, current):
     arms = (
         block(bind("a = negative x"), bind("b = add a x")),

@@ -113,9 +113,14 @@ def state_of(verdict: Verdict, failure: Verdict) -> str:
 
 def script_for(session: Session, tvm: Profile, case: Case, verdict: Verdict) -> str:
     source = source_for(case, verdict.path, tvm)
-    return repro.script(
-        source, case.spec, positional_inputs(case), precision.expected(case), verdict, session.limits.seconds
+    expected = precision.expected(case)
+    script = repro.script(
+        source, case.spec, positional_inputs(case), expected, verdict, session.limits.seconds
     )
+    may_be_stale = verdict.status == "wrong-value" and not in_converter(verdict)
+    if may_be_stale and not all(session.ask(tvm, kind="script", code=script).ending for _ in range(2)):
+        return repro.poisoned(script)
+    return script
 
 
 def _files(case: Case, script: str) -> dict[str, str | bytes]:

@@ -81,7 +81,7 @@ def matcher_for(case: Case, verdicts: Sequence[Verdict]) -> Matcher | None:
             odd.add("!kind=float")
         any_op = anchor.op in PLAIN_OPS and message and odd and first.path != "relax.pyfunc"
         triggers = (" ".join([f"op={anchor.op}"] * (not any_op) + sorted(odd)),)
-    elif not message:
+    elif not message and not (first.status == "round-trip" and passes_of(case, first.path)):
         return None
     spec = spec_for(first.path, case.spec)
     options = {name: [spec.setting(name)] for name in spec.options()}

@@ -109,7 +109,10 @@ class Matcher:
         if not all(isinstance(values, list) for values in options.values()):
             raise BadInput("each of the options must be a list of values")
         by_message = message and set(lists["symptoms"]) <= {"error", "crash"}
-        if not all(map(str.strip, lists["triggers"])) or not (lists["triggers"] or by_message):
+        by_pass = lists["passes"] and lists["symptoms"] == (
+            "round-trip",
+        )  # It may write what cannot be read back.
+        if not all(map(str.strip, lists["triggers"])) or not (lists["triggers"] or by_message or by_pass):
             raise BadInput(
                 "a matcher needs a trigger, or for an error a message; this one would hide every failure"
             )

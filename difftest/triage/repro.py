@@ -17,6 +17,7 @@ from difftest.oracle.verdicts import Verdict, differs
 from difftest.runner import derived
 from difftest.runner.session import runner_for, spec_for
 from difftest.triage import excerpts
+from difftest.worker.stages import POISON
 
 _HEADER = '''"""{title}. Exits non-zero while the bug is there."""
 import os
@@ -139,6 +140,13 @@ def _assembled(source: Source, spec: Spec, verdict: Verdict, setup: list[str], b
     return (
         "\n\n".join(["\n".join([header, *imports, *shims]), source.code, "\n".join(functions), main]) + "\n"
     )
+
+
+def poisoned(script: str) -> str:
+    """The script with new memory filled as it is in a worker, for a bug that reads what was never written."""
+    line = f'__import__("ctypes").CDLL(None).mallopt{POISON}  # glibc fills new memory with one byte.'
+    before, target, after = script.rpartition("\ntarget = ")
+    return f"{before}\n{line}{target}{after}"
 
 
 def _keywords(arguments: dict[str, Any]) -> str:

@@ -2,9 +2,15 @@
 
 from __future__ import annotations
 
+import ctypes
 from collections.abc import Callable, Sequence
 from functools import wraps
 from typing import Any
+
+# While a program runs, glibc fills new memory with one byte, so a kernel that reads it is wrong every time.
+POISON = (-6, 63)
+_MALLOPT = getattr(ctypes.CDLL(None), "mallopt", None)
+_RUNNING = ("load", "run")
 
 
 class _Request:
@@ -19,6 +25,8 @@ current = _Request()
 
 def stage(name: str) -> None:
     """Say what starts now, so that a crash has a place."""
+    if _MALLOPT and (name in _RUNNING) != (current.stage in _RUNNING):
+        _MALLOPT(*POISON if name in _RUNNING else (POISON[0], 0))
     current.stage = name
     current.announce(name)
 
