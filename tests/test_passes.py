@@ -4,10 +4,8 @@ import random
 
 import pytest
 
-from difftest.dialects.source import transforms
 from difftest.ir.spec import DIALECTS, Pass, Spec
 from difftest.oracle import preconditions, reference
-from difftest.runner.session import obstacle, source_for
 from difftest.strategies.choices import Choices
 from difftest.strategies.passes import draw_passes, drawn, why_not_drawn
 from difftest.strategies.pattern_sweep import patterned, planted
@@ -18,8 +16,6 @@ from difftest.strategies.sweep import single
 DRAWS = 8
 # A module that comes from TVM's parser is already normal.
 NEVER_NEEDED = {"Normalize", "NormalizeGlobalVar"}
-# These change the module that they are given, so there is no earlier module to compare with.
-IN_PLACE = ("EtaExpand", "Inline", "LambdaLift", "RemoveUnusedFunctions")
 
 
 def dialects_of(tvm):
@@ -62,26 +58,14 @@ def test_every_pass_that_is_drawn_fires(session, tvm):
     """A round trip that comes back equal is not built, so this compiles nothing."""
     for dialect in dialects_of(tvm):
         session.passes.clear()
-        wanted = drawn(dialect) & set(tvm.facts["passes"][dialect]) - NEVER_NEEDED - set(IN_PLACE)
+        wanted = drawn(dialect) & set(tvm.facts["passes"][dialect]) - NEVER_NEEDED
         for name in sorted(wanted, reverse=True):
             cases = cases_with(dialect, name)
             while not session.passes[dialect, name, True]:
                 case = next(cases, None)
                 assert case, f"{dialect}.{name} changed nothing"
                 session.check(tvm, case, [f"{dialect}.json"], "fast")
-        assert len(wanted) >= {"relax": 36, "relay": 26}[dialect]
-
-
-@pytest.mark.parametrize("name", IN_PLACE)
-def test_a_pass_that_works_in_place_fires(session, legacy, name):
-    def fires(case):
-        source = source_for(case, "relay.vm", legacy)
-        transform = dict(transforms(case.spec, source, "relay.vm"))[name]
-        lines = ["import numpy as np, tvm", "from tvm import relay", source.code, "before = mod.astext()"]
-        lines.append(f"assert {transform}(mod).astext() != before")
-        return not session.ask(legacy, kind="script", code="\n".join(lines)).ending
-
-    assert any(fires(case) for case in cases_with("relay", name) if not obstacle(case, "relay.vm", legacy))
+        assert len(wanted) >= {"relax": 36, "relay": 30}[dialect]
 
 
 def _views_and_arithmetic(g):
@@ -101,7 +85,7 @@ def test_the_build_finishes_a_module_that_is_lowered_in_part(session, current, g
     case = planted(
         Pattern(_views_and_arithmetic, goal), "1", ["add", "multiply", "flatten", "reshape", "sort"]
     )
-    assert goal in [p.name for p in case.spec.passes]
+    assert goal in case.spec.running("relax")
     assert [verdict.status for verdict in session.check(current, case, ["relax.vm"], "fast")] == ["compared"]
 
 

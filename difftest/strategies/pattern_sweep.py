@@ -51,7 +51,9 @@ def planted(pattern: Pattern, seed: str, ops: Sequence[str] = tuple(OPS)) -> Cas
         if added and added[-1].op not in STRUCTURAL:
             now_and_then(g, 15, "*", g.tensors()[0])
         case = g.builder.case(_result(g), Spec(), dataflow=not g.flag(4))
-        whole = pattern.relax.endswith("FuseTIR") and g.flag(60)  # TVM's own pipeline in place of its passes.
+        # TVM's own pipeline in place of its passes. It alone lowers once, so a shape learnt late matters to it.
+        uncast = any(b.attrs.get("uncast") for b in added)
+        whole = pattern.relax.endswith("FuseTIR") and g.flag(95 if uncast else 60)
         passes = passes_for(g, case.program, pattern, fused=whole)
         # FoldScaleAxis is a sequence, whose parts are skipped below level 3.
         highest = g.flag(25) or any(p.name == "FoldScaleAxis" for p in passes)

@@ -148,7 +148,7 @@ def _wide_concat(g: Generator) -> None:
 def _reshaped_to(g: Generator, x: Operand, shape: Operand, uncast: bool = False) -> None:
     dims = tuple(g.new_symbol() for _ in range(shape.sizes[0]))
     y = g.emit("tensor_to_shape", x, shape, shape=dims, cast_after=not uncast and g.flag(), uncast=uncast)
-    g.emit(g.pick(_IN_PLACE), y, y) if g.flag() else structure.keeping_type(g, y, 1)
+    g.emit(g.pick(_IN_PLACE), y, y) if g.flag(90 if uncast else 50) else structure.keeping_type(g, y, 1)
 
 
 def _constant_shape(g: Generator) -> None:
@@ -159,7 +159,7 @@ def _constant_shape(g: Generator) -> None:
     operands = {"add": [sizes - ones, ones], "multiply": [sizes, ones], "concat": [sizes], "": [sizes]}
     op = g.pick(list(operands))
     constants = [g.given(array, constant=True) for array in operands[op]]
-    _reshaped_to(g, x, g.emit(op, *constants) if op else constants[0], uncast=g.flag())
+    _reshaped_to(g, x, g.emit(op, *constants) if op else constants[0], uncast=g.flag(75))
 
 
 def _own_shape(g: Generator) -> None:
