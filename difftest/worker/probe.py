@@ -15,18 +15,10 @@ import tvm
 from tvm import relax
 
 from difftest.ir.dtypes import numpy_dtype
-from difftest.worker import modules, paths, shortcuts
+from difftest.worker import modules, paths, shortcuts, warming
 from difftest.worker.compat import optional, relay, tensor
 from difftest.worker.protocol import Message
 from difftest.worker.stages import current, stage
-
-_SOURCE = """
-@I.ir_module
-class Module:
-    @R.function
-    def main(x: R.Tensor((2,), "float32")):
-        return R.concat((x, x))
-"""
 
 _EXTENSION = re.compile(r"s?sse[34].*|avx.*|fma4?|xop|tbm|f16c|bmi2?|lzcnt|popcnt|movbe|gfni")
 
@@ -34,13 +26,6 @@ _EXTENSION = re.compile(r"s?sse[34].*|avx.*|fma4?|xop|tbm|f16c|bmi2?|lzcnt|popcn
 _CONVERTER = optional("tvm.relax.relax_to_pyfunc_converter")
 if relay is not None:
     optional("tvm.relay.testing")
-
-
-def warm_up() -> None:
-    """The first parse fills caches that every child would otherwise fill again."""
-    # TVMScript inspects the stack, and `inspect` would search every module for each frame that has no file.
-    inspect.modulesbyfile.update(dict.fromkeys(("<ast>", "<string>", "<str>"), "builtins"))
-    _works(lambda: modules.execute(_SOURCE))
 
 
 def _signatures() -> dict[str, list[str]]:
@@ -97,7 +82,7 @@ def probe(_: Message) -> Iterator[Message]:
     tvm.get_global_func("target.build.llvm")
     yield {"check": "ffi"}
     stage("construct")
-    mod = modules.execute(_SOURCE)["Module"]
+    mod = modules.execute(warming.SOURCE)["Module"]
     paths.through_json(mod)
     yield {"check": "build"}
     inputs, target = [np.ones(2, "float32")], tvm.target.Target("llvm")

@@ -26,6 +26,7 @@ from difftest.worker import (
     reading,
     shortcuts,
     steps,
+    warming,
 )
 from difftest.worker.compat import same_structure
 from difftest.worker.protocol import Channel, Message
@@ -142,7 +143,7 @@ _KINDS: dict[str, Callable[[Message], Iterator[Message]]] = {
 }
 
 
-probe.warm_up()
+warming.warm_parser()
 
 
 def serve(channel: Channel) -> None:

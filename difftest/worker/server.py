@@ -60,7 +60,7 @@ def _reap(pid: int) -> int:
 def main(descriptor: int, scratch: str) -> None:
     """Serve until the harness closes the socket, as it does by dying."""
     control = socket.socket(fileno=descriptor)
-    channel, child = Channel(control), 0
+    channel, child, forks = Channel(control), 0, 0
     try:
         try:
             serve = importlib.import_module("difftest.worker.requests").serve
@@ -72,6 +72,9 @@ def main(descriptor: int, scratch: str) -> None:
         while True:
             command, descriptors, _, _ = socket.recv_fds(control, 64, 1)
             if command.startswith(b"fork"):
+                if (forks := forks + 1) == 2:  # Many commands need only one child.
+                    importlib.import_module("difftest.worker.warming").warm_compiler()
+                    gc.freeze()
                 child = os.fork()
                 if child == 0:
                     control.close()
