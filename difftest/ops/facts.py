@@ -51,6 +51,8 @@ def facts(
     readers = Counter(name for b in producers.values() for name in b.args)
     readers.update(block.result for block in program.blocks())
 
+    converted = any(p.name == "ToMixedPrecision" for p in case.spec.expanded().passes)
+
     def extreme(name: str) -> bool:
         if name in producers and producers[name].op == "const":
             return _is_extreme(producers[name].attrs["value"])
@@ -69,6 +71,7 @@ def facts(
         yield from _of_attrs(b)
         for t in everything:
             yield from (f"dtype={t.dtype}", f"kind={dtypes.kind(t.dtype)}")
+            yield from ("dtype=float16",) * (converted and t.dtype == "float32")
             dims = {substitute(dim, known) for dim in t.shape for known in sizes}
             yield from (
                 ("scalar",) * (t.rank == 0) + ("symbolic",) * (not t.is_static) + ("empty",) * (0 in dims)
