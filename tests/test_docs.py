@@ -22,9 +22,9 @@ def test_the_catalogue_is_up_to_date():
 
 
 def test_the_example_case_and_spec_are_valid():
-    case, spec, _ = examples("formats.md", "json")
+    case, spec = examples("formats.md", "json")[0], examples("specs.md", "json")[0]
     assert read_case(json.loads(case), None).program.main.result == "y"
-    assert Spec.from_json(json.loads(spec)).pipeline == "fused"
+    assert len(list(Spec.from_json(json.loads(spec)).variants())) == 3
 
 
 def test_the_example_op_works():
