@@ -16,7 +16,7 @@ from difftest.ir.errors import BadInput
 from difftest.ir.groups import Group, Input
 from difftest.ir.spec import CONVENTIONS, OPTIONAL_PASSES, Pass, Spec
 from difftest.ir.types import TensorType
-from difftest.oracle import precision, reference
+from difftest.oracle import precision, preconditions, reference
 from difftest.oracle.verdicts import Verdict
 from difftest.reduce.problem import Problem
 from difftest.reduce.reducer import reduce
@@ -350,6 +350,23 @@ def test_reduction_keeps_only_the_setting_that_matters(spec, data):
     problem = Problem(case_of(bind("y = abs x"), x=f32(1), spec=spec), holds, 400)
     reduce(problem)
     assert problem.best.spec == replace(Spec(), **dict([needed]))
+
+
+def test_a_chain_of_passes_that_require_each_other_is_dropped_whole():
+    names = (
+        "FoldConstant ToNonDataflow RemovePurityChecking CallTIRRewrite LowerAllocTensor LowerRuntimeBuiltin"
+    )
+    case = case_of(
+        bind("y = abs x"), x=f32(1), spec=Spec(tuple(Pass("relax", name) for name in names.split()))
+    )
+
+    def holds(c):
+        return "FoldConstant" in c.spec.running("relax") and not preconditions.obstacle(
+            c.program, c.spec, "relax"
+        )
+
+    reduce(problem := Problem(case, holds, 400))
+    assert problem.best.spec == Spec((Pass("relax", "FoldConstant"),))
 
 
 def test_only_the_pipeline_of_the_target_leaves_an_op_behind_a_folded_shape(session, current):

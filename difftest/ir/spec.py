@@ -179,7 +179,8 @@ class Spec:
                 yield from (replace(self, **{name: _less(value, i)}) for i in range(len(value)))  # type: ignore[arg-type]
         words = tuple(self.target.split())
         yield from (replace(self, target=" ".join(_less(words, i))) for i in range(1, len(words)))
-        yield from (replace(self, passes=_less(self.passes, i)) for i in range(len(self.passes)))
+        # From the last, since a pass may require those before it.
+        yield from (replace(self, passes=_less(self.passes, i)) for i in reversed(range(len(self.passes))))
         if self.pipeline == "target":
             yield replace(self, pipeline="fused")
         for name in LEVEL_3_PASSES if self.opt_level == 3 else ():

@@ -16,8 +16,8 @@ _REFUSALS = {
         r"NotImplementedError: missing support return_",
         r"zero_point param datatype should be",
         r"ValueError: [NCDHW]{4,5} layout is not supported",  # Of a resize, once ConvertLayout has changed it.
-        # TVM 0.19 leaves dilated transposed convolutions, and symbolic channels, to external back ends.
-        r"cannot handle this intrinsic now:\s+Op\(relax\.nn\.conv\dd",
+        # Earlier releases leave dilated transposed convolutions, and symbolic channels, to external back ends.
+        r'cannot handle this intrinsic now:\s+(Op\(|ir\.Op\([^(]*name=")relax\.nn\.conv\dd',
     ),
     "relax.pyfunc": (r"not implemented for '\w+'",),
     "relay.": (
