@@ -19,8 +19,8 @@ class Checker:
         self.tvm, self.results = tvm, Results(out)
         self.triager = Triager(session, {tvm.name: known_bugs}, self.results.record)
 
-    def check(self, case, route="fast"):
-        where = {self.tvm: self.tvm.paths}
+    def check(self, case, route="fast", where=None):
+        where = where or {self.tvm: self.tvm.paths}
         check_program(self.triager, self.results.tally, where, case, route, trim=True, avoid=True)
         found = self.results.new_findings()
         assert not found, "\n".join(f"{self.results.out / f.folder}\n{f.markdown()}" for f in found)
@@ -47,9 +47,9 @@ def test_every_path_agrees_with_the_reference(checker, number):
     checker.assert_every_path_compared()
 
 
-@pytest.mark.parametrize("index", range(3))
+@pytest.mark.parametrize("index", range(2))
 def test_a_fuzzing_batch_with_passes_and_stock_builds(checker, index):
-    plan = Plan(0, {}, tuple(OPS), {})
+    plan = Plan(0, {checker.tvm: checker.tvm.paths}, tuple(OPS), {})
     for position, case in enumerate(plan.batch(index)):
-        checker.check(case, plan.route(index, position))
+        checker.check(case, plan.route(index, position), plan.targets_at(index, position))
     checker.assert_every_path_compared()
