@@ -157,6 +157,11 @@ def test_a_read_of_new_memory_is_wrong_every_time(triage, legacy):
     assert (finding.symptom, finding.rate) == ("wrong-value", 1)
 
 
+def test_the_name_of_a_fused_kernel_is_no_part_of_a_signature():
+    messages = (f"In PrimFunc vm_mod_fused_trilu_{op} variables [i1] are used" for op in ("abs", "take"))
+    assert len({judge("relay.vm", Outcome("error", "build", text), []).signature for text in messages}) == 1
+
+
 def test_a_segfault_keeps_the_branch_that_it_needs(triage, current):
     arms = (
         block(bind("a = negative x"), bind("b = add a x")),

@@ -91,7 +91,7 @@ def _gist(message: str, status: str) -> str:
     for _ in range(3):
         line = re.sub(r"\([^()]*\)|\[[^\[\]]*\]", "", line)
     words = re.findall(r"[A-Za-z][\w.]*", line.partition(" got ")[0])
-    return " ".join([word for word in words if not re.search(r"\d$|^fused_", word)][:12])
+    return " ".join([word for word in words if not re.search(r"\d$|fused_", word)][:12])
 
 
 def differs(actual: Array, value: Value) -> Array:
