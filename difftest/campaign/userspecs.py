@@ -58,7 +58,7 @@ def _needs_our_ir(spec: Spec) -> str | None:
         return "input sets"
     if spec.excluded_ops or spec.start_index is not None or spec.end_index is not None:
         return "limits on which ops fuse"
-    lossy = any(precision.converts(own) or precision.approximates(own) for own, _ in spec.variants())
+    lossy = any(own.converts() or precision.approximates(own) for own, _ in spec.variants())
     return "a lower precision" if lossy else None
 
 

@@ -71,8 +71,7 @@ def run(
                         terminal.say(line)
             except KeyboardInterrupt:
                 done.interrupted = True
-            session.close()
-            done.tally.add({"totals": {"cpu_seconds": setup.cpu_seconds()}})
+            setup.count_cpu(session, done)
             terminal.conclude(done, as_json)
     raise typer.Exit(done.exit_code())
 
@@ -125,8 +124,7 @@ def reduce(
                 terminal.say(
                     f"Interrupted. The best so far is in {done.out / ('pending' if done.pending else 'reduced')}"
                 )
-            session.close()
-            done.tally.add({"totals": {"cpu_seconds": setup.cpu_seconds()}})
+            setup.count_cpu(session, done)
             if check and not as_json:
                 terminal.show(f"Reduced to {extra.get('reduced', done.out / 'reduced')}")
             else:

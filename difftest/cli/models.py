@@ -39,7 +39,6 @@ def models(
                         terminal.show_verdicts(Path(name), checked)
         except KeyboardInterrupt:
             done.interrupted = True
-        session.close()
-        done.tally.add({"totals": {"cpu_seconds": setup.cpu_seconds()}})
+        setup.count_cpu(session, done)
         terminal.conclude(done, as_json)
     raise typer.Exit(done.exit_code())

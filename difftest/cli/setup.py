@@ -9,6 +9,7 @@ from pathlib import Path
 
 from difftest.campaign import checking
 from difftest.campaign.checking import Targets
+from difftest.campaign.results import Results
 from difftest.cli.terminal import say
 from difftest.ir import documents
 from difftest.ir.errors import BadInput, HarnessError
@@ -67,6 +68,7 @@ def cores() -> int:
     return len(os.sched_getaffinity(0)) if hasattr(os, "sched_getaffinity") else os.cpu_count() or 1
 
 
-def cpu_seconds() -> float:
-    """Of this process and of every descendant that has ended."""
-    return sum(os.times()[:4])
+def count_cpu(session: Session, results: Results) -> None:
+    """Ends the workers first, since a descendant's time is known only once it has ended."""
+    session.close()
+    results.tally.add({"totals": {"cpu_seconds": sum(os.times()[:4])}})

@@ -164,7 +164,7 @@ def context(spec: Spec, dialect: str) -> dict[str, Any]:
     # Relay compiles fused functions only, so without fusion each op is a group of its own.
     if depth := 1 if spec.fuse is False and dialect == "relay" else spec.max_group_size:
         config[f"{dialect}.FuseOps.max_depth"] = depth
-    if dialect == "relay" and any(p.name == "ToMixedPrecision" for p in spec.passes):
+    if dialect == "relay" and spec.converts():
         config["relay.ToMixedPrecision.keep_orig_output_dtype"] = True
     given = {
         "opt_level": spec.opt_level,

@@ -94,6 +94,10 @@ class Case:
         return Case(program, each(fields["inputs"], "inputs", _read_inputs), spec)
 
 
+def positional_inputs(case: Case) -> list[list[Array]]:
+    return [[values[param.name] for param in case.program.main.params] for values in case.inputs]
+
+
 def digest(data: object) -> str:
     """A hash that is the same on every machine."""
 

@@ -117,12 +117,16 @@ def write(file: Path, data: Any) -> None:
     write_text(file, dumps(data) + "\n")
 
 
-def write_text(file: Path, text: str | bytes) -> None:
+def write_text(file: Path, text: str | bytes, sync: bool = False) -> None:
     """Replace the file in one step, so that a reader or a crash never meets half of it."""
     file.parent.mkdir(parents=True, exist_ok=True)
     draft = file.with_name(f".{file.name}.{os.getpid()}")
     try:
-        draft.write_bytes(text.encode() if isinstance(text, str) else text)
+        with draft.open("wb") as stream:
+            stream.write(text.encode() if isinstance(text, str) else text)
+            if sync:
+                stream.flush()
+                os.fsync(stream.fileno())
         draft.replace(file)
     finally:
         draft.unlink(missing_ok=True)

@@ -6,6 +6,8 @@ import contextlib
 import os
 from pathlib import Path
 
+from difftest.ir import documents
+
 
 def sync_folder(folder: Path) -> None:
     """Some network file systems refuse this, and order their renames anyway."""
@@ -19,14 +21,5 @@ def sync_folder(folder: Path) -> None:
 
 def write(file: Path, content: str | bytes) -> None:
     """Replace the file in one step. When this returns, the new content is on the disk."""
-    file.parent.mkdir(parents=True, exist_ok=True)
-    draft = file.with_name(f".{file.name}.{os.getpid()}")
-    try:
-        with draft.open("wb") as stream:
-            stream.write(content.encode() if isinstance(content, str) else content)
-            stream.flush()
-            os.fsync(stream.fileno())
-        draft.replace(file)
-    finally:
-        draft.unlink(missing_ok=True)
+    documents.write_text(file, content, sync=True)
     sync_folder(file.parent)

@@ -140,6 +140,10 @@ class Spec:
         implied = LEVEL_3_PASSES if dialect == "relay" and (self.opt_level or 0) >= 3 else ()
         return {*(p.name for p in self.steps(dialect)), *implied} - set(self.disabled_passes)
 
+    def converts(self) -> bool:
+        """Whether some pass converts float32 to float16."""
+        return any(p.name == "ToMixedPrecision" for p in self.expanded().passes)
+
     def convention(self) -> str | None:
         return next((CONVENTIONS[p.name] for p in self.passes if p.name in CONVENTIONS), None)
 

@@ -51,7 +51,7 @@ def facts(
     readers = Counter(name for b in producers.values() for name in b.args)
     readers.update(block.result for block in program.blocks())
 
-    converted = any(p.name == "ToMixedPrecision" for p in case.spec.expanded().passes)
+    converted = case.spec.converts()
 
     def extreme(name: str) -> bool:
         if name in producers and producers[name].op == "const":

@@ -30,10 +30,6 @@ _ABSOLUTE = ("erf", "tanh", "nn.softmax")  # Their approximations are accurate i
 _SELECTING = ("clip", "minimum", "maximum")  # Rounding, even to infinity, is the same before them as after.
 
 
-def converts(spec: Spec) -> bool:
-    return any(p.name == "ToMixedPrecision" for p in spec.expanded().passes)
-
-
 def approximates(spec: Spec) -> bool:
     return (
         any(p.name in ("FastMath", "FastMathTransform") for p in spec.passes)
@@ -53,7 +49,7 @@ def _halved(value: Value) -> Value:
 class _LooseRun(reference.Run):
     def __init__(self, case: Case) -> None:
         super().__init__(case.program.functions)
-        self.half, self.fast = converts(case.spec), approximates(case.spec)
+        self.half, self.fast = case.spec.converts(), approximates(case.spec)
 
     def compute(self, binding: Binding, attrs: Named, args: Sequence[Value]) -> Any:
         if self.half and binding.op in _SELECTING:
@@ -88,14 +84,14 @@ def _loose(case: Case) -> list[list[Value]] | str:
     used = {t.dtype for type_ in case.program.types().values() for t in tensors_in(type_)}
     products = [b for b in case.program.walk() if re.search("conv|matmul|outer|einsum", b.op)]
     integral = any(t.dtype != "float32" for b in products for t in tensors_in(b.type))
-    if converts(case.spec) and (integral or used & set(dtypes.FLOATS[1:])):
+    if case.spec.converts() and (integral or used & set(dtypes.FLOATS[1:])):
         return "ToMixedPrecision takes it that every float, and every product of tensors, is a float32"
     try:
         done = [reference.run(case.program, inputs, _LooseRun(case)) for inputs in case.inputs]
     except Undefined as error:
         return f"the program may trap at this precision: {error}"
     results = [list(reference.leaves(state.values[case.program.main.result])) for state in done]
-    if converts(case.spec):
+    if case.spec.converts():
         # What was only passed on, or selected, may have been rounded too.
         results = [[replace(_halved(v), dtype=v.dtype) for v in result] for result in results]
     return results
@@ -103,7 +99,7 @@ def _loose(case: Case) -> list[list[Value]] | str:
 
 def _judgement(case: Case) -> list[list[Value]] | str:
     if "_judgement" not in vars(case):
-        loose = converts(case.spec) or approximates(case.spec)
+        loose = case.spec.converts() or approximates(case.spec)
         vars(case)["_judgement"] = _loose(case) if loose else reference.expected(case)
     return vars(case)["_judgement"]
 

@@ -12,8 +12,8 @@ from typing import TYPE_CHECKING
 from difftest.dialects import support
 from difftest.dialects.partition import partition
 from difftest.dialects.source import Source, Unsupported
-from difftest.ir.case import Case
-from difftest.ir.outcome import BUILT_ON, CALIBRATION, OPLISTS
+from difftest.ir.case import Case, positional_inputs
+from difftest.ir.outcome import BUILT_ON, CALIBRATION, OPLISTS, dialect_of
 from difftest.ir.spec import Spec
 from difftest.ops.values import Value
 from difftest.oracle import reference
@@ -34,7 +34,7 @@ def calibrated(session: Session, tvm: Profile, case: Case, route: Route, patienc
     """
     if reason := support.program_obstacle(case.program, CALIBRATION, tvm.abilities):
         return Verdict(CALIBRATION, "unsupported", message=reason)
-    inputs = [[values[param.name] for param in case.program.main.params] for values in case.inputs]
+    inputs = positional_inputs(case)
     for share in (True, False):
         try:
             parts = partition(case.program, tvm.abilities, share)
@@ -67,7 +67,7 @@ def completed(
     if verdict.path == CALIBRATION:
         return calibrated(session, tvm, case, route, patience)
     if route == "alone" and verdict.failed and verdict.path in OPLISTS:
-        source = support.lower(case.program, verdict.path.partition(".")[0], tvm.abilities)
+        source = support.lower(case.program, dialect_of(verdict.path), tvm.abilities)
         return with_imported(session, tvm, source, verdict)
     return verdict
 

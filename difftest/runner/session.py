@@ -11,7 +11,7 @@ from typing import Any, Literal
 from difftest.dialects import source as sources
 from difftest.dialects import support
 from difftest.dialects.source import Source
-from difftest.ir.case import Case
+from difftest.ir.case import Case, positional_inputs
 from difftest.ir.dtypes import Array
 from difftest.ir.outcome import BUILT_ON, CALIBRATION, RELOADED, Outcome, dialect_of
 from difftest.ir.spec import Spec
@@ -53,10 +53,6 @@ def obstacle(case: Case, path: str, tvm: Profile) -> str | None:
         or precision.obstacle(case)
         or support.program_obstacle(case.program, path, tvm.abilities)
     )
-
-
-def positional_inputs(case: Case) -> list[list[Array]]:
-    return [[values[param.name] for param in case.program.main.params] for values in case.inputs]
 
 
 class Session:

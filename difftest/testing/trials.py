@@ -10,7 +10,7 @@ from dataclasses import dataclass, replace
 from difftest.dialects import source as sources
 from difftest.dialects.source import Source
 from difftest.ir import documents
-from difftest.ir.case import Case, digest
+from difftest.ir.case import Case, digest, positional_inputs
 from difftest.ir.errors import BadInput
 from difftest.ir.spec import Pass
 from difftest.ops.registry import calls
@@ -19,7 +19,7 @@ from difftest.oracle.verdicts import Verdict, judge_all, mismatch
 from difftest.reduce.problem import Problem
 from difftest.reduce.reducer import reduce
 from difftest.runner.profiles import Profile
-from difftest.runner.session import Route, Session, obstacle, positional_inputs, source_for
+from difftest.runner.session import Route, Session, obstacle, source_for
 from difftest.testing.subjects import Subject
 from difftest.triage import confirmation, lifting, repro, steering, userfiles
 from difftest.triage.findings import Finding

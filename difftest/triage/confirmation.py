@@ -6,7 +6,7 @@ from collections.abc import Sequence
 from dataclasses import replace
 
 from difftest.ir import documents
-from difftest.ir.case import Case
+from difftest.ir.case import Case, positional_inputs
 from difftest.ir.errors import BadInput, HarnessError
 from difftest.ir.outcome import RELOADS, dialect_of
 from difftest.ops.registry import calls
@@ -14,7 +14,7 @@ from difftest.oracle import precision, reference
 from difftest.oracle.verdicts import Verdict
 from difftest.runner import installs, profiles
 from difftest.runner.profiles import Profile
-from difftest.runner.session import Route, Session, positional_inputs, source_for, spec_for
+from difftest.runner.session import Route, Session, source_for, spec_for
 from difftest.triage import identity, presence, repro
 from difftest.triage.blame import blame
 from difftest.triage.findings import Finding

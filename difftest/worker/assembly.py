@@ -11,6 +11,7 @@ import tvm
 from tvm import relax
 
 from difftest.worker import modules
+from difftest.worker.compat import TENSOR_TYPE, TIR
 
 _HEAD = "@I.ir_module\nclass Module:\n"
 _PARAM = r'(x\d+): R\.Tensor\((\([^()]*\)), "(\w+)"\)'
@@ -23,11 +24,9 @@ _NEEDS_PARSER = re.compile(r"^ *(if|def) |R\.(match_cast|emit_te)|^ *\w+: ", re.
 def _assembled(signature: str, body: str) -> Any:
     """A function with no branch and no cast, line by line as `dialects.relax` writes one."""
     names = dict(modules.IMPORTS)
-    tir = getattr(tvm, "tirx", None) or tvm.tir
-    names |= {symbol: tir.Var(symbol, "int64") for symbol in set(re.findall(r"\bn\d+\b", signature))}
+    names |= {symbol: TIR.Var(symbol, "int64") for symbol in set(re.findall(r"\bn\d+\b", signature))}
     for name, shape, dtype in re.findall(_PARAM, signature):
-        tensor = getattr(relax, "TensorStructInfo", None) or relax.TensorType
-        names[name] = relax.Var(name, tensor(eval(shape.replace('"', ""), names), dtype))
+        names[name] = relax.Var(name, TENSOR_TYPE(eval(shape.replace('"', ""), names), dtype))
     builder = relax.BlockBuilder()
 
     def bind(lines: list[str], outputs: list[str]) -> None:

@@ -10,7 +10,7 @@ import json
 from typing import Any
 
 import tvm
-from tvm import script
+from tvm import relax, script
 
 try:
     from tvm import relay
@@ -19,6 +19,8 @@ except ImportError:
 
 tensor = getattr(tvm.runtime, "tensor", None) or tvm.nd.array
 T = getattr(script, "tirx", None) or script.tir
+TIR = getattr(tvm, "tirx", None) or tvm.tir
+TENSOR_TYPE = getattr(relax, "TensorStructInfo", None) or relax.TensorType
 
 
 def optional(module: str) -> Any:

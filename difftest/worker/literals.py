@@ -16,12 +16,10 @@ import tvm
 from tvm import relax
 
 from difftest.ir.dtypes import numpy_dtype
-from difftest.worker.compat import optional, relay
+from difftest.worker.compat import TENSOR_TYPE, TIR, relay
 from difftest.worker.flattening import Unrepresentable, kind, unused_name
 from difftest.worker.graphs import name_of
 
-_TIR = optional("tvm.tirx") or tvm.tir
-_TENSOR_TYPE = getattr(relax, "TensorStructInfo", None) or relax.TensorType
 _SHAPE_TYPE = getattr(relax, "ShapeStructInfo", None) or relax.ShapeType
 _TUPLE_TYPE = getattr(relax, "TupleStructInfo", None) or relax.TupleType
 _OPERATORS = {"Add": ast.Add, "Sub": ast.Sub, "Mul": ast.Mult, "FloorDiv": ast.FloorDiv, "FloorMod": ast.Mod}
@@ -129,13 +127,13 @@ class Reader:
     def _formula(self, node: ast.expr) -> Any:
         match node:
             case ast.Name(name):
-                return self.symbols.setdefault(name, _TIR.Var(name, "int64"))
+                return self.symbols.setdefault(name, TIR.Var(name, "int64"))
             case ast.BinOp(left, operator, right):
                 name = {syntax: name for name, syntax in _OPERATORS.items()}[type(operator)]
-                return getattr(_TIR, name)(self._formula(left), self._formula(right))
+                return getattr(TIR, name)(self._formula(left), self._formula(right))
             case ast.Call(ast.Name(name), [left, right]) if name.title() in _FUNCTIONS:
-                return getattr(_TIR, name.title())(self._formula(left), self._formula(right))
-        return _TIR.IntImm("int64", ast.literal_eval(node))
+                return getattr(TIR, name.title())(self._formula(left), self._formula(right))
+        return TIR.IntImm("int64", ast.literal_eval(node))
 
     def dim(self, dim: int | str) -> Any:
         return self._formula(ast.parse(str(dim), mode="eval").body)
@@ -150,7 +148,7 @@ class Reader:
             return relay.TensorType([relay.Any() if dim is None else int(dim) for dim in shape], dtype)
         dims = None if shape is None or None in shape else [self.dim(dim) for dim in shape]
         rank = len(shape) if dims is None and shape is not None else -1
-        return _SHAPE_TYPE(dims, rank) if dtype == "shape" else _TENSOR_TYPE(dims, dtype or None, ndim=rank)
+        return _SHAPE_TYPE(dims, rank) if dtype == "shape" else TENSOR_TYPE(dims, dtype or None, ndim=rank)
 
     def value(self, plain: Any, form: Any) -> Any:
         match form:
@@ -172,8 +170,8 @@ class Reader:
                 return self.dim(plain)
             case "index map":
                 own = Reader()
-                return _TIR.IndexMap(*([own.dim(i) for i in plain[end]] for end in ("from", "to")), None)
-        return _TIR.FloatImm(form, float(plain)) if "float" in form else _TIR.IntImm(form, int(plain))
+                return TIR.IndexMap(*([own.dim(i) for i in plain[end]] for end in ("from", "to")), None)
+        return TIR.FloatImm(form, float(plain)) if "float" in form else TIR.IntImm(form, int(plain))
 
     def operand(self, plain: Any, form: Any) -> Any:
         """Up to TVM 0.25, a number needs a wrapper to be an operand in Relax."""
