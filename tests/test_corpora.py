@@ -39,6 +39,11 @@ def test_a_known_bug_matches_its_own_reproducer(bug):
     assert bug.cause and bug.versions
 
 
+def test_same_as_names_a_main_entry():
+    main = {bug.name for bug in BUGS if not bug.same_as}
+    assert [bug.name for bug in BUGS if bug.same_as and bug.same_as not in main] == []
+
+
 @pytest.mark.parametrize("file", SCENARIOS, ids=lambda file: file.stem)
 def test_scenario(session, tvm, known_bugs, file):
     case = read_case(documents.parse(documents.read_text(file)), None)

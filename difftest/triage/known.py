@@ -121,7 +121,11 @@ class Matcher:
 
 @dataclass(frozen=True, eq=False)
 class KnownBug:
-    """name: that of its file. id: that of the finding that its reproducer is. versions: releases affected."""
+    """name: that of its file. id: that of the finding that its reproducer is. versions: releases affected.
+
+    source: the file and function of TVM's that would have to change.
+    same_as: the name of the main entry, if this one has the same cause.
+    """
 
     name: str
     id: str
@@ -131,6 +135,8 @@ class KnownBug:
     reproducer: Case
     upstream: str = ""
     kind: str = "defect"
+    source: str = ""
+    same_as: str = ""
 
     @cached_property
     def case(self) -> Case:
@@ -146,7 +152,8 @@ class KnownBug:
             "kind": self.kind,
             "versions": list(self.versions),
         }
-        bug |= ({"upstream": self.upstream} if self.upstream else {}) | {"matcher": self.matcher.to_json()}
+        notes = {"upstream": self.upstream, "source": self.source, "same_as": self.same_as}
+        bug |= {key: note for key, note in notes.items() if note} | {"matcher": self.matcher.to_json()}
         case = self.reproducer.to_json()
         return {"format": case["format"], "version": case["version"], "bug": bug} | case
 
@@ -161,7 +168,8 @@ def read(file: Path) -> KnownBug | None:
         with at("bug"):
             documents.check_version(data["bug"], "known bug", VERSION)
             required = {"version": int, "id": str, "cause": str, "versions": list, "matcher": dict}
-            bug = documents.record(data["bug"], required, {"upstream": str, "kind": str})
+            optional = {"upstream": str, "kind": str, "source": str, "same_as": str}
+            bug = documents.record(data["bug"], required, optional)
             if bug.get("kind", "defect") not in CLASSES:
                 raise unknown("kind", bug["kind"], CLASSES)
             with at("matcher"):
@@ -176,6 +184,8 @@ def read(file: Path) -> KnownBug | None:
         case,
         bug.get("upstream", ""),
         bug.get("kind", "defect"),
+        bug.get("source", ""),
+        bug.get("same_as", ""),
     )
 
 
