@@ -74,16 +74,13 @@ def screen(tvm: Profile, paths: Sequence[str], shortcuts: bool, batches: int) ->
     """Generate and check whole batches as `fuzz` does, in workers that have already imported TVM."""
     with Session() as session:
         bugs = {tvm.name: presence.present(session, tvm, known.load(), print)}
-        plan = Plan(SEED, {tvm: paths}, tuple(OPS), bugs)
+        plan = Plan(SEED, {tvm: paths}, tuple(OPS), bugs, shortcuts=shortcuts)
         screener, sizes = Screener(session, bugs, print), []
         session.ask(tvm, kind="script", code="")
         start, own = cpu(psutil.Process()), time.process_time()
         for index in range(batches):
             for position, case in enumerate(plan.batch(index)):
-                route = plan.route(index, position) if shortcuts else "separate"
-                check_program(
-                    screener, Tally(), plan.targets_at(index, position), case, route, trim=True, avoid=True
-                )
+                plan.check(screener, Tally(), case, index, position)
                 sizes.append(len(calls(case.program)))
         session.worker(tvm).retire()
         return Rate(

@@ -19,9 +19,12 @@ class Checker:
         self.tvm, self.results = tvm, Results(out)
         self.triager = Triager(session, {tvm.name: known_bugs}, self.results.record)
 
-    def check(self, case, route="fast", where=None):
-        where = where or {self.tvm: self.tvm.paths}
-        check_program(self.triager, self.results.tally, where, case, route, trim=True, avoid=True)
+    def check(self, case):
+        where = {self.tvm: self.tvm.paths}
+        check_program(self.triager, self.results.tally, where, case, "fast", trim=True, avoid=True)
+        self.assert_nothing_new()
+
+    def assert_nothing_new(self):
         found = self.results.new_findings()
         assert not found, "\n".join(f"{self.results.out / f.folder}\n{f.markdown()}" for f in found)
 
@@ -51,5 +54,7 @@ def test_every_path_agrees_with_the_reference(checker, number):
 def test_a_fuzzing_batch_with_passes_and_stock_builds(checker, index):
     plan = Plan(0, {checker.tvm: checker.tvm.paths}, tuple(OPS), {})
     for position, case in enumerate(plan.batch(index)):
-        checker.check(case, plan.route(index, position), plan.targets_at(index, position))
+        plan.check(checker.triager, checker.results.tally, case, index, position)
+        checker.assert_nothing_new()
+    assert checker.results.tally.totals["stock"]
     checker.assert_every_path_compared()

@@ -2,12 +2,14 @@
 
 import random
 
+import pytest
 from handwritten import bind, case_of, f32
 
 from difftest.dialects import support
 from difftest.ir.spec import Spec
 from difftest.runner.session import source_for
 from difftest.strategies.cases import build_case
+from difftest.triage import known
 
 
 def test_a_module_made_without_the_parser_is_the_one_that_the_parser_makes(session, tvm):
@@ -52,3 +54,70 @@ def test_a_remembered_kernel_is_not_taken_for_another(session, tvm):
         case = case_of(*steps, x=f32(3, 4), spec=Spec(pipeline="fused"))
         paths = [path for path in ("relax.vm", "relay.vm", "relay.interpreter") if path in tvm.paths]
         assert {verdict.status for verdict in session.check(tvm, case, paths, "fast")} == {"compared"}
+
+
+def test_the_quick_readers_give_what_the_stock_ones_give(session, tvm):
+    cases = [build_case(random.Random(seed).randrange, spec=Spec(), max_ops=4) for seed in range(25)]
+    codes = [
+        source_for(case, "relax.vm", tvm).code
+        for case in cases
+        if not support.program_obstacle(case.program, "relax.vm", tvm.abilities)
+    ]
+    script = f"""
+import tvm
+from difftest.worker import assembly, kernels, paths
+def copy(mod, through):
+    try:
+        return through(mod)
+    except Exception:
+        return None
+read = 0
+for code in {codes!r}:
+    mod = assembly.construct(code)
+    mod = copy(mod, tvm.relax.transform.LegalizeOps()) or mod
+    for through in (paths.through_script, paths.through_json):
+        with kernels.cheaply():
+            quick = copy(mod, through)
+        stock = copy(mod, through)
+        assert (quick is None) == (stock is None), code
+        if stock is not None:
+            assert quick.script() == stock.script(), code
+            read += 1
+assert read > {len(codes)}, read
+"""
+    assert session.ask(tvm, kind="script", code=script).ending is None
+
+
+@pytest.mark.parametrize("name", ["meshgrid-xy-type", "median-keepdims", "eye-like-dtype"])
+def test_a_kernel_that_does_not_fit_its_call_keeps_its_checks(session, current, name):
+    (bug,) = (bug for bug in known.load() if bug.name == name)
+    fast, stock = (session.check(current, bug.case, ["relax.vm"], route)[0] for route in ("fast", "stock"))
+    assert fast.failed and fast.signature == stock.signature
+
+
+def test_only_kernels_that_fit_their_calls_lose_their_checks(session, tvm):
+    steps = bind("a = exp x"), bind("b = abs y"), bind("c = tuple a b")
+    case = case_of(*steps, x=f32(1, 2), y=f32(3), types={"y": "float32[n]"})
+    script = f"""
+import tvm
+from difftest.worker import argument_checks, assembly
+mod = assembly.construct({source_for(case, "relax.vm", tvm).code!r})
+with tvm.target.Target("llvm"):
+    (name,) = argument_checks.needless_in_relax(tvm.relax.get_pipeline("default_build")(mod))
+assert name.endswith("exp")
+"""
+    assert session.ask(tvm, kind="script", code=script).ending is None
+
+
+def test_relay_keeps_the_checks_of_an_op_that_is_lowered_to_another_type(session, legacy):
+    script = """
+from tvm import relay, te
+from difftest.worker.argument_checks import lowered_as_declared
+def call(*shape):
+    return relay.transform.InferTypeLocal(made := relay.exp(relay.var("x", shape=shape))) and made
+assert lowered_as_declared(call(2, 3), [te.placeholder((2, 3))])
+assert not lowered_as_declared(call(2, 3), [te.placeholder((3, 2))])
+assert not lowered_as_declared(call(2, 3), [te.placeholder((2, 3), "float64")])
+assert not lowered_as_declared(call(relay.Any()), [te.placeholder((te.var(),))])
+"""
+    assert session.ask(legacy, kind="script", code=script).ending is None

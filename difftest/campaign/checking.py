@@ -3,7 +3,7 @@
 from __future__ import annotations
 
 from collections import defaultdict
-from collections.abc import Mapping, Sequence
+from collections.abc import Collection, Mapping, Sequence
 
 from difftest.campaign.tally import Tally, ops_of
 from difftest.ir.case import Case
@@ -33,10 +33,14 @@ def check_program(
     case: Case,
     route: Route,
     *,
+    stock: Collection[str] = (),
     trim: bool = False,
     avoid: bool = False,
 ) -> list[tuple[Profile, Verdict]]:
-    """With `trim`, a path runs the part that it can take; with `avoid`, less the known bugs' triggers."""
+    """With `trim`, a path runs the part that it can take; with `avoid`, less the known bugs' triggers.
+
+    The paths in `stock` take the stock route, whatever the others take.
+    """
     session, statuses = triager.session, defaultdict(list)
     checked, any_steered = [], False
     compared = defaultdict[str, set[str]](set)
@@ -52,20 +56,27 @@ def check_program(
                 for path in steered:
                     statuses[path].append("avoided" if steered[path] else "unsupported")
                 continue
-            checked.append((tvm, variant, confirmation.check(session, tvm, variant, list(steered), route)))
-            for verdict in checked[-1][2]:
-                statuses[verdict.path].append(tally.count_verdict(verdict))
-                if verdict.failed or verdict.status == "compared":
-                    compared[verdict.path] |= ops_of(variant)
+            routes = defaultdict[Route, list[str]](list)
+            for path in steered:
+                routes["stock" if path in stock else route].append(path)
+            for own, group in routes.items():
+                checked.append((tvm, variant, confirmation.check(session, tvm, variant, group, own), own))
+    for _, variant, verdicts, _ in checked:
+        ops = ops_of(variant)
+        for verdict in verdicts:
+            statuses[verdict.path].append(tally.count_verdict(verdict))
+            if verdict.failed or verdict.status == "compared":
+                compared[verdict.path] |= ops
     tally.count_program(case)
     tally.count_paths(statuses)
     tally.add({f"op:{path}": ops for path, ops in compared.items()})
-    rejected = any(v.failed and v.stage == "construct" for _, _, verdicts in checked for v in verdicts)
-    tally.totals.update(stock=route != "fast", steered=any_steered, ill_typed=rejected)
+    rejected = any(v.failed and v.stage == "construct" for _, _, verdicts, _ in checked for v in verdicts)
+    optimized = any(own != "fast" for *_, own in checked)
+    tally.totals.update(stock=optimized, steered=any_steered, ill_typed=rejected)
     tally.counts["passes_run"].update({f"{dialect}.{name}" for dialect, name, _ in session.passes})
     tally.counts["passes_changed"].update(
         {f"{dialect}.{name}" for dialect, name, changed in session.passes if changed}
     )
-    for tvm, variant, verdicts in checked:
-        triager.explain(tvm, variant, verdicts, route)
-    return [(tvm, verdict) for tvm, _, verdicts in checked for verdict in verdicts]
+    for tvm, variant, verdicts, own in checked:
+        triager.explain(tvm, variant, verdicts, own)
+    return [(tvm, verdict) for tvm, _, verdicts, _ in checked for verdict in verdicts]

@@ -5,9 +5,9 @@ from __future__ import annotations
 from collections.abc import Mapping, Sequence
 from dataclasses import dataclass
 
-from difftest.campaign.checking import Targets
+from difftest.campaign.checking import Targets, check_program
+from difftest.campaign.tally import Tally
 from difftest.ir.case import Case
-from difftest.ir.outcome import PATHS
 from difftest.ir.spec import Spec
 from difftest.ops.registry import COMMON
 from difftest.runner.session import Route
@@ -18,13 +18,19 @@ from difftest.strategies.pattern_sweep import patterned
 from difftest.strategies.specs import demanding
 from difftest.strategies.sweep import elementwise, pairs, singles, tour
 from difftest.triage.known import KnownBug
+from difftest.triage.triager import Triager
 
 # The programs in a batch. At this rate, every pair of common ops has met within ten CPU-minutes.
 _RANDOM, _SINGLES, _ELEMENTWISE, _CHAINS, _PATTERNS, _DEMANDING = 14, 3, 3, 5, 14, 2
 # In each batch, a tour of the next few ops takes the stock route on these paths, so that every op meets LLVM's optimizer.
-_STOCK_TOUR_AT, _OPTIMIZED_PATHS = 5, ("relax.vm", "relay.graph")
-_STOCK_EVERY = (
-    47  # One other program in this many takes it on every path: a prime, so that every kind gets its turn.
+_STOCK_TOUR_AT, _TOUR_PATHS = 5, ("relax.vm", "relay.graph")
+# One other program in this many takes it too: a prime, so that every kind gets its turn.
+_STOCK_EVERY = 47
+# The executors have their kernels in common, so they take turns.
+_STOCK_TURNS = (
+    ("relax.vm", "relax.json", "relax.text", "relay.vm", "relay.reload", "relay.json", "relay.text"),
+    ("relax.vm-compiled", "relay.graph", "relay.graph-reload"),
+    ("relax.reload", "relay.interpreter", "relay.pyfunc", "relay.calibration"),
 )
 # These compile the kernels of the other Relay paths over again, and cost as much as those together.
 _SAMPLED_PATHS, _SAMPLED_EVERY = ("relay.interpreter", "relay.calibration"), 3
@@ -62,25 +68,27 @@ class Plan:
         cases[_STOCK_TOUR_AT:_STOCK_TOUR_AT] = filter(None, [tour(self.seed, index, self.ops, varied=True)])
         return list(prescribed(self.spec, cases, f"{self.seed}/{index}", self.ops)) if self.spec else cases
 
-    def route(self, index: int, position: int) -> Route:
-        if not self.shortcuts:
-            return "separate"
-        in_turn = (index * 7 + position) % _STOCK_EVERY == _STOCK_EVERY - 1
-        return "stock" if in_turn or position == _STOCK_TOUR_AT else "fast"
+    def check(self, triager: Triager, tally: Tally, case: Case, index: int, position: int) -> None:
+        """Check the program that has this place in this batch."""
+        where, stock = self._targets_at(index, position), self._stock_paths(index, position)
+        route: Route = "fast" if self.shortcuts else "separate"
+        # Some batches avoid no known bug, so that its neighbourhood is still searched.
+        avoid = index % _UNSTEERED_EVERY != _UNSTEERED_EVERY - 1
+        check_program(triager, tally, where, case, route, stock=stock, trim=True, avoid=avoid)
 
-    def targets_at(self, index: int, position: int) -> Targets:
+    def _stock_paths(self, index: int, position: int) -> Sequence[str]:
+        """The paths on which this program takes the stock route in place of the fast one."""
+        turn, place = divmod(index * 7 + position + 1, _STOCK_EVERY)
+        if not self.shortcuts or (place and position != _STOCK_TOUR_AT):
+            return ()
+        usual = _TOUR_PATHS if position == _STOCK_TOUR_AT else _STOCK_TURNS[turn % len(_STOCK_TURNS)]
+        chosen = {path for paths in self.targets.values() for path in paths}
+        return usual if chosen.intersection(usual) else sorted(chosen)[turn % len(chosen) :][:1]
+
+    def _targets_at(self, index: int, position: int) -> Targets:
         """Some programs are spared some paths, unless paths were singled out."""
-        if not self.shortcuts:
-            return self.targets
-        if position == _STOCK_TOUR_AT:
-            spared = set(PATHS) - set(_OPTIMIZED_PATHS)
-        else:
-            spared = set(_SAMPLED_PATHS if (index + position) % _SAMPLED_EVERY else ())
+        spared = _SAMPLED_PATHS if self.shortcuts and (index + position) % _SAMPLED_EVERY else ()
         return {
             tvm: [path for path in paths if path not in spared] if len(paths) == len(tvm.paths) else paths
             for tvm, paths in self.targets.items()
         }
-
-    def avoids_known(self, index: int) -> bool:
-        """Some batches do not, so that a known bug's neighbourhood is still searched."""
-        return index % _UNSTEERED_EVERY != _UNSTEERED_EVERY - 1

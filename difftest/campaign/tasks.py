@@ -137,9 +137,7 @@ class Bench:
             self._retire()  # What a bug reads from stale memory depends on what the process ran before.
         triager = self._triager(task, done)
         if isinstance(task, Check):
-            route, avoid = plan.route(task.index, task.position), plan.avoids_known(task.index)
-            where = plan.targets_at(task.index, task.position)
-            check_program(triager, done.tally, where, task.case, route, trim=True, avoid=avoid)
+            plan.check(triager, done.tally, task.case, task.index, task.position)
         elif task.failure and task.failure.tvm in self._installs:
             tvm, case = self._installs[task.failure.tvm], reference.validated(task.case)
             triager.explain(tvm, case, task.failure.verdicts, task.failure.route)

@@ -3,7 +3,7 @@
 from __future__ import annotations
 
 import re
-from collections.abc import Mapping, Sequence
+from collections.abc import Hashable, Mapping, Sequence
 from dataclasses import dataclass, replace
 
 import numpy as np
@@ -161,9 +161,21 @@ def _against_original(copy: Verdict, original: Verdict, expected: Sequence[Seque
     return copy
 
 
+def _key(outcome: Outcome) -> Hashable:
+    if outcome.status != "ok" or outcome.message:
+        return None
+    return tuple(tuple((a.dtype, a.shape, a.tobytes()) for a in result) for result in outcome.results)
+
+
 def judge_all(outcomes: Mapping[str, Outcome], expected: Sequence[Sequence[Value]]) -> list[Verdict]:
-    verdicts = {path: judge(path, outcome, expected) for path, outcome in outcomes.items()}
+    """Paths that give the very same bits, as most do, are judged once."""
+    keys = {path: _key(outcome) or path for path, outcome in outcomes.items()}
+    judged = {
+        key: judge(path, outcomes[path], expected) for key, path in {k: p for p, k in keys.items()}.items()
+    }
+    verdicts = {path: replace(judged[key], path=path) for path, key in keys.items()}
     for path, original in RELOADS.items():
-        if all(p in verdicts and verdicts[p].status == "compared" for p in (path, original)):
+        both = all(p in verdicts and verdicts[p].status == "compared" for p in (path, original))
+        if both and keys[path] != keys[original]:
             verdicts[path] = _against_original(verdicts[path], verdicts[original], expected)
     return list(verdicts.values())

@@ -19,7 +19,7 @@ from difftest.runner.session import Route, Session
 from difftest.triage import confirmation, identity
 from difftest.triage.contrast import Contrast
 from difftest.triage.findings import Finding
-from difftest.triage.investigation import Investigation
+from difftest.triage.investigation import Failing, Investigation
 from difftest.triage.known import KnownBug, Matcher
 
 BUDGET = 120  # Compiles for one reduction.
@@ -155,6 +155,10 @@ class Triager:
         note(case, failure)
         inquiry = Investigation(self.session, tvm, self.known.get(tvm.name, ()), self.budget, note)
         confirmed = inquiry.confirmed(case, failure, route)
+        if confirmed and self._shows_as_known(tvm, (case, failure), confirmed):
+            self.emit(Pending(key, None))
+            self._peel(tvm, confirmed[0], [confirmed[1]], "alone", depth + 1)
+            return confirmed[0]
         if confirmed and (upstream := inquiry.upstream(*confirmed, route)):
             self.emit(Pending(key, None))
             self._peel(tvm, upstream[0], [upstream[1]], route, depth + 1)
@@ -166,6 +170,11 @@ class Triager:
         for other, verdict in inquiry.side.values() if self.follow_up and depth == 0 else ():
             self.explain(tvm, other, [verdict], route, depth + 1)
         return confirmed[0] if confirmed else None
+
+    def _shows_as_known(self, tvm: Profile, first: Failing, confirmed: Failing) -> bool:
+        """A known bug can have another symptom on the fast route, or in a larger program."""
+        matchers = (bug.matcher for bug in self.known.get(tvm.name, ()))
+        return any(m.recognises(*confirmed) and not m.recognises(*first) for m in matchers)
 
     def _report(self, tvm: Profile, case: Case, failure: Verdict, compiles: int) -> bool:
         """Whether or not the finding was made before, this gives the same answer and the same lesson."""

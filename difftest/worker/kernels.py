@@ -1,4 +1,4 @@
-"""The builds that TVM makes on its own, on the fast route: for constant folding, the interpreter and Relay's converter.
+"""Makes TVM's way from TIR to machine code cheap on the fast route, in the builds that it makes on its own too.
 
 Constant folding would compile each op at LLVM's highest level, whatever the target says, and again in every build.
 """
@@ -12,28 +12,52 @@ from typing import Any
 
 import tvm
 
+from difftest.worker import argument_checks, linking, parsing
 from difftest.worker.compat import optional, same_structure
+from difftest.worker.stages import current
 
 _MOST_KERNELS = 300
 _register = getattr(tvm, "register_global_func", None) or tvm.register_func
 _hash = getattr(tvm.ir, "structural_hash", None) or optional("tvm_ffi").structural_hash
-_LOWERING = optional("tvm.relay.backend.te_compiler")
-_LIBINFO = functools.cache(tvm.support.libinfo) if _LOWERING else None
 _built: dict[tuple[int, str], tuple[Any, Any]] = {}
+
+_STAND_INS = list(parsing.STAND_INS)
+if hasattr(_LOWERING := optional("tvm.relay.backend.te_compiler"), "libinfo"):
+    # Relay asks for TVM's build flags at every op, which takes a third of its time.
+    _STAND_INS.append((_LOWERING, "libinfo", functools.cache(_LOWERING.libinfo)))
+
+
+@contextlib.contextmanager
+def unchecked(names: set[str] | None) -> Iterator[None]:
+    """Build these kernels without their argument checks. With None: all, unless a Relay op is lowered amiss."""
+    before, current.unchecked = current.unchecked, names
+    try:
+        yield
+    finally:
+        current.unchecked = before
+
+
+def _watched(lower: Any, call: Any, *others: Any) -> Any:
+    lowered = lower(call, *others)
+    if current.unchecked is None and not argument_checks.lowered_as_declared(call, lowered.outputs):
+        current.unchecked = set()
+    return lowered
 
 
 def _unoptimized(build: Any, mod: Any, target: Any) -> Any:
     if "opt-level" not in target.attrs:
         target = tvm.target.Target({**target.export(), "opt-level": 0})
-    return build(mod, target)
+    return build(argument_checks.without(mod, current.unchecked), target)
 
 
 def _remembered(build: Any, mod: Any, target: Any) -> Any:
-    key = _hash(mod), f"{target} {tvm.transform.PassContext.current()}"
+    key = _hash(mod), f"{target} {tvm.transform.PassContext.current()} {current.unchecked is None}"
     if key not in _built or not same_structure(_built[key][0], mod):
         if len(_built) >= _MOST_KERNELS:
             _built.clear()
         _built[key] = mod, build(mod, target)
+        with contextlib.suppress(Exception):  # What cannot be linked is left to the JIT.
+            _built[key] = mod, linking.linked(_built[key][1])
     return _built[key][1]
 
 
@@ -41,19 +65,19 @@ _WRAPPERS: dict[str, Callable[..., Any]] = {
     "target.build.llvm": _unoptimized,
     "tirx.build": _remembered,
     "relay.backend.build": _remembered,
+    "relay.backend.lower_call": _watched,
 }
 
 
 @contextlib.contextmanager
-def cheap_inner_builds() -> Iterator[None]:
+def cheaply() -> Iterator[None]:
     """Everything is put back afterwards, so the next request meets stock TVM."""
     with contextlib.ExitStack() as undo:
         for name, wrapper in _WRAPPERS.items():
             if original := tvm.get_global_func(name, allow_missing=True):
                 undo.callback(_register, name, original, override=True)
                 _register(name, functools.partial(wrapper, original), override=True)
-        if hasattr(_LOWERING, "libinfo"):
-            # Relay asks for TVM's build flags at every op, which takes a third of its time.
-            undo.callback(setattr, _LOWERING, "libinfo", _LOWERING.libinfo)
-            _LOWERING.libinfo = _LIBINFO
+        for module, name, stand_in in _STAND_INS:
+            undo.callback(setattr, module, name, getattr(module, name))
+            setattr(module, name, stand_in)
         yield

@@ -1,15 +1,25 @@
-"""Speeds up TVMScript's parser on the fast route. It spends over a third of its time copying syntax trees."""
+"""Speeds up the plain Python under TVM's two readers on the fast route.
+
+TVMScript's parser spends most of its time copying syntax trees, and compiling each subexpression in order to
+evaluate it. `load_json` writes the document out again with indentation, which JSON's fast encoder cannot do.
+What the readers make of an expression or a node is left to them.
+"""
 
 from __future__ import annotations
 
-import contextlib
-from collections.abc import Callable, Iterator
+import builtins
+import json
+from collections.abc import Callable
+from types import SimpleNamespace
 from typing import Any
 
 from difftest.worker.compat import optional
 
 _DOC = optional("tvm.script.parser.core.doc")
+_EVALUATOR = optional("tvm.script.parser.core.evaluator")
+_UPGRADER = optional("tvm.ir.json_compact")
 _ATOMS = frozenset((type(None), str, int, float, bool))
+_LEAVES = frozenset(("Name", "Constant"))
 
 
 def _copier(name: str, table: Any) -> Callable[[Any], Any]:
@@ -28,19 +38,48 @@ def _copier(name: str, table: Any) -> Callable[[Any], Any]:
     return copy
 
 
-try:
-    _QUICK = {name: _copier(name, _DOC.Registry._inst.table) for name in ("to_doc", "from_doc")}
-except AttributeError:
-    _QUICK = {}
+def _evaluator(stock: Callable[[Any, Any], Any]) -> Callable[[Any, Any], Any]:
+    """The parser evaluates operands first, so it mostly asks for one step on names and constants."""
+
+    def evaluate(node: Any, names: Any) -> Any:
+        def are_leaves(*nodes: Any) -> bool:
+            return all(type(part).__name__ in _LEAVES for part in nodes)
+
+        def leaf(part: Any) -> Any:
+            if type(part).__name__ == "Constant":
+                return part.value
+            return names[part.id] if part.id in names else getattr(builtins, part.id)
+
+        match type(node).__name__ if names else None:
+            case "Name" | "Constant":
+                return leaf(node)
+            case "Attribute" if are_leaves(node.value):
+                return getattr(leaf(node.value), node.attr)
+            case "Subscript" if are_leaves(node.value, node.slice):
+                return leaf(node.value)[leaf(node.slice)]
+            case "Tuple" if are_leaves(*node.elts):
+                return tuple(map(leaf, node.elts))
+            case "List" if are_leaves(*node.elts):
+                return list(map(leaf, node.elts))
+            case "Call" if are_leaves(node.func, *node.args, *(k.arg and k.value for k in node.keywords)):
+                keywords = {keyword.arg: leaf(keyword.value) for keyword in node.keywords}
+                return leaf(node.func)(*map(leaf, node.args), **keywords)
+        return stock(node, names)
+
+    return evaluate
 
 
-@contextlib.contextmanager
-def quick_parser() -> Iterator[None]:
-    stock = {name: getattr(_DOC, name) for name in _QUICK}
-    try:
-        for name, function in _QUICK.items():
-            setattr(_DOC, name, function)
-        yield
-    finally:
-        for name, function in stock.items():
-            setattr(_DOC, name, function)
+def _stand_ins() -> list[tuple[Any, str, Any]]:
+    found: list[tuple[Any, str, Any]] = []
+    if table := getattr(getattr(getattr(_DOC, "Registry", None), "_inst", None), "table", None):
+        found += [(_DOC, name, _copier(name, table)) for name in ("to_doc", "from_doc")]
+    if hasattr(_EVALUATOR, "_eval_expr"):
+        found.append((_EVALUATOR, "_eval_expr", _evaluator(_EVALUATOR._eval_expr)))
+    if hasattr(_UPGRADER, "json"):
+        compact = SimpleNamespace(**{**vars(json), "dumps": lambda data, **_: json.dumps(data)})
+        found.append((_UPGRADER, "json", compact))
+    return found
+
+
+# A module, the name of one of its attributes, and what stands in for that.
+STAND_INS = _stand_ins()

@@ -38,13 +38,16 @@ def _decode(message: Message) -> Any:
     ).reshape(message["shape"])
 
 
+_ENCODER, _DECODER = json.JSONEncoder(default=_encode), json.JSONDecoder(object_hook=_decode)
+
+
 class Channel:
     def __init__(self, connection: socket.socket) -> None:
         self.socket = connection
         self._buffer = bytearray()
 
     def send(self, **message: Any) -> None:
-        self.socket.sendall(json.dumps(message, default=_encode).encode() + b"\n")
+        self.socket.sendall(_ENCODER.encode(message).encode() + b"\n")
 
     def receive(self, timeout: float | None = None) -> Message:
         """Raises EOFError if the other side is gone, and TimeoutError if it says nothing in time."""
@@ -60,6 +63,6 @@ class Channel:
             if not chunk:
                 raise EOFError
             self._buffer += chunk
-        message: Message = json.loads(self._buffer[:end], object_hook=_decode)
+        message: Message = _DECODER.decode(self._buffer[:end].decode())
         del self._buffer[: end + 1]
         return message

@@ -20,7 +20,6 @@ from difftest.worker import (
     kernels,
     modules,
     oplist,
-    parsing,
     paths,
     probe,
     reading,
@@ -102,11 +101,7 @@ def _check(request: Message) -> Iterator[Message]:
     current.paths, fast = request["paths"], request["fast"]
     stage("settings")
     target = tvm.target.Target(request["target"])
-    with (
-        tvm.transform.PassContext(**request["context"]),
-        kernels.cheap_inner_builds() if fast else nullcontext(),
-        parsing.quick_parser() if fast else nullcontext(),
-    ):
+    with tvm.transform.PassContext(**request["context"]), kernels.cheaply() if fast else nullcontext():
         stage("construct")
         exec(request["additions"], names := modules.IMPORTS | _STEPS)
         request["runners"] = {path: eval(made, names) for path, made in request["runners"].items()}

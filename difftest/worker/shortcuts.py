@@ -9,45 +9,36 @@ Whenever a step that the stock path does not have fails, the stock path runs ins
 
 from __future__ import annotations
 
-import subprocess
-import tempfile
 from collections.abc import Callable
 from typing import Any
 
 import tvm
 from tvm import relax
 
-from difftest.worker import calibration, paths
+from difftest.worker import argument_checks, calibration, kernels, linking, paths
 from difftest.worker.compat import imports_of
 from difftest.worker.paths import Runner
 from difftest.worker.stages import current, shared, stage
 
 Path = Callable[[Any, Any], Runner]
 
-_HOST = tvm.get_global_func("tvm.codegen.llvm.GetDefaultTargetTriple", allow_missing=True)
-
-
-class _Linker:
-    def __call__(self, output: str, objects: list[str], **_: Any) -> None:
-        subprocess.run(
-            ["ld", "-shared", "-Bsymbolic", "-o", output, *objects], check=True, capture_output=True
-        )
-
-    def get_target_triple(self) -> str:
-        """Knowing this, TVM writes a module that has no kernels as an object file too, and not as C."""
-        return str(_HOST())
+_RELAY_PREFIX = tvm.get_global_func("relay.backend.GetPassPrefixSeq", allow_missing=True)
+_DONE_IN_PREFIX = (
+    "QnnLegalize", "Legalize", "SimplifyInference", "EliminateCommonSubexpr", "CombineParallelConv2d",
+    "CombineParallelDense", "CombineParallelBatchMatmul", "BackwardFoldScaleAxis", "ForwardFoldScaleAxis",
+    "SimplifyExpr", "CanonicalizeCast", "CanonicalizeOps", "FlattenAtrousConv", "AlterOpLayout",
+    "SimplifyExprPostAlterOp", "FastMath",
+)  # fmt: skip
 
 
 def _linked(library: Any) -> Any:
     stage("reload")
-    file = tempfile.mkdtemp() + "/library.so"
-    library.export_library(file, fcompile=_Linker())
-    return tvm.runtime.load_module(file)
+    return linking.linked(library)
 
 
-def _borrow(module: Any, kernels: list[Any]) -> None:
+def _borrow(module: Any, libraries: list[Any]) -> None:
     module.clear_imports()
-    for library in kernels:
+    for library in libraries:
         module.import_module(library)
 
 
@@ -65,17 +56,17 @@ def _or_stock(fast: Callable[[Any, Any], Any], run: Callable[[Any, Any], Runner]
 @shared
 def _relax_builds(mod: Any, target: Any) -> dict[str, Any]:
     """The three Relax executables. Compiled mode's library holds the kernels that bytecode needs too."""
-    if "relax.vm-compiled" in current.paths:
-        stage("build")
-        with target:
-            lowered = relax.get_pipeline("default_build")(mod)
-        compiled = relax.build(lowered, target, None, None, exec_mode="compiled")
+    stage("build")
+    with target:
+        lowered = relax.get_pipeline("default_build")(mod)
+    mode = "compiled" if "relax.vm-compiled" in current.paths else "bytecode"
+    with kernels.unchecked(argument_checks.needless_in_relax(lowered)):
+        builds = {mode: (compiled := relax.build(lowered, target, None, None, exec_mode=mode))}
+    if mode == "compiled":
         builder = relax.ExecBuilder()
         relax.vm_build._vmcodegen(builder, lowered, "bytecode")
-        bytecode = type(compiled)(relax._ffi_api.VMLink(builder, target, *imports_of(compiled.mod), [], {}))
-        builds = {"bytecode": bytecode, "compiled": compiled}
-    else:
-        builds = {"bytecode": paths.relax_build(mod, target)}
+        linked = relax._ffi_api.VMLink(builder, target, *imports_of(compiled.mod), [], {})
+        builds["bytecode"] = type(compiled)(linked)
     loaded = _linked(builds["bytecode"])
     for executable in builds.values():
         _borrow(executable.mod, imports_of(loaded))
@@ -87,18 +78,36 @@ def _relax(which: str, stock: Path) -> Path:
 
 
 @shared
+def _relay_simplified(mod: Any, target: Any) -> Any:
+    """After the passes with which both of Relay's compilers begin."""
+    stage("build")
+    with target, kernels.unchecked(None):
+        return _RELAY_PREFIX(True, False)(mod.clone())
+
+
+def _relay_built(build: Callable[[Any, Any], Any], mod: Any, target: Any) -> Any:
+    simplified, context = _relay_simplified(mod, target), tvm.transform.PassContext.current()
+    disabled = [*context.disabled_pass, *_DONE_IN_PREFIX, "LabelOps"]  # Labels are for profilers.
+    with (
+        tvm.transform.PassContext(context.opt_level, disabled_pass=disabled, config=dict(context.config)),
+        kernels.unchecked(None),
+    ):
+        return build(simplified, target)
+
+
+@shared
 def _relay_vm_builds(mod: Any, target: Any) -> tuple[Any, Any]:
-    executable = paths.relay_vm_build(mod, target)
+    executable = _relay_built(paths.relay_vm_build, mod, target)
     code, library = executable.save()
-    kernels = _linked(library)
-    loaded = type(executable).load_exec(code, kernels)
-    _borrow(executable.mod, [kernels])
+    linked = _linked(library)
+    loaded = type(executable).load_exec(code, linked)
+    _borrow(executable.mod, [linked])
     return executable, loaded
 
 
 @shared
 def _graph_builds(mod: Any, target: Any) -> tuple[Any, Any]:
-    factory = paths.relay_graph_build(mod, target)
+    factory = _relay_built(paths.relay_graph_build, mod, target)
     loaded = _linked(factory)
     _borrow(factory.module, imports_of(loaded))
     return factory, loaded

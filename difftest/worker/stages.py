@@ -3,7 +3,7 @@
 from __future__ import annotations
 
 import ctypes
-from collections.abc import Callable, Sequence
+from collections.abc import Callable, Sequence, Set
 from functools import wraps
 from typing import Any
 
@@ -18,6 +18,7 @@ class _Request:
     announce: Callable[[str], None] = print
     paths: Sequence[str] = ()
     builds: dict[Any, Any] | None = None
+    unchecked: Set[str] | None = frozenset()  # See `kernels.unchecked`.
 
 
 current = _Request()

@@ -31,7 +31,7 @@ def warm_compiler() -> None:
     """Nothing is run, since threads would not survive a fork. This may crash a broken TVM, so the self-check goes without."""
     with contextlib.suppress(Exception):
         tvm.ir.Op.get("")  # TVM reads its debug information at the first error.
-    with contextlib.suppress(Exception), kernels.cheap_inner_builds():
+    with contextlib.suppress(Exception), kernels.cheaply():
         target = tvm.target.Target({"kind": "llvm", "opt-level": 0})
         relax.build(modules.execute(SOURCE)["Module"], target)
         if relay is not None:
