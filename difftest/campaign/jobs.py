@@ -16,12 +16,12 @@ from difftest.strategies.cases import batch
 from difftest.strategies.groups import prescribed
 from difftest.strategies.pattern_sweep import patterned
 from difftest.strategies.specs import demanding
-from difftest.strategies.sweep import elementwise, pairs, singles, tour
+from difftest.strategies.sweep import elementwise, pairs, singles, tour, variations
 from difftest.triage.known import KnownBug
 from difftest.triage.triager import Triager
 
 # The programs in a batch. At this rate, every pair of common ops has met within ten CPU-minutes.
-_RANDOM, _SINGLES, _ELEMENTWISE, _CHAINS, _PATTERNS, _DEMANDING = 14, 3, 3, 5, 14, 2
+_RANDOM, _SINGLES, _ELEMENTWISE, _VARIATIONS, _CHAINS, _PATTERNS, _DEMANDING = 14, 3, 3, 3, 5, 15, 2
 # In each batch, a tour of the next few ops takes the stock route on these paths, so that every op meets LLVM's optimizer.
 _STOCK_TOUR_AT, _TOUR_PATHS = 5, ("relax.vm", "relay.graph")
 # One other program in this many takes it too: a prime, so that every kind gets its turn.
@@ -59,6 +59,7 @@ class Plan:
         common = [op for op in self.ops if op in COMMON] or self.ops
         swept = [singles(self.seed, _SINGLES * index + i, self.ops) for i in range(_SINGLES)]
         swept += [elementwise(self.seed, _ELEMENTWISE * index + i, self.ops) for i in range(_ELEMENTWISE)]
+        swept += [variations(self.seed, _VARIATIONS * index + i, self.ops) for i in range(_VARIATIONS)]
         swept += [pairs(self.seed, _CHAINS * index + i, common) for i in range(_CHAINS)]
         swept.append(tour(self.seed + 1, index, self.ops))
         swept += [patterned(self.seed, _PATTERNS * index + i, self.ops) for i in range(_PATTERNS)]

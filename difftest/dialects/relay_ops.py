@@ -180,6 +180,12 @@ def _batch_norm(c: Call) -> str:
     return f"relay.Tuple([{normalized}[0], {c.args[3]}, {c.args[4]}])"
 
 
+def _split(c: Call) -> str:
+    cuts, size = c["indices_or_sections"], c.types[0].shape[c.axis()]
+    need(not isinstance(cuts, int) or (isinstance(size, int) and size % cuts == 0), "uneven sections")
+    return renamed()(c) + ".astuple()"
+
+
 def _topk(c: Call) -> str:
     expression = relay("topk", *c.args, is_ascend=not c["largest"], **c.without("largest"))
     return f"{expression}.astuple()" if c["ret_type"] == "both" else expression
@@ -267,7 +273,8 @@ SPELLINGS: dict[str, Spelling] = {
     ),
     "concat": lambda c: relay("concatenate", _all(c.args), **c.attrs),
     "stack": lambda c: relay("stack", _all(c.args), **c.attrs),
-    "split": lambda c: renamed()(c) + ".astuple()",
+    "split": _split,
+    "nn.dropout": lambda c: f"relay.Tuple([{renamed()(c)}, {relay('ones_like', *c.args)}])",
     "meshgrid": lambda c: relay("meshgrid", _all(c.args), **c.attrs) + ".astuple()",
     "nn.pad": _pad,
     "dynamic_strided_slice": lambda c: relay("strided_slice", *c.args),

@@ -12,7 +12,7 @@ from typing import Any
 
 import numpy as np
 
-from difftest.ir import arrays
+from difftest.ir import arrays, matching
 from difftest.ir.dtypes import Array
 from difftest.ir.program import STRUCTURAL, Program
 from difftest.ir.spec import CONVENTIONS, Spec
@@ -138,6 +138,22 @@ def kept_apart(program: Program, spec: Spec) -> frozenset[str]:
     return frozenset(b.name for b in ops) - {b.name for b in inside if b.op not in spec.excluded_ops}
 
 
+def _call_pattern(pattern: Any) -> str:
+    if pattern in matching.LEAVES:
+        return "relax.dpl.wildcard()" if pattern == "*" else "relax.dpl.is_const()"
+    operands = ", ".join(map(_call_pattern, pattern[1:]))
+    if pattern[0] == "tuple":
+        return f"relax.dpl.is_tuple([{operands}])"
+    return f"relax.dpl.is_op({quoted('relax.' + pattern[0])})({operands})"
+
+
+def _argument(name: str, key: str, value: Any) -> str:
+    if (name, key) != (matching.PASS, "patterns"):
+        return repr(value)
+    named = (f'("group{i}", {_call_pattern(pattern)})' for i, pattern in enumerate(value))
+    return f"[{', '.join(named)}]"
+
+
 def transforms(spec: Spec, source: Source, path: str) -> list[tuple[str, str]]:
     """The name of each step on the way to the path, and its expression. A step that is no pass has a space in its name."""
     needed = () if path.endswith(".pyfunc") else source.prerequisites
@@ -145,7 +161,7 @@ def transforms(spec: Spec, source: Source, path: str) -> list[tuple[str, str]]:
     for p in spec.steps(source.dialect):
         if p.name in CONVENTIONS:
             steps.append(("marking weights", "mark_weights"))
-        args = ", ".join(f"{key}={value!r}" for key, value in p.args.items())
+        args = ", ".join(f"{key}={_argument(p.name, key, value)}" for key, value in p.args.items())
         steps.append((p.name, f"{source.dialect}.transform.{p.name}({args})"))
         if p.name == "FuseOps" and spec.min_group_size:
             steps.append(("unfusing small groups", f"unfuse_below({spec.min_group_size:d})"))

@@ -8,7 +8,7 @@ from dataclasses import dataclass, field, fields, replace
 from functools import cached_property
 from typing import Any
 
-from difftest.ir import documents
+from difftest.ir import documents, matching
 from difftest.ir.documents import at, each
 from difftest.ir.errors import BadInput, unknown
 from difftest.ir.groups import GROUP_SETTINGS, Group, InputSet, read_settings
@@ -273,4 +273,6 @@ def _read_pass(data: object) -> Pass:
         raise BadInput(f"{record['name']!r} is not the name of a pass")
     for name in args:
         documents.identifier(name)
+    if record["name"] == matching.PASS:
+        matching.check(args.get("patterns"))
     return Pass(record["dialect"], record["name"], args)

@@ -169,11 +169,17 @@ def _sample_stack(g: Sampler) -> Sample:
     return [x, *(g.of_type(x.shape, x.dtype) for _ in range(g.pick([1, 2, 0])))], {"axis": g.axis(x.rank + 1)}
 
 
+def _split_points(size: int, cuts: Any) -> Any:
+    """Of a number of sections, the last is smaller if they do not divide the axis."""
+    if not isinstance(cuts, int):
+        return cuts
+    require(2 <= cuts <= size, "the axis does not divide into that many sections")
+    return [i * -(-size // cuts) for i in range(1, cuts)]
+
+
 def _infer_split(a: Named, x: TensorType) -> TupleType:
-    size, cuts = static(x.shape[axis_of(a.axis, x.rank)]), a.indices_or_sections
-    if isinstance(cuts, int):
-        require(2 <= cuts <= size and size % cuts == 0, "the axis does not divide into that many sections")
-        cuts = range(size // cuts, size, size // cuts)
+    size = static(x.shape[axis_of(a.axis, x.rank)])
+    cuts = _split_points(size, a.indices_or_sections)
     edges = [0, *whole(cuts), size]
     lengths = [end - start for start, end in pairwise(edges)]
     require(cuts and min(lengths) > 0, "the indices must rise within the axis")
@@ -181,7 +187,7 @@ def _infer_split(a: Named, x: TensorType) -> TupleType:
 
 
 def _split(a: Named, x: Value) -> tuple[Value, ...]:
-    pieces = np.split(np.arange(x.shape[a.axis]), a.indices_or_sections)
+    pieces = np.split(np.arange(size := x.shape[a.axis]), _split_points(size, a.indices_or_sections))
     return tuple(x.map(lambda v, piece=piece: v.take(piece, a.axis)) for piece in pieces)  # type: ignore[misc]
 
 

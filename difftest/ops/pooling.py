@@ -9,13 +9,13 @@ from typing import Any
 
 import numpy as np
 
-from difftest.ir.dtypes import FLOATS, NUMBERS, Array
+from difftest.ir.dtypes import NUMBERS, Array
 from difftest.ir.errors import require
 from difftest.ir.types import TensorType
 from difftest.ops import bounds, spatial
 from difftest.ops.op import REQUIRED, Named, Op, Sample, Sampler
 from difftest.ops.shapes import whole
-from difftest.ops.values import Value, exact, select
+from difftest.ops.values import UNSETTLED, Value, exact, make, select
 
 
 def _counts(a: Named, sizes: Sequence[int]) -> list[int]:
@@ -46,7 +46,13 @@ def _pool(x: Value, taps: Sequence[Array], divisor: Array | None) -> Value:
         else:
             keep = valid.reshape(valid.shape + (1,) * (x.data.ndim - axis - 1))
             x = bounds.total(select(keep, window, exact(0, x.dtype)), (axis + 1,), False)
-    if divisor is not None:
+    if divisor is not None and not x.is_float:
+        # Whether a negative quotient is rounded down or towards zero is nowhere said.
+        total, count = bounds.integers(x), np.maximum(divisor, 1).astype(object)
+        x = make(x.dtype, total // count, doubt=x.doubt).doubting(
+            (total < 0) & (total % count != 0), UNSETTLED
+        )
+    elif divisor is not None:
         # TVM sums a window in one run, not axis by axis, so one term may be rounded once per tap.
         roundings = math.prod(tap.shape[1] for tap in taps) * bounds.eps(x.dtype) * x.scale
         x = bounds.loosened(x, np.where(x.error > 0, roundings, 0.0))
@@ -84,7 +90,7 @@ def pooling(rank: int, average: bool) -> Op:
     attrs = {"pool_size": (1,) * rank, **spatial.window_defaults(rank), "ceil_mode": False, "layout": image}
     if average:
         return Op(
-            f"nn.avg_pool{rank}d", infer, evaluate, sample, FLOATS, attrs | {"count_include_pad": False}
+            f"nn.avg_pool{rank}d", infer, evaluate, sample, NUMBERS, attrs | {"count_include_pad": False}
         )
     return Op(f"nn.max_pool{rank}d", infer, evaluate, sample, NUMBERS, attrs)
 
@@ -117,7 +123,7 @@ def adaptive(rank: int) -> Op:
         return [x], {"output_size": size, "layout": layout, "out_layout": spatial.draw_out_layout(g, rank)}
 
     attrs: dict[str, Any] = {"output_size": REQUIRED, "layout": image, "out_layout": None}
-    return Op(f"nn.adaptive_avg_pool{rank}d", infer, evaluate, sample, FLOATS, attrs)
+    return Op(f"nn.adaptive_avg_pool{rank}d", infer, evaluate, sample, NUMBERS, attrs)
 
 
 OPS = [op for rank in (1, 2, 3) for op in (pooling(rank, False), pooling(rank, True), adaptive(rank))]

@@ -1,4 +1,4 @@
-"""Softmax, attention and losses."""
+"""Softmax, attention, dropout and losses."""
 
 from __future__ import annotations
 
@@ -9,10 +9,10 @@ import numpy as np
 from difftest.ir.dims import Shape
 from difftest.ir.dtypes import FLOATS, INDICES
 from difftest.ir.errors import require
-from difftest.ir.types import TensorType
+from difftest.ir.types import TensorType, TupleType
 from difftest.ops import bounds
 from difftest.ops.indexing import in_range
-from difftest.ops.op import MODERATE, POSITIVE, Domain, Named, Op, Sample, Sampler
+from difftest.ops.op import MODERATE, POSITIVE, REQUIRED, Domain, Named, Op, Sample, Sampler
 from difftest.ops.products import matmul
 from difftest.ops.shapes import (
     axis_of,
@@ -145,7 +145,20 @@ def _sample_nll(g: Sampler) -> Sample:
     return [x, targets] if g.flag(30) else [x, targets, g.of_type(x.shape[1:2], x.dtype, POSITIVE)], attrs
 
 
+def _infer_dropout(a: Named, x: TensorType) -> TupleType:
+    require(a.rate == 0, "only a rate of 0 has one result")
+    return TupleType((x, x))
+
+
 OPS = [
+    Op(
+        "nn.dropout",
+        _infer_dropout,
+        lambda _, x: (x, exact(np.ones(x.shape), x.dtype)),
+        lambda g: ([g.tensor()], {"rate": 0.0}),
+        FLOATS,
+        {"rate": REQUIRED},
+    ),
     softmax("nn.softmax", False),
     softmax("nn.log_softmax", True),
     attention("nn.attention", False),

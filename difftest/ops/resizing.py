@@ -107,11 +107,10 @@ def resize(rank: int) -> Op:
         x, layout = spatial.draw_image(g, rank)
         # A cubic kernel over three axes takes TVM many seconds to compile.
         method = g.pick(_METHODS[: 5 - rank])
-        attrs: dict[str, Any] = {
-            "size": tuple(g.integer(1, 5) for _ in range(rank)),
-            "layout": layout,
-            "method": method,
-        }
+        size = tuple(g.integer(1, 5) for _ in range(rank))
+        if g.flag(40):  # A whole factor takes a way of its own.
+            size = tuple(old * g.integer(1, 3 if old < 5 else 1) for old in spatial.split(x, layout)[2])
+        attrs: dict[str, Any] = {"size": size, "layout": layout, "method": method}
         attrs["coordinate_transformation_mode"] = g.pick(list(_COORDINATES))
         if method == "nearest_neighbor":
             attrs["rounding_method"] = g.pick(list(_ROUNDINGS))

@@ -287,7 +287,10 @@ _OPS: dict[str, Callable[..., Any]] = {
     "nn.pixel_shuffle": lambda a, x: F.pixel_shuffle(x, a.upscale_factor),
     "concat": lambda a, *parts: torch.cat(parts, a.axis),
     "stack": lambda a, *parts: torch.stack(parts, a.axis),
-    "split": lambda a, x: x.tensor_split(a.indices_or_sections, a.axis),
+    "split": lambda a, x: (x.chunk if isinstance(a.indices_or_sections, int) else x.tensor_split)(
+        a.indices_or_sections, a.axis
+    ),
+    "nn.dropout": lambda a, x: (F.dropout(x, a.rate), torch.ones_like(x)),
     "meshgrid": lambda a, *parts: torch.meshgrid(*parts, indexing=a.indexing),
     "tril": lambda a, x: x.tril(a.k),
     "triu": lambda a, x: x.triu(a.k),

@@ -6,6 +6,7 @@ import re
 from functools import cache
 from pathlib import Path
 
+from difftest.ir import matching
 from difftest.ir.outcome import dialect_of
 from difftest.ir.spec import CONVENTIONS, Spec
 from difftest.ir.targets import parse_target
@@ -50,6 +51,9 @@ def refusal(spec: Spec, tvm: Profile, path: str) -> str | None:
     for p in spec.passes:
         if not tvm.offers(p):
             return f"this TVM has no {p.name}"
+        for op in matching.ops_in(p.args.get("patterns", []) if p.name == matching.PASS else []):
+            if f"relax.{op}" not in tvm.facts["registered"]:
+                return f"a pattern names {op}, which this TVM lacks"
         if p.name == "ToMixedPrecision" and (p.args.get("fp16_input_names") or "bfloat16" in p.args.values()):
             return "the precision policy covers conversion to float16 inside main only"
     if sum(p.name in CONVENTIONS for p in spec.passes) > 1:

@@ -10,8 +10,9 @@ from __future__ import annotations
 from collections.abc import Iterable, Sequence
 from typing import Any
 
-from difftest.ir.program import Program
+from difftest.ir.program import Binding, Program
 from difftest.ir.spec import Pass
+from difftest.ops.registry import COMMON
 from difftest.oracle.preconditions import misfit
 from difftest.strategies.choices import Choices
 from difftest.strategies.patterns import PATTERNS, Pattern
@@ -46,7 +47,7 @@ _NOT_DRAWN = {
             FastMathTransform Gradient LazyGetInput LazySetOutput LazyTransformParams LiftTransformParams
             ToMixedPrecision UpdateParamStructInfo UpdateParamType""",
         "it needs an external back end, or kernels or patterns from its caller": """AllocateWorkspace AlterOpImpl
-            AttachExternModules FuseOpsByPattern MergeCompositeFunctions RunCodegen SplitCallTIRByPattern""",
+            AttachExternModules MergeCompositeFunctions RunCodegen SplitCallTIRByPattern""",
         "it needs a GPU or several devices": """IPCAllReduceRewrite LowerGPUIPCAllocStorage RealizeVDevice
             RewriteCUDAGraph UpdateVDevice""",
         "it needs tuning": """FewShotTuning MetaScheduleApplyDatabase MetaScheduleTuneIRMod MetaScheduleTuneTIR
@@ -106,6 +107,25 @@ def _other_layouts(g: Choices, dialect: str, program: Program) -> dict[str, list
     return layouts
 
 
+def _call_patterns(g: Choices, program: Program) -> list[Any]:
+    """Patterns that fit the program's last calls, and now and then those that feed them."""
+    made = {b.name: b for b in program.walk()}
+
+    def pattern(call: Binding, depth: int) -> list[Any]:
+        deeper = depth < 2 and g.flag(85 if call.op == "concat" else 50)
+        operands = [operand(made.get(name), deeper, depth) for name in call.args]
+        return [call.op, *([["tuple", *operands]] if call.op == "concat" else operands)]
+
+    def operand(producer: Binding | None, deeper: bool, depth: int) -> Any:
+        if producer and producer.op == "const" and g.flag(70):
+            return "const"
+        return pattern(producer, depth + 1) if deeper and producer and producer.op in COMMON else "*"
+
+    calls = [b for b in made.values() if b.op in COMMON][::-1]
+    roots = [*calls[:1], *g.shuffled(calls[1:])[: g.flag(40)]]
+    return [pattern(call, 0) for call in roots] or [["add", "*", "*"]]
+
+
 def _args(g: Choices, dialect: str, name: str, program: Program) -> dict[str, Any]:
     def sometimes(**args: Any) -> dict[str, Any]:
         return args if g.flag(30) else {}
@@ -113,6 +133,8 @@ def _args(g: Choices, dialect: str, name: str, program: Program) -> dict[str, An
     match dialect, name:
         case _, "ConvertLayout":
             return {"desired_layouts": _other_layouts(g, dialect, program)}
+        case "relax", "FuseOpsByPattern":
+            return {"patterns": _call_patterns(g, program), **sometimes(bind_constants=False)}
         case "relax", "TopologicalSort":
             order, start = g.pick(["depth-first", "breadth-first"]), g.pick(["inputs", "outputs"])
             return {"order": order, "direction": f"from-{start}"}

@@ -106,6 +106,25 @@ def singles(seed: int, position: int, ops: Sequence[str] = tuple(OPS)) -> Case |
     return g.finished()
 
 
+@cache
+def _by_attributes(seed: int, ops: tuple[str, ...]) -> list[str]:
+    turns = [op for op in ops for _ in range(len(OPS[op].attrs) // 2)]
+    return random.Random(seed).sample(turns, len(turns))
+
+
+def variations(seed: int, position: int, ops: Sequence[str] = tuple(OPS)) -> Case | None:
+    """A few calls of one op on ordinary tensors. The more attributes an op has, the more turns it gets."""
+    if not (turns := _by_attributes(seed, tuple(ops))):
+        return None
+    op = turns[position % len(turns)]
+    g = _Directed(f"{seed}/{position}/attributes", [op])
+    g.symbolic = g.empty = g.special = False
+    g.constant_share = 0
+    for _ in range(3):
+        g.directed_call(op, OPS[op].dtypes[0], g.pick(RANKS[:3]))
+    return g.finished()
+
+
 def tour(seed: int, position: int, ops: Sequence[str] = tuple(OPS), varied: bool = False) -> Case | None:
     """Independent calls of the next few ops, so that even a short run uses every one.
 

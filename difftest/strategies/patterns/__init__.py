@@ -6,10 +6,16 @@ the pass fire and the rest are near misses. A pattern that is listed twice gets 
 
 from __future__ import annotations
 
-from difftest.strategies.patterns import arithmetic, functions, images, products, views
+from difftest.strategies.patterns import arithmetic, functions, images, limits, products, views
 from difftest.strategies.patterns.steps import Pattern
 
 __all__ = ["FLAT_PATTERNS", "PATTERNS", "Pattern"]
 
-FLAT_PATTERNS = (*products.PATTERNS, *images.PATTERNS, *arithmetic.PATTERNS, *views.PATTERNS)
+FLAT_PATTERNS = (
+    *products.PATTERNS,
+    *images.PATTERNS,
+    *arithmetic.PATTERNS,
+    *views.PATTERNS,
+    *limits.PATTERNS,
+)
 PATTERNS = (*FLAT_PATTERNS, *functions.PATTERNS)

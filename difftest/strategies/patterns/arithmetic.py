@@ -49,6 +49,41 @@ def _constant_terms(g: Generator) -> None:
             x = g.emit(g.pick(_ARITHMETIC[:2]), *(pair[::-1] if g.flag(20) else pair))
 
 
+def _index_arithmetic(g: Generator) -> None:
+    """Integer steps with small numbers. Fused, they are one expression for the simplifier's rules on division and ranges."""
+    x = variable(g, (g.integer(8, 17),), g.dtype(dtypes.INTS) if g.flag(40) else g.dtype(dtypes.INDICES))
+
+    def step(y: Operand, ops: str) -> Operand:
+        op = g.pick(ops.split())
+        number = g.integer(1, 3) if "shift" in op else g.integer(2, 8)
+        signed = x.dtype in dtypes.SIGNED and "shift" not in op and g.flag(20)
+        return g.emit(op, y, filled_with(g, -number if signed else number, x.dtype))
+
+    def expression() -> Operand:
+        y = x
+        for _ in range(g.pick([1, 1, 2])):
+            y = step(y, "add add subtract multiply maximum minimum left_shift bitwise_and")
+        return step(y, "floor_divide floor_divide floor_mod floor_mod divide mod right_shift")
+
+    for y in filter(None, [g.builder.attempt(expression) for _ in range(4)]):
+        if g.flag(25):
+            g.builder.attempt(lambda: step(y, "multiply add less equal greater_equal floor_divide"))  # noqa: B023
+
+
+def _like_steps(g: Generator) -> None:
+    """One op again and again with other constants, so that groups made of it differ in their data alone."""
+    x = variable(g, g.shape(0, 3, static=True), g.dtype(dtypes.NUMBERS))
+    op, shape = g.pick(_ARITHMETIC[:3]), x.shape[g.integer(0, x.rank // 2) :]
+    for _ in range(g.integer(2, 3)):
+        x = now_and_then(g, 25, "abs|negative", g.emit(op, x, g.fresh(shape, x.dtype, constant=True)))
+
+
+def _joined_branches(g: Generator) -> None:
+    x = numbers(g, 1, 3)
+    parts = [structure.keeping_type(g, g.of_type(x.shape, x.dtype), 1) for _ in range(g.integer(2, 3))]
+    now_and_then(g, 30, "*", g.emit("concat", *parts, axis=g.axis(x.rank)))
+
+
 def _quadratic(g: Generator) -> None:
     """a x^2 + b x y + c y^2, which can be factored."""
     x = variable(g, g.shape(0, 2), g.dtype(dtypes.NUMBERS))
@@ -135,6 +170,10 @@ PATTERNS = (
     Pattern(_identities, "FoldConstant", "SimplifyExpr"),
     Pattern(_identities, "DataflowUseInplaceCalls", "SimplifyExpr DivToMul"),
     Pattern(_constant_terms, "AttachAttrLayoutFreeBuffers", "SimplifyExpr"),
+    *[Pattern(_index_arithmetic, "FuseTIR")] * 2,
+    Pattern(_like_steps, "FuseOpsByPattern", "EliminateCommonSubexpr"),
+    Pattern(_joined_branches, "FuseOpsByPattern"),
+    Pattern(chain("matmul|nn.conv2d|permute_dims|sum", "add|multiply", "*|nn.relu"), "FuseOpsByPattern"),
     Pattern(_quadratic, "FuseTIR", "SimplifyExpr"),
     Pattern(_quotients, "SpecializePrimFuncBasedOnCallSite", "DivToMul SimplifyExpr"),
     *[Pattern(_casts, "FuseTIR", "SimplifyExpr")] * 2,
