@@ -198,3 +198,32 @@ def test_the_built_in_list_has_no_two_entries_for_one_reproducer():
         (bug.reproducer.digest, bug.matcher.paths, bug.matcher.symptoms, bug.versions) for bug in known.load()
     ]
     assert len(set(keys)) == len(keys)
+
+
+def test_a_known_failure_of_a_pass_is_known_on_every_path(session, current):
+    fill = bind("k = const", value=np.float32(-1.5)), bind("y = full_like x k", dtype="bool")
+    case = case_of(*fill, x=X, spec=Spec((Pass("relax", "LegalizeOps"),)))
+    (verdict,) = session.check(current, case, ["relax.json"])
+    matcher = Matcher(("relax.vm",), ("error",), ("op=full_like",), "exceeds range")
+    assert matcher.recognises(case, verdict)
+    assert not matcher.recognises(case, replace(verdict, stage="round trip"))
+
+
+def test_a_round_trip_is_matched_by_where_it_differs():
+    def differing(way):
+        message = f'ValueError: caused by lhs at <root>.functions[I.GlobalVar("main")].{way}:'
+        return judge("relax.text", Outcome("round-trip", "comparison", message), [])
+
+    shape, value = differing("bindings[0].value.ty.shape"), differing("body.args[1].value")
+    assert (shape.difference, value.difference) == ("ty.shape", "args.value")
+    matcher = Matcher.from_json(
+        {"paths": ["relax.text"], "symptoms": ["round-trip"], "difference": "ty.shape"}
+    )
+    assert matcher.recognises(COS, shape) and not matcher.recognises(COS, value)
+
+
+def test_a_known_bug_with_another_symptom_on_the_fast_route_is_not_new(triage, legacy):
+    """Without its argument checks, the kernel named erf calls itself for libm's until the stack is full."""
+    (bug,) = (bug for bug in known.load() if bug.name == "erf-float64")
+    results = triage(legacy, bug.case, bugs=[bug], paths=["relax.vm"])
+    assert [finding.known for finding in results.findings.values()] == [bug.name]

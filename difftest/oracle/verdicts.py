@@ -67,6 +67,18 @@ class Verdict:
         gist = self.signature.partition(": ")[2]
         return len(gist.split()) >= 2 and not re.search(_COMMON_CHECKS, self.message.partition("\n")[0])
 
+    @property
+    def precedes_path(self) -> bool:
+        """Whether it failed in making the module or in a pass, which the paths of a dialect have in common."""
+        return self.stage == "construct" or self.stage[:1].isupper() or self.stage.startswith("type after ")
+
+    @property
+    def difference(self) -> str:
+        """The last fields on the way to where a copy differs from its module, if TVM names them."""
+        way = re.search(r"<root>(.*)", self.message) if self.status == "round-trip" else None
+        fields = re.findall(r"\.([a-z_]+)", re.sub(r"\[[^\[\]]*\]", "", way[1])) if way else []
+        return ".".join(fields[-2:])
+
     def describe(self) -> str:
         where = f" in stage '{self.stage}'" if self.stage else ""
         return f"{self.status}{where}" + (f": {self.message.splitlines()[0][:300]}" if self.message else "")

@@ -33,6 +33,9 @@ def finding_id(case: Case, verdict: Verdict) -> str:
     if verdict.path == "relax.pyfunc":
         # The converter handles each construct in one place, and an omission there shows as any symptom.
         return digest([verdict.path, anchor and _family(anchor.op)])[:6]
+    if passes and anchor and verdict.difference and anchor.op in STRUCTURAL:
+        # Any pass that writes the construct anew can leave it so.
+        return digest([verdict.path, anchor.op, verdict.difference])[:6]
     named = sorted({_family(b.op) for b in case.program.walk()} - {*PLAIN_OPS, "const", "tuple", "item"})
     if set(passes) - set(PIPELINES["fused"]):
         # A pass that mishandles a pattern trips over a different check for each shape.
@@ -88,4 +91,8 @@ def matcher_for(case: Case, verdicts: Sequence[Verdict]) -> Matcher | None:
     paths = tuple(verdict.path for verdict in verdicts)
     if first.path == "relax.pyfunc" and triggers:
         return Matcher(paths, ("wrong-value", "wrong-shape", "wrong-dtype", "error"), triggers)
-    return Matcher(paths, (first.status,), triggers, message, tuple(passes_of(case, first.path)), options)
+    passes, difference = (
+        tuple(passes_of(case, first.path)),
+        ".*".join(filter(None, first.difference.split("."))),
+    )
+    return Matcher(paths, (first.status,), triggers, message, passes, options, difference=difference)

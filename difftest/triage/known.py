@@ -31,6 +31,7 @@ class Matcher:
 
     triggers: patterns of facts (see `ops.facts`), of which some binding must fit one.
     message: a regular expression to be found in an error's text.
+    difference: one to be found in the text of a round trip that is not equal.
     passes: these are all in the spec. options: these settings of the spec have one of these values.
     broad: the triggers fit far more than the bug does, so generation does not avoid them.
     """
@@ -42,6 +43,7 @@ class Matcher:
     passes: tuple[str, ...] = ()
     options: dict[str, list[Any]] = field(default_factory=dict)
     broad: bool = False
+    difference: str = ""
 
     @cached_property
     def ops(self) -> frozenset[str] | None:
@@ -52,6 +54,11 @@ class Matcher:
     def covers(self, path: str) -> bool:
         """A bug of an executor is also one of the paths that are built on it."""
         return path in self.paths or BUILT_ON.get(path) in self.paths
+
+    def _path_of(self, verdict: Verdict) -> str:
+        """What fails before the paths part is the VM's failure too, whichever path tells of it."""
+        shared = verdict.precedes_path and not self.covers(verdict.path)
+        return f"{dialect_of(verdict.path)}.vm" if shared else verdict.path
 
     def applies(self, case: Case, path: str) -> bool:
         if not self.covers(path):
@@ -71,14 +78,13 @@ class Matcher:
         return set(kept[self.triggers])
 
     def fits_failure(self, verdict: Verdict) -> bool:
-        if not self.covers(verdict.path) or verdict.status not in self.symptoms:
+        if verdict.status not in self.symptoms or not self.covers(self._path_of(verdict)):
             return False
-        return verdict.status not in ("error", "crash") or bool(
-            re.search(self.message, verdict.message, re.DOTALL)
-        )
+        wanted = {"error": self.message, "crash": self.message, "round-trip": self.difference}
+        return bool(re.search(wanted.get(verdict.status, ""), verdict.message, re.DOTALL))
 
     def recognises(self, case: Case, verdict: Verdict) -> bool:
-        if not (self.fits_failure(verdict) and self.applies(case, verdict.path)):
+        if not (self.fits_failure(verdict) and self.applies(case, self._path_of(verdict))):
             return False
         return not self.triggers or bool(self.culprits(case))
 
@@ -92,7 +98,7 @@ class Matcher:
     @staticmethod
     def from_json(data: object) -> Matcher:
         optional = {"triggers": list, "message": str, "passes": list, "options": dict, "broad": bool}
-        record = documents.record(data, {"paths": list, "symptoms": list}, optional)
+        record = documents.record(data, {"paths": list, "symptoms": list}, optional | {"difference": str})
         lists = {
             key: each(record.get(key, []), key, string) for key in ("paths", "symptoms", "triggers", "passes")
         }
@@ -101,22 +107,25 @@ class Matcher:
                 raise BadInput(f"there must be a {kind}")
             for name in set(lists[f"{kind}s"]) - set(choices):
                 raise unknown(kind, name, choices)
-        message, options = record.get("message", ""), record.get("options", {})
-        try:
-            re.compile(message)
-        except re.error as error:
-            raise BadInput(f"message: {error}") from None
+        texts, options = (
+            {key: record.get(key, "") for key in ("message", "difference")},
+            record.get("options", {}),
+        )
+        for key, text in texts.items():
+            try:
+                re.compile(text)
+            except re.error as error:
+                raise BadInput(f"{key}: {error}") from None
         if not all(isinstance(values, list) for values in options.values()):
             raise BadInput("each of the options must be a list of values")
-        by_message = message and set(lists["symptoms"]) <= {"error", "crash"}
-        by_pass = lists["passes"] and lists["symptoms"] == (
-            "round-trip",
-        )  # It may write what cannot be read back.
+        by_message = texts["message"] and set(lists["symptoms"]) <= {"error", "crash"}
+        # A pass may write what cannot be read back.
+        by_pass = (lists["passes"] or texts["difference"]) and lists["symptoms"] == ("round-trip",)
         if not all(map(str.strip, lists["triggers"])) or not (lists["triggers"] or by_message or by_pass):
             raise BadInput(
                 "a matcher needs a trigger, or for an error a message; this one would hide every failure"
             )
-        return Matcher(message=message, options=options, broad=record.get("broad", False), **lists)
+        return Matcher(options=options, broad=record.get("broad", False), **texts, **lists)
 
 
 @dataclass(frozen=True, eq=False)
