@@ -201,7 +201,7 @@ def test_the_built_in_list_has_no_two_entries_for_one_reproducer():
 
 
 def test_a_known_failure_of_a_pass_is_known_on_every_path(session, current):
-    fill = bind("k = const", value=np.float32(-1.5)), bind("y = full_like x k", dtype="bool")
+    fill = bind("k = const", value=np.array(-1.5, "float32")), bind("y = full_like x k", dtype="bool")
     case = case_of(*fill, x=X, spec=Spec((Pass("relax", "LegalizeOps"),)))
     (verdict,) = session.check(current, case, ["relax.json"])
     matcher = Matcher(("relax.vm",), ("error",), ("op=full_like",), "exceeds range")

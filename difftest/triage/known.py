@@ -125,7 +125,8 @@ class Matcher:
             raise BadInput(
                 "a matcher needs a trigger, or for an error a message; this one would hide every failure"
             )
-        return Matcher(options=options, broad=record.get("broad", False), **texts, **lists)
+        fields: dict[str, Any] = {"options": options, "broad": record.get("broad", False), **texts, **lists}
+        return Matcher(**fields)
 
 
 @dataclass(frozen=True, eq=False)
