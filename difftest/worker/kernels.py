@@ -7,7 +7,7 @@ from __future__ import annotations
 
 import contextlib
 import functools
-from collections.abc import Callable, Iterator
+from collections.abc import Callable, Iterator, Set
 from typing import Any
 
 import tvm
@@ -28,7 +28,7 @@ if hasattr(_LOWERING := optional("tvm.relay.backend.te_compiler"), "libinfo"):
 
 
 @contextlib.contextmanager
-def unchecked(names: set[str] | None) -> Iterator[None]:
+def unchecked(names: Set[str] | None) -> Iterator[None]:
     """Build these kernels without their argument checks. With None: all, unless a Relay op is lowered amiss."""
     before, current.unchecked = current.unchecked, names
     try:
@@ -50,14 +50,20 @@ def _unoptimized(build: Any, mod: Any, target: Any) -> Any:
     return build(argument_checks.without(mod, current.unchecked), target)
 
 
+def _callable(build: Any, mod: Any, target: Any) -> Any:
+    library = build(mod, target)
+    try:
+        return linking.linked(library)
+    except Exception:
+        return library  # It is left to the JIT.
+
+
 def _remembered(build: Any, mod: Any, target: Any) -> Any:
     key = _hash(mod), f"{target} {tvm.transform.PassContext.current()} {current.unchecked is None}"
     if key not in _built or not same_structure(_built[key][0], mod):
         if len(_built) >= _MOST_KERNELS:
             _built.clear()
-        _built[key] = mod, build(mod, target)
-        with contextlib.suppress(Exception):  # What cannot be linked is left to the JIT.
-            _built[key] = mod, linking.linked(_built[key][1])
+        _built[key] = mod, _callable(build, mod, target)
     return _built[key][1]
 
 
@@ -70,13 +76,27 @@ _WRAPPERS: dict[str, Callable[..., Any]] = {
 
 
 @contextlib.contextmanager
+def _wrapped(name: str, wrapper: Callable[..., Any]) -> Iterator[None]:
+    if original := tvm.get_global_func(name, allow_missing=True):
+        _register(name, functools.partial(wrapper, original), override=True)
+    try:
+        yield
+    finally:
+        if original:
+            _register(name, original, override=True)
+
+
+def linked_at_once() -> contextlib.AbstractContextManager[None]:
+    """For a path that compiles kernels only to call them."""
+    return _wrapped("target.build.llvm", _callable)
+
+
+@contextlib.contextmanager
 def cheaply() -> Iterator[None]:
     """Everything is put back afterwards, so the next request meets stock TVM."""
     with contextlib.ExitStack() as undo:
         for name, wrapper in _WRAPPERS.items():
-            if original := tvm.get_global_func(name, allow_missing=True):
-                undo.callback(_register, name, original, override=True)
-                _register(name, functools.partial(wrapper, original), override=True)
+            undo.enter_context(_wrapped(name, wrapper))
         for module, name, stand_in in _STAND_INS:
             undo.callback(setattr, module, name, getattr(module, name))
             setattr(module, name, stand_in)

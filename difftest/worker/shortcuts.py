@@ -113,9 +113,15 @@ def _graph_builds(mod: Any, target: Any) -> tuple[Any, Any]:
     return factory, loaded
 
 
+def _relay_pyfunc(mod: Any, target: Any) -> Runner:
+    with kernels.unchecked(None), kernels.linked_at_once():
+        return paths.relay_pyfunc(mod, target)
+
+
 RUNNERS: dict[str, Path] = {
     **paths.RUNNERS,
     "relay.calibration": calibration.built_by(lambda mod, target: _graph_builds(mod, target)[1]),
+    "relay.pyfunc": _relay_pyfunc,
     "relax.vm": _relax("bytecode", paths.relax_vm),
     "relax.vm-compiled": _relax("compiled", paths.relax_vm_compiled),
     "relax.reload": _relax("loaded", paths.relax_reload),
