@@ -64,7 +64,7 @@ def _read(session: Session, file: Path, install: str | None, dialect: str | None
 
 def read_output_info(file: Path) -> list[Any]:
     with documents.at(file):
-        info = documents.parse(documents.read_text(file))
+        info = documents.read(file)
         if not isinstance(info, list):
             raise BadInput("expected a list, with one entry for each output")
         try:
@@ -89,7 +89,7 @@ def exported(
         request = {"code": model.code, "names": model.names, "parameters": parameters}
         reply = session.ask(model.tvm, patience=10, kind="export", output_info=output_info, **request)
         if reply.ending:
-            said = session.with_diagnostics(model.tvm, reply.ending).message or reply.ending.status
+            said = session.complaint(model.tvm, reply.ending)
             if said.startswith(_REFUSAL) or reply.ending.stage == "construct":
                 raise BadInput(f"it cannot be exported: {said.removeprefix(_REFUSAL)[:600]}")
             raise HarnessError(f"{file}: difftest's exporter failed on it: {said[:600]}")

@@ -220,7 +220,7 @@ def read_record(out: Path) -> dict[str, Any]:
     """`campaign.json`, of any version."""
     file = out / "campaign.json"
     with documents.at(file):
-        data = documents.parse(documents.read_text(file))
+        data = documents.read(file)
         documents.check_version(data, "campaign", VERSION)
         required = {"version": int, "state": dict, "counts": dict, "hits": dict}
         documents.record(data, required, {"timeline": list, "changes": dict, "interrupted": bool})

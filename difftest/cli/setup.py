@@ -61,7 +61,7 @@ def read_spec(file: Path | None) -> Spec | None:
     if file is None:
         return None
     with documents.at(file):
-        return Spec.from_json(documents.parse(documents.read_text(file)))
+        return Spec.from_json(documents.read(file))
 
 
 def cores() -> int:

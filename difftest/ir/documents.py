@@ -51,6 +51,10 @@ def parse(text: str) -> Any:
         raise BadInput("the JSON is nested too deeply, or holds a number that is too long") from None
 
 
+def read(file: Path) -> Any:
+    return parse(read_text(file))
+
+
 def record(data: object, required: Mapping[str, type], optional: Mapping[str, type] | None = None) -> Any:
     """Check that `data` is an object with these keys, of these types, and no others."""
     if not isinstance(data, dict):

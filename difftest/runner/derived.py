@@ -13,7 +13,7 @@ from difftest.dialects import support
 from difftest.dialects.partition import partition
 from difftest.dialects.source import Source, Unsupported
 from difftest.ir.case import Case, positional_inputs
-from difftest.ir.outcome import BUILT_ON, CALIBRATION, OPLISTS, dialect_of
+from difftest.ir.outcome import BUILT_ON, CALIBRATION, OPLISTS
 from difftest.ir.spec import Spec
 from difftest.ops.values import Value
 from difftest.oracle import reference
@@ -58,18 +58,6 @@ def with_imported(session: Session, tvm: Profile, source: Source, verdict: Verdi
     reply = session.ask(tvm, kind="export", code=source.code, copy=True)
     code = source.code if reply.ending else reply.messages[-1]["copy"]
     return replace(verdict, stand_in=StandIn(code, BUILT_ON[verdict.path], None, verdict.place))
-
-
-def completed(
-    session: Session, tvm: Profile, case: Case, verdict: Verdict, route: Route, patience: float
-) -> Verdict:
-    """The verdict, with what these paths add to it. Only a failure that is being confirmed needs a stand-in."""
-    if verdict.path == CALIBRATION:
-        return calibrated(session, tvm, case, route, patience)
-    if route == "alone" and verdict.failed and verdict.path in OPLISTS:
-        source = support.lower(case.program, dialect_of(verdict.path), tvm.abilities)
-        return with_imported(session, tvm, source, verdict)
-    return verdict
 
 
 def as_run(

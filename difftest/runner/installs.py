@@ -77,7 +77,7 @@ def find(name: str) -> Install:
         raise unknown("install", name, names())
     file = install_dir(name) / "install.json"
     with documents.at(file):
-        data = documents.parse(documents.read_text(file))
+        data = documents.read(file)
         documents.check_version(data, "install record", VERSION)
         record = documents.record(data, {"version": int, "python": str, "env": dict, "pinned": bool})
     return Install(name, record["python"], record["env"], record["pinned"])

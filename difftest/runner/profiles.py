@@ -22,10 +22,11 @@ from difftest.runner import installs, snapshots
 from difftest.runner.installs import Install
 from difftest.runner.workers import Limits, Worker
 
+_FFI_PAIRS = "TVM 0.25 needs ffi 0.1.12, 0.26 needs 0.1.13.post3, 0.27 needs 0.1.14.post1"
 _CAUSES = {
     "llvm": "it was built without LLVM; configure it with USE_LLVM",
     "ffi": "it cannot serialize a small module, which happens when apache-tvm-ffi does not fit it "
-    "(TVM 0.25 needs ffi 0.1.12, 0.26 needs 0.1.13.post3, 0.27 needs 0.1.14.post1)",
+    f"({_FFI_PAIRS})",
     "build": "it cannot build and run a one-op program",
     "linker": "it cannot link a library; install a C++ compiler such as g++, or set CXX",
     "survey": "its Python API is not one that difftest knows",
@@ -106,14 +107,12 @@ def _self_check(install: Install) -> dict[str, Any]:
     try:
         reply = worker.request(kind="probe")
     except HarnessError as error:
-        hint = f" Check that apache-tvm-ffi fits: {_CAUSES['ffi'].partition('(')[2][:-1]}."
-        fits = "No module named 'tvm'" in str(error) or "cannot start" in str(error)
-        raise HarnessError(
-            f"the install {install.name!r} is broken: {error}.{'' if fits else hint}"
-        ) from None
+        absent = "No module named 'tvm'" in str(error) or "cannot start" in str(error)
+        hint = "" if absent else f" Check that apache-tvm-ffi fits: {_FFI_PAIRS}."
+        raise HarnessError(f"the install {install.name!r} is broken: {error}.{hint}") from None
     finally:
         worker.close()
-    facts = {key: value for message in reply.messages for key, value in message.items()}
+    facts = reply.merged()
     if reply.ending:
         found = f"TVM {facts.get('version')}" + (f" with ffi {facts['ffi']}" if facts.get("ffi") else "")
         cause = _CAUSES[facts.get("check", "survey")]
@@ -128,7 +127,7 @@ def cache_file(install: Install, kind: str) -> Path:
 
 def read_cache(file: Path) -> Any:
     try:
-        return documents.parse(documents.read_text(file))
+        return documents.read(file)
     except BadInput:
         return {}
 

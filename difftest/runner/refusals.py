@@ -3,6 +3,7 @@
 from __future__ import annotations
 
 import re
+from dataclasses import replace
 from functools import cache
 from pathlib import Path
 
@@ -37,6 +38,17 @@ def target_refusal(text: str, tvm: Profile) -> str | None:
     wanted += [feature[1:] for feature in target.get("mattr", ()) if feature[0] == "+"]
     lacking = [feature for feature in wanted if _plain(feature) not in _host_features()]
     return f"this machine's CPU lacks {', '.join(lacking)}" if lacking else None
+
+
+def offered(spec: Spec, tvm: Profile) -> Spec:
+    """The spec less the settings that `refusal` would name because this install, or this machine, lacks them."""
+    return replace(
+        spec,
+        passes=tuple(p for p in spec.passes if tvm.offers(p)),
+        backend_options=tuple(option for option in spec.backend_options if option[0] in tvm.facts["options"]),
+        pipeline="fused" if spec.pipeline == "target" and not tvm.facts["target_pipeline"] else spec.pipeline,
+        target="llvm" if target_refusal(spec.target, tvm) else spec.target,
+    )
 
 
 def refusal(spec: Spec, tvm: Profile, path: str) -> str | None:

@@ -13,7 +13,7 @@ from difftest.dialects import support
 from difftest.dialects.source import Source
 from difftest.ir.case import Case, positional_inputs
 from difftest.ir.dtypes import Array
-from difftest.ir.outcome import BUILT_ON, CALIBRATION, RELOADED, Outcome, dialect_of
+from difftest.ir.outcome import BUILT_ON, CALIBRATION, OPLISTS, RELOADED, Outcome, dialect_of
 from difftest.ir.spec import Spec
 from difftest.oracle import precision, preconditions
 from difftest.oracle.verdicts import Verdict, judge_all
@@ -30,9 +30,13 @@ Route = Literal["fast", "stock", "separate", "alone"]
 _PLAIN = Spec()
 
 
-def spec_for(path: str, spec: Spec) -> Spec:
+def takes_spec(path: str) -> bool:
     """The Python converters and the derived paths take high-level modules only, so no pass is applied on their way."""
-    return _PLAIN if path.endswith(".pyfunc") or path in BUILT_ON else spec.for_dialect(dialect_of(path))
+    return not path.endswith(".pyfunc") and path not in BUILT_ON
+
+
+def spec_for(path: str, spec: Spec) -> Spec:
+    return spec.for_dialect(dialect_of(path)) if takes_spec(path) else _PLAIN
 
 
 def runner_for(path: str, spec: Spec) -> str:
@@ -89,20 +93,35 @@ class Session:
         self, tvm: Profile, case: Case, paths: Sequence[str], route: Route = "stock", patience: float = 1
     ) -> list[Verdict]:
         """One verdict for each path, in the order given."""
+        usual = [path for path in paths if path != CALIBRATION]  # That one runs a module of its own.
+        outcomes = self._run_case(tvm, case, usual, route, patience)
+        verdicts = {v.path: v for v in judge_all(outcomes, precision.expected(case))}
+        for path in OPLISTS:
+            # Only a failure that is being confirmed needs a stand-in.
+            if route == "alone" and path in verdicts and verdicts[path].failed:
+                verdicts[path] = derived.with_imported(self, tvm, source_for(case, path, tvm), verdicts[path])
+        if CALIBRATION in paths:
+            verdicts[CALIBRATION] = derived.calibrated(self, tvm, case, route, patience)
+        return [verdicts[path] for path in paths]
+
+    def _run_case(
+        self, tvm: Profile, case: Case, paths: Sequence[str], route: Route, patience: float
+    ) -> dict[str, Outcome]:
+        """The program is written out once for all the paths that take the same source."""
         outcomes: dict[str, Outcome] = {}
         able: dict[tuple[str, frozenset[str]], list[str]] = {}
+        apart = sources.kept_apart(case.program, case.spec)
         for path in paths:
             if reason := obstacle(case, path, tvm):
                 outcomes[path] = Outcome("unsupported", message=reason)
-            elif path != CALIBRATION:
-                apart = sources.kept_apart(case.program, spec_for(path, case.spec))
-                able.setdefault((dialect_of(path), apart), []).append(path)
-        outcomes[CALIBRATION] = Outcome("skipped")  # It runs a module of its own, below.
+            else:
+                able.setdefault((dialect_of(path), apart if takes_spec(path) else frozenset()), []).append(
+                    path
+                )
         for group in able.values():
             source = source_for(case, group[0], tvm)
             outcomes |= self.run(tvm, source, positional_inputs(case), case.spec, group, route, patience)
-        verdicts = judge_all({path: outcomes[path] for path in paths}, precision.expected(case))
-        return [derived.completed(self, tvm, case, verdict, route, patience) for verdict in verdicts]
+        return outcomes
 
     def run(
         self,
@@ -164,9 +183,13 @@ class Session:
                 # The paths that are left would each wait for the same build.
                 outcomes |= {path: Outcome("skipped") for path in paths if path not in outcomes}
             outcomes |= dict.fromkeys([begun] if begun else paths, reply.ending)
-        return {path: self.with_diagnostics(tvm, outcome) for path, outcome in outcomes.items()}
+        return {path: self._with_diagnostics(tvm, outcome) for path, outcome in outcomes.items()}
 
-    def with_diagnostics(self, tvm: Profile, outcome: Outcome) -> Outcome:
+    def complaint(self, tvm: Profile, ending: Outcome) -> str:
+        """Why the last request stopped short, in words for the user."""
+        return self._with_diagnostics(tvm, ending).message or ending.status
+
+    def _with_diagnostics(self, tvm: Profile, outcome: Outcome) -> Outcome:
         """Some of TVM's parsers and type checkers print the real error, and raise a placeholder."""
         if "check diagnostic render for output" not in outcome.message:
             return outcome

@@ -42,7 +42,7 @@ def baseline(version: str) -> Path | None:
 
 def read(file: Path) -> Support:
     with documents.at(file):
-        data = documents.parse(documents.read_text(file))
+        data = documents.read(file)
         documents.check_version(data, "support snapshot", VERSION)
         ops = documents.record(data, {"version": int, "ops": dict})["ops"]
     return {

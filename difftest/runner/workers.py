@@ -47,6 +47,10 @@ class Reply:
     messages: list[Message]
     ending: Outcome | None
 
+    def merged(self) -> Message:
+        """For a request whose messages are the parts of one answer."""
+        return {key: value for message in self.messages for key, value in message.items()}
+
 
 class Worker:
     """One server process, and at most one child of it."""

@@ -14,11 +14,11 @@ from difftest.campaign.tally import Tally
 from difftest.ir import documents
 from difftest.ir.case import Case
 from difftest.ir.errors import BadInput, HarnessError
-from difftest.ir.outcome import BUILT_ON, dialect_of
+from difftest.ir.outcome import dialect_of
 from difftest.ir.spec import Pass, Spec
 from difftest.runner import installs, profiles
 from difftest.runner.profiles import Profile
-from difftest.runner.session import Session
+from difftest.runner.session import Route, Session, takes_spec
 from difftest.runner.workers import Limits
 from difftest.testing import subjects
 from difftest.testing.failures import Failure, Untested, failure
@@ -50,7 +50,7 @@ def _read(case: CaseLike) -> Case:
     if not isinstance(case, str | os.PathLike):
         raise BadInput(f"expected a case or the name of a case file, not {type(case).__name__}")
     with documents.at(case):
-        return userfiles.read_case(documents.parse(documents.read_text(Path(case))), None)
+        return userfiles.read_case(documents.read(Path(case)), None)
 
 
 def _compilations(case: Case) -> list[Case]:
@@ -99,7 +99,7 @@ class Checker:
         first = [subjects.named_pass(name, subject.dialect) for name in _names(after)]
         checking.targets([], _names(paths))
         for path in _names(paths):
-            if dialect_of(path) != subject.dialect or path.endswith(".pyfunc") or path in BUILT_ON:
+            if dialect_of(path) != subject.dialect or not takes_spec(path):
                 raise BadInput(f"no {subject.dialect} pass runs on the way to {path}")
         for variant in _compilations(_read(case)):
             self._try(variant, subject, first, _names(paths), tvm)
@@ -133,7 +133,7 @@ class Checker:
         userspecs.check_spec(case.spec, where)
         events, tally = list[Event](), Tally()
         triager = Triager(self._session, {install.name: bugs for install, bugs in chosen}, events.append)
-        route: Any = "fast" if generated else "stock"
+        route: Route = "fast" if generated else "stock"
         for variant in _compilations(case):
             checking.check_program(triager, tally, where, variant, route, trim=generated, avoid=generated)
         findings = [event for event in events if isinstance(event, Finding)]

@@ -89,7 +89,7 @@ class Finding:
     @staticmethod
     def load(folder: Path) -> Finding:
         with documents.at(folder / "finding.json"):
-            data = documents.parse(documents.read_text(folder / "finding.json"))
+            data = documents.read(folder / "finding.json")
             documents.check_version(data, "finding", VERSION)
             required = {"id": str, "tvm": str, "paths": list, "symptom": str, "ops": list, "passes": list}
             required |= {"message": str, "environment": str, "case": str, "repro": str}

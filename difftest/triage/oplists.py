@@ -88,7 +88,7 @@ def checked_ops(data: object) -> list[Any]:
 
 def read_manifest(file: Path) -> Mapping[str, Any]:
     with documents.at(file):
-        data = documents.parse(documents.read_text(file))
+        data = documents.read(file)
         documents.check_version(data, "op list", VERSION)
         manifest = documents.record(data, _MANIFEST)
         if manifest["format"] != FORMAT:

@@ -9,7 +9,7 @@ from difftest.dialects import support
 from difftest.ir.case import Case
 from difftest.reduce import edits
 from difftest.runner.profiles import Profile
-from difftest.runner.refusals import target_refusal
+from difftest.runner.refusals import offered
 from difftest.triage.known import Matcher
 
 _ROUNDS = 4  # Cutting changes the facts of what is left, which can bring up another trigger.
@@ -28,26 +28,15 @@ def _unwanted(case: Case, tvm: Profile, path: str, avoid: Sequence[Matcher]) -> 
     return frozenset(names), bool(known - blocked)
 
 
-def _as_offered(case: Case, tvm: Profile) -> Case:
-    """The case less the settings that this install, or this machine, lacks."""
-    spec = case.spec
-    offered = replace(
-        spec,
-        passes=tuple(p for p in spec.passes if tvm.offers(p)),
-        backend_options=tuple(option for option in spec.backend_options if option[0] in tvm.facts["options"]),
-        pipeline="fused" if spec.pipeline == "target" and not tvm.facts["target_pipeline"] else spec.pipeline,
-        target="llvm" if target_refusal(spec.target, tvm) else spec.target,
-    )
-    return case if offered == spec else replace(case, spec=offered)
-
-
 def variants(
     case: Case, tvm: Profile, paths: Sequence[str], avoid: Sequence[Matcher]
 ) -> list[tuple[Case | None, dict[str, bool]]]:
     """Each version of the case, with its paths and whether each was steered. None: no work is left."""
     cuts: dict[tuple[Case, frozenset[str]], Case | None] = {}
     groups: dict[Case | None, dict[str, bool]] = {}
-    case, avoid = _as_offered(case, tvm), [matcher for matcher in avoid if not matcher.broad]
+    avoid = [matcher for matcher in avoid if not matcher.broad]
+    if (spec := offered(case.spec, tvm)) != case.spec:
+        case = replace(case, spec=spec)
     for path in paths:
         current: Case | None = case
         steered = False

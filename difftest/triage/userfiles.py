@@ -129,9 +129,9 @@ def _inputs(params: Sequence[Mapping[str, Any]], given: Mapping[str, Array], tam
 def ask_to_read(session: Session, tvm: Profile, form: str, text: str, describe: bool) -> dict[str, Any]:
     """What `worker.reading` says of the text. Raises BadInput with TVM's complaint and its place."""
     reply = session.ask(tvm, kind="read", form=form, text=text, describe=describe)
-    answer = {key: value for message in reply.messages for key, value in message.items()}
+    answer = reply.merged()
     if reply.ending and "code" not in answer:
-        complaint = session.with_diagnostics(tvm, reply.ending).message or reply.ending.status
+        complaint = session.complaint(tvm, reply.ending)
         place = re.search(r"(?:source\.py|from_string)[:,] ?(?:line )?(\d+)(?::(\d+))?", complaint)
         where = f"line {place[1]}{f', column {place[2]}' if place[2] else ''}: " if place else ""
         raise BadInput(
@@ -210,7 +210,7 @@ def _read_oplist(file: Path, data: Any) -> oplists.OpList:
 def _import(session: Session, tvm: Profile, oplist: oplists.OpList, inputs_file: Path | None) -> Module:
     reply = session.ask(tvm, kind="import", ops=oplist.ops, manifest=oplist.manifest)
     if reply.ending:
-        complaint = session.with_diagnostics(tvm, reply.ending).message or reply.ending.status
+        complaint = session.complaint(tvm, reply.ending)
         raise BadInput(f"it cannot be imported into TVM {tvm.version}: {complaint[:600]}")
     return read_module(session, tvm, "json", reply.messages[0]["json"], inputs_file, oplist.parameters)
 
