@@ -1,10 +1,10 @@
 """Times how long a default run takes to find bugs that TVM's tracker has, on the releases that have them.
 
-    python benchmarks/rediscovery.py [--passes] [FUZZ OPTION...]
+    python benchmarks/rediscovery.py [FUZZ OPTION...]
+    python benchmarks/rediscovery.py --score DIR...
 
-Each of 0.19 and 0.25 gets twenty minutes with `--no-known`. With `--passes`, only the bugs that need a pass are
-sought, in one ten-minute run on both, from whose known-bug list just those are taken out.
-A finding is the bug if the bug's entry in that list recognises its reduced case.
+Each of 0.19 and 0.25 gets twenty minutes with `--no-known`. `--score` reads the folders of earlier runs instead.
+A finding is the bug if the bug's entry in the known-bug list recognises its reduced case.
 """
 
 from __future__ import annotations
@@ -12,8 +12,6 @@ from __future__ import annotations
 import subprocess
 import sys
 import tempfile
-import time
-from dataclasses import replace
 from pathlib import Path
 
 import numpy as np
@@ -25,74 +23,67 @@ from difftest.triage import known
 from difftest.triage.known import KnownBug
 from difftest.triage.userfiles import read_case
 
-# By the number of the report.
-NEED_A_PASS = {
+# By the number of the report. The generator was written with these in mind.
+CALIBRATION = {
+    "17348": "if-arm-storage",
+    "20190": "match-cast-storage",
+    "19578": "empty-reduction",
     "20202": "adjust-matmul-out-dtype",
     "20201": "reorder-take-mode",
     "20197": "combine-parallel-matmul-vector",
     "20194": "fuse-nested-tuple",
     "20192": "target-pipeline-legalizes-early",
-    "19577": "inplace-overwrites-alias",
-    "10528": "relay-alter-layout-squeeze",
-}
-OTHERS = {
-    "17348": "if-arm-storage",
-    "20190": "match-cast-storage",
-    "19578": "empty-reduction",
     "17768": "empty-slice",
+    "19577": "inplace-overwrites-alias",
     "18594": "pool-ceil-extra-window",
     "19676": "reduce-scalar",
     "17483": "text-pad",
+    "10528": "relay-alter-layout-squeeze",
     "none": "relay-float64-to-half",
 }
+# By the number of the fix. These were taken from TVM's history with no look at the generator.
+# None: by design, difftest counts it as unsupported or as unsettled.
+HISTORY: dict[str, str | None] = {}
+
+Found = dict[str, tuple[float, str]]
 
 
-def search(bugs: dict[str, KnownBug], *options: object) -> dict[str, tuple[float, list[str]]]:
-    """For each bug found, the CPU-seconds that it took and the passes that were blamed."""
-    out, start = Path(tempfile.mkdtemp(prefix="rediscovery-")), time.time()
-    subprocess.run(
-        [sys.executable, "-m", "difftest", "fuzz", "--out", out, *map(str, options)], capture_output=True
-    )
-    results, found = Results(out).load(), dict[str, tuple[float, list[str]]]()
+def search(release: str, options: list[str]) -> Path:
+    out = Path(tempfile.mkdtemp(prefix="rediscovery-"))
+    fuzz = ["fuzz", "--tvm", release, "--time", "20m", "--no-known", "--seed", "0", "--out", out]
+    subprocess.run([sys.executable, "-m", "difftest", *fuzz, *options], capture_output=True)
+    return out
+
+
+def score(out: Path, bugs: list[KnownBug]) -> Found:
+    """For each bug found, the CPU-seconds that it took, and the finding."""
+    results, found = Results(out).load(), Found()
     clock = [[point[key] for point in results.timeline] for key in ("seconds", "cpu_seconds")]
+    start = (out / "campaign.json").stat().st_mtime - clock[0][-1]
     for finding in results.new_findings():
         case = read_case(documents.parse(str(finding.files["case.json"])), None)
-        verdict = Verdict(finding.paths[0], finding.symptom, message=finding.message)
-        seconds = np.interp((out / finding.folder / "repro.py").stat().st_mtime - start, *clock)
-        for number in (number for number, bug in bugs.items() if bug.matcher.recognises(case, verdict)):
-            found[number] = min(found.get(number, (np.inf, [])), (seconds, finding.passes))
+        verdict = Verdict(finding.paths[0], finding.symptom, finding.stage, finding.message)
+        seconds = float(np.interp((out / finding.folder / "repro.py").stat().st_mtime - start, *clock))
+        for bug in bugs:
+            if finding.tvm in bug.versions and bug.matcher.recognises(case, verdict):
+                sighting = seconds, " ".join([f"on {finding.tvm}", finding.id, *finding.passes])
+                found[bug.name] = min(found.get(bug.name, sighting), sighting)
     totals = results.tally.totals
-    print(f"{totals['programs']} programs in {totals['cpu_seconds']:.0f} CPU-seconds; results in {out}")
+    print(f"{out}: {totals['programs']} programs in {totals['cpu_seconds']:.0f} CPU-seconds")
     return found
 
 
 def main(options: list[str]) -> None:
-    listed = {bug.name: bug for bug in known.load()}
-    bugs = {
-        number: listed[name]
-        for number, name in (NEED_A_PASS | ({} if "--passes" in options else OTHERS)).items()
-    }
-    if "--passes" in options:
-        options.remove("--passes")
-        forgotten = Path(tempfile.mkdtemp())
-        for bug in bugs.values():
-            documents.write(forgotten / f"{bug.name}.json", replace(bug, versions=()).to_json())
-        found = search(
-            bugs, "--tvm", "0.19", "--tvm", "0.25", "--time", "10m", "--known", forgotten, *options
-        )
-    else:
-        runs = [
-            search(bugs, "--tvm", name, "--time", "20m", "--no-known", *options) for name in ("0.19", "0.25")
-        ]
-        found = {number: min(run[number] for run in runs if number in run) for number in {*runs[0], *runs[1]}}
-    for number, bug in bugs.items():
-        seconds, passes = found.get(number, (None, []))
-        print(
-            f"{number:7}{bug.name:32}",
-            "not found" if seconds is None else f"{seconds:5.0f} CPU-seconds",
-            *passes,
-        )
-    print(f"{len(found)} of {len(bugs)} found")
+    scoring = options[:1] == ["--score"]
+    folders = map(Path, options[1:]) if scoring else (search(name, options) for name in ("0.19", "0.25"))
+    bugs = [bug for bug in known.load() if bug.name in (*CALIBRATION.values(), *HISTORY.values())]
+    runs = [score(out, bugs) for out in folders]
+    for table in (CALIBRATION, HISTORY):
+        for number, name in table.items():
+            seconds, finding = min((run[name] for run in runs if name in run), default=(None, ""))
+            result = "not found" if seconds is None else f"{seconds:5.0f} CPU-seconds"
+            print(f"{number:7}{name or '':36}{result} {finding}")
+        print(f"{sum(any(name in run for run in runs) for name in table.values())} of {len(table)} found\n")
 
 
 if __name__ == "__main__":

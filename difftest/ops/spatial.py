@@ -62,7 +62,7 @@ def draw_window(g: Sampler, sizes: Sequence[int]) -> tuple[tuple[int, ...], dict
     for size in sizes:
         kernel, dilation = g.integer(1, 3), g.integer(1, 2) if dilated else 1
         before = g.integer(0, kernel - 1) if padded else 0
-        after = g.integer(0, kernel - 1) if padded and lopsided else before
+        after = (before + g.integer(1, kernel - 1)) % kernel if padded and lopsided else before
         if (kernel - 1) * dilation >= size + before + after:
             kernel, dilation = min(kernel, size + before + after), 1
         rows.append((kernel, g.integer(1, 3) if strided else 1, dilation, before, after))

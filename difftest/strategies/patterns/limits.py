@@ -1,4 +1,4 @@
-"""Patterns at the limits of a dtype: values near overflow, and axes longer than a narrow type can count."""
+"""Patterns at the limits of a dtype: casts, values near overflow, and axes of no elements or very many."""
 
 from __future__ import annotations
 
@@ -8,8 +8,9 @@ from itertools import product
 import numpy as np
 
 from difftest.ir import dtypes
+from difftest.ops.op import Domain
 from difftest.strategies.operands import Generator
-from difftest.strategies.patterns.steps import Pattern, Step, on
+from difftest.strategies.patterns.steps import Pattern, Step, now_and_then, on, variable
 
 # A formula for one of these can overflow, or lose everything, on the way to an ordinary result.
 _FORMULAS = (
@@ -58,7 +59,26 @@ def _long_axis(windowed: bool) -> Step:
     return plant
 
 
+def _over_nothing(g: Generator) -> None:
+    """Ops that sum over an axis of no elements, and so have only their initial value to write."""
+    dtype, rows = g.dtype(dtypes.NUMBERS), (*g.shape(0, 1, static=True, filled=True), g.integer(1, 3))
+    x = variable(g, (*rows, 0), dtype)
+    g.builder.attempt(lambda: g.emit("matmul", x, variable(g, (0, g.integer(1, 3)), dtype)))
+    now_and_then(g, 60, "sum|prod|einsum|collapse_sum_to|cumsum", x)
+
+
+def _every_cast(g: Generator) -> None:
+    """Each pair of dtypes has an instruction or a library call of its own."""
+    floats = [dtype for dtype in g.dtypes if dtype in dtypes.FLOATS[:3]]
+    for source in dict.fromkeys([g.pick(g.dtypes), *g.shuffled(floats)[:2]]):
+        x = g.fresh((g.integer(3, 9),), source, Domain(0, 100), constant=False)
+        for dtype in dict.fromkeys([*floats, *g.shuffled(g.dtypes)[:2]]):
+            g.builder.attempt(lambda: dtype != source and g.emit("astype", x, dtype=dtype))  # noqa: B023
+
+
 PATTERNS = (
+    Pattern(_over_nothing),
+    Pattern(_every_cast),
     *(Pattern(_near_overflow(names)) for names in _FORMULAS),
     *(Pattern(_long_axis(windowed)) for windowed in (False, True)),
 )

@@ -66,7 +66,9 @@ def _temporary(g: Generator) -> Operand:
 def _view_of(g: Generator, x: Operand) -> Operand:
     if g.flag(10):
         return g.operand(g.builder.emit("item", [g.builder.emit("tuple", [x.name, x.name])], index=1))
-    return on(g, _VIEWS, x)
+    return on(
+        g, "match_cast" if g.flag(30) else _VIEWS, x
+    )  # It alone is no call, so an analysis can miss it.
 
 
 def _twin_views(g: Generator) -> None:
