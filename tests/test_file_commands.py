@@ -9,7 +9,10 @@ import numpy as np
 import pytest
 from handwritten import bind, case_of, f32, saved
 
+from difftest.dialects.source import Source
+from difftest.ir import archives, dtypes
 from difftest.ir.errors import BadInput
+from difftest.ir.spec import Spec
 from difftest.ops.registry import calls
 from difftest.runner import installs
 from difftest.triage import foreign, userfiles
@@ -135,6 +138,14 @@ def test_bad_inputs_are_refused(session, current, tmp_path, arrays, complaint):
     np.savez(tmp_path / "in.npz", **arrays)
     with pytest.raises(BadInput, match=rf"in\.npz: .*{complaint}"):
         userfiles.read(session, [current], written(tmp_path / "m.py", SCRIPT), tmp_path / "in.npz")
+
+
+@pytest.mark.parametrize("name", ["file", "allow_pickle"])
+def test_a_reduced_module_keeps_an_input_of_any_name(tmp_path, name):
+    inputs = {name: f32(1, 2), "w": np.ones((), dtypes.numpy_dtype("bfloat16"))}
+    module = userfiles.Module(None, Source("relay", ""), "", inputs, Spec())
+    (tmp_path / "in.npz").write_bytes(foreign.files_of(module)["inputs.npz"])
+    np.testing.assert_equal(archives.read(tmp_path / "in.npz"), inputs)
 
 
 def test_a_bad_file_exits_2(cli, tmp_path):

@@ -8,7 +8,6 @@ adds in blocks, and it folds batch norms into the weights. That comes to under 1
 
 from __future__ import annotations
 
-import io
 from collections.abc import Mapping, Sequence
 from dataclasses import dataclass
 from pathlib import Path
@@ -19,6 +18,7 @@ import difftest.worker
 from difftest.campaign.checking import Targets
 from difftest.campaign.results import Results
 from difftest.dialects.source import Source
+from difftest.ir import archives
 from difftest.ir.case import digest
 from difftest.ir.dtypes import Array
 from difftest.ir.errors import HarnessError
@@ -28,7 +28,7 @@ from difftest.ops.values import Value, make
 from difftest.oracle.verdicts import Verdict, judge_all
 from difftest.runner.profiles import Profile
 from difftest.runner.session import Session
-from difftest.triage import confirmation, excerpts
+from difftest.triage import confirmation, excerpts, repro
 from difftest.triage.findings import Finding
 
 SLACK = 32
@@ -45,15 +45,6 @@ MODELS: Mapping[str, str] = {
     "transformer": "relax",
 }
 
-_SCRIPT = '''"""{title}. Exits non-zero while the bug is there."""
-import os
-os.environ.update(TOPHUB_LOCATION="NONE", TVM_NUM_THREADS="1", OMP_NUM_THREADS="1")
-{code}
-
-{definitions}
-
-{main}
-'''
 _COMPARISON = """for expected, actual, tolerance in zip({expected}, flatten(run(model.inputs)), {tolerances}, strict=True):
     print("expected:", expected, "actual:", actual, sep="\\n")
     assert (actual.shape, actual.dtype) == (expected.shape, "float32")
@@ -109,12 +100,8 @@ def _script(model: Workload, verdict: Verdict, seconds: float) -> str:
         lines.append(_COMPARISON.format(expected=expected, tolerances=tolerances))
     main = "\n".join(lines)
     imports, definitions = excerpts.needs([main])
-    return _SCRIPT.format(
-        title=f"{verdict.path}: {verdict.status} in {model.name}",
-        code=model.source.code,
-        definitions="\n".join([*imports, *definitions]),
-        main=main,
-    )
+    header = repro.HEADER.format(title=f"{verdict.path}: {verdict.status} in {model.name}")
+    return "\n\n".join([f"{header}\n{model.source.code}", "\n".join([*imports, *definitions]), main]) + "\n"
 
 
 def _finding(
@@ -125,8 +112,7 @@ def _finding(
     script = _script(model, first, session.limits.seconds * _PATIENCE)
     if not session.ask(tvm, patience=_PATIENCE, kind="script", code=script).ending:
         return None
-    archive = io.BytesIO()
-    np.savez(archive, **{"data" if model.source.dialect == "relay" else "x": model.inputs[0]})  # type: ignore[arg-type]
+    inputs = archives.packed({"data" if model.source.dialect == "relay" else "x": model.inputs[0]})
     return Finding(
         id=digest([model.name, first.path, first.signature])[:6],
         tvm=tvm.name,
@@ -141,7 +127,7 @@ def _finding(
         blame=[
             "This is the whole model. `difftest reduce model.py --inputs inputs.npz` tries to narrow it down."
         ],
-        files={"model.py": model.source.code + "\n", "inputs.npz": archive.getvalue(), "repro.py": script},
+        files={"model.py": model.source.code + "\n", "inputs.npz": inputs, "repro.py": script},
     )
 
 

@@ -37,8 +37,9 @@ def export(
     """Write a program as a flat list of ops, with its manifest and its parameters in files beside it."""
     from difftest.campaign import exporting
     from difftest.cli import terminal
+    from difftest.ir import archives
     from difftest.ir.spec import DIALECTS
-    from difftest.triage import oplists, userfiles
+    from difftest.triage import oplists
 
     if form != "oplist":
         raise unknown("format", form, ["oplist"])
@@ -50,7 +51,7 @@ def export(
     for given in filter(None, (file, params, output_info)):
         if given.resolve() in map(Path.resolve, written):
             raise BadInput(f"{given} would be overwritten; choose another --out")
-    values = userfiles.read_arrays(params) if params else {}
+    values = archives.read(params) if params else {}
     info = exporting.read_output_info(output_info) if output_info else None
     oplist = exporting.exported(file, tvm, dialect, names or (), values, info)
     try:

@@ -2,14 +2,13 @@
 
 from __future__ import annotations
 
-import io
 from collections.abc import Callable, Collection, Sequence
 from dataclasses import replace
 
 import numpy as np
 
 from difftest.dialects.source import Source
-from difftest.ir import dtypes
+from difftest.ir import archives, dtypes
 from difftest.ir.case import digest
 from difftest.ir.dtypes import Array
 from difftest.ir.errors import BadInput
@@ -123,11 +122,10 @@ def reduce_module(
 
 def files_of(module: Module) -> dict[str, str | bytes]:
     """TVMScript is code, which a case file never holds, so such a module is saved in its own form."""
-    archive = io.BytesIO()
-    np.savez(archive, **module.inputs)  # type: ignore[arg-type]
+    inputs = archives.packed(module.inputs)
     if module.source.dialect == "relay":
-        return {"module.relay": module.printed, "inputs.npz": archive.getvalue()}
-    return {"module.py": excerpts.standalone(module.source.code) + "\n", "inputs.npz": archive.getvalue()}
+        return {"module.relay": module.printed, "inputs.npz": inputs}
+    return {"module.py": excerpts.standalone(module.source.code) + "\n", "inputs.npz": inputs}
 
 
 def _calls(session: Session, module: Module) -> list[str]:

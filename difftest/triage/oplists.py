@@ -2,16 +2,12 @@
 
 from __future__ import annotations
 
-import io
-import zipfile
 from collections.abc import Iterator, Mapping
 from dataclasses import dataclass
 from pathlib import Path
 from typing import Any
 
-import numpy as np
-
-from difftest.ir import arrays, documents
+from difftest.ir import archives, arrays, documents
 from difftest.ir.dtypes import Array
 from difftest.ir.errors import BadInput, require, unknown
 from difftest.ir.spec import DIALECTS
@@ -66,12 +62,7 @@ class OpList:
     def write(self, file: Path) -> None:
         """The list goes last, so that it is never there without the others."""
         manifest, parameters = companions(file)
-        packed = io.BytesIO()
-        with zipfile.ZipFile(packed, "w") as archive:  # `numpy.savez` cannot take an array named "file".
-            for name, value in self.parameters.items():
-                with archive.open(f"{name}.npy", "w") as member:
-                    np.lib.format.write_array(member, value, allow_pickle=False)
-        documents.write_text(parameters, packed.getvalue())
+        documents.write_text(parameters, archives.packed(self.parameters))
         documents.write(manifest, {"format": FORMAT, "version": VERSION, **self.manifest})
         documents.write(file, self.ops)
 

@@ -19,7 +19,7 @@ from difftest.runner.session import runner_for, spec_for
 from difftest.triage import excerpts
 from difftest.worker.stages import POISON
 
-_HEADER = '''"""{title}. Exits non-zero while the bug is there."""
+HEADER = '''"""{title}. Exits non-zero while the bug is there."""
 import os
 os.environ.update(TOPHUB_LOCATION="NONE", TVM_NUM_THREADS="1", OMP_NUM_THREADS="1")'''
 _PRINT = 'print("expected:", expected, "actual:", actual, sep="\\n")'
@@ -136,7 +136,7 @@ def _assembled(source: Source, spec: Spec, verdict: Verdict, setup: list[str], b
     imports, definitions = excerpts.needs([source.code, main])
     shims = [text for text in definitions if not text.startswith("def ")]
     functions = [text for text in definitions if text.startswith("def ")]
-    header = _HEADER.format(title=f"{verdict.path}: {verdict.status}")
+    header = HEADER.format(title=f"{verdict.path}: {verdict.status}")
     return (
         "\n\n".join(["\n".join([header, *imports, *shims]), source.code, "\n".join(functions), main]) + "\n"
     )

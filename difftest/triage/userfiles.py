@@ -3,7 +3,6 @@
 from __future__ import annotations
 
 import re
-import zipfile
 from collections.abc import Mapping, Sequence
 from dataclasses import dataclass, replace
 from pathlib import Path
@@ -12,12 +11,11 @@ from typing import Any
 import numpy as np
 
 from difftest.dialects.source import Source
-from difftest.ir import arrays, documents, dtypes
+from difftest.ir import archives, arrays, documents, dtypes
 from difftest.ir.case import Case, Inputs
 from difftest.ir.dims import substitute, symbols_in
 from difftest.ir.dtypes import Array
 from difftest.ir.errors import BadInput, Undefined, require, unknown
-from difftest.ir.limits import MAX_TENSOR_BYTES
 from difftest.ir.spec import Spec
 from difftest.ir.types import TensorType, parse_type
 from difftest.oracle import reference
@@ -39,27 +37,6 @@ class Module:
     spec: Spec
     lifted: Case | None = None
     obstacle: str = ""
-
-
-def read_arrays(file: Path) -> dict[str, Array]:
-    with documents.at(file):
-        try:
-            with zipfile.ZipFile(file) as archive:
-                if any(member.file_size > MAX_TENSOR_BYTES + 4096 for member in archive.infolist()):
-                    raise BadInput(f"an array is larger than the limit of {MAX_TENSOR_BYTES >> 20} MiB")
-            with np.load(file, allow_pickle=False) as stored:
-                found = {name: np.asarray(stored[name]) for name in stored.files}
-        except FileNotFoundError:
-            raise BadInput("No such file or directory") from None
-        except (OSError, ValueError, EOFError, MemoryError, zipfile.BadZipFile) as error:
-            raise BadInput(f"not an .npz file of plain arrays, as numpy.savez writes ({error})") from None
-        # NumPy stores bfloat16 as two opaque bytes.
-        found = {
-            n: a.view(dtypes.numpy_dtype("bfloat16")) if a.dtype == "V2" else a for n, a in found.items()
-        }
-        for name, array in found.items():
-            require(array.dtype.name in dtypes.ALL, f"{name}: the dtype {array.dtype} is not supported")
-        return {name: a.astype(dtypes.numpy_dtype(a.dtype.name), order="C") for name, a in found.items()}
 
 
 def form_of(text: str) -> tuple[str, Any]:
@@ -161,7 +138,7 @@ def read_module(
 ) -> Module:
     """`stored` holds the values of an op list's parameters. They stand in for those that `inputs_file` lacks."""
     answer = ask_to_read(session, tvm, form, text, describe=True)
-    given = {**(stored or {}), **(read_arrays(inputs_file) if inputs_file else {})}
+    given = {**(stored or {}), **(archives.read(inputs_file) if inputs_file else {})}
     source, params = Source(answer["dialect"], answer["code"]), answer["params"]
     with documents.at(inputs_file or "inputs"):
         for name in given.keys() - {param["name"] for param in params}:
@@ -193,7 +170,7 @@ def read_case(data: Any, inputs_file: Path | None) -> Case:
     case = Case.from_json(data)
     if inputs_file is None:
         return reference.validated(case)
-    case = replace(case, inputs=(read_arrays(inputs_file),))
+    case = replace(case, inputs=(archives.read(inputs_file),))
     with documents.at(f"with {inputs_file}"):
         return reference.validated(case)
 
@@ -201,7 +178,7 @@ def read_case(data: Any, inputs_file: Path | None) -> Case:
 def _read_oplist(file: Path, data: Any) -> oplists.OpList:
     manifest, parameters = oplists.companions(file)
     ops = oplists.checked_ops(data)
-    oplist = oplists.OpList(ops, oplists.read_manifest(manifest), read_arrays(parameters))
+    oplist = oplists.OpList(ops, oplists.read_manifest(manifest), archives.read(parameters))
     with documents.at(parameters):
         oplist.check_parameters()
     return oplist
