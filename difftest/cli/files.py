@@ -7,8 +7,6 @@ import typer
 from typer import Argument, Option
 
 from difftest.cli import options
-from difftest.cli.export import export
-from difftest.cli.models import models
 from difftest.ir.errors import BadInput, HarnessError, unknown
 
 _FILE = "A case file, TVMScript (which is Python, and is run as such), Relay text, TVM's JSON or an op list."
@@ -151,6 +149,3 @@ def show(
     if form not in FORMS:
         raise unknown("format", form, FORMS)
     print(shown(file, form))
-
-
-COMMANDS = (run, reduce, show, export, models)

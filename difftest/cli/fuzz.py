@@ -75,6 +75,3 @@ def merge(
     from difftest.cli import campaigns
 
     raise typer.Exit(campaigns.merge(folders, out, baseline, as_json))
-
-
-COMMANDS = (fuzz, merge)

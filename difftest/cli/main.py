@@ -8,7 +8,7 @@ import traceback
 
 import typer
 
-from difftest.cli import corpus, files, fuzz, installs, ops, report
+from difftest.cli import corpus, export, files, fuzz, installs, models, ops, report
 from difftest.ir.errors import BadInput, HarnessError
 
 app = typer.Typer(
@@ -21,7 +21,10 @@ app = typer.Typer(
     rich_markup_mode=None,
     context_settings={"help_option_names": ["-h", "--help"]},
 )
-for command in (*fuzz.COMMANDS, *files.COMMANDS, report.report, corpus.promote, corpus.known, ops.ops):
+for command in (
+    fuzz.fuzz, fuzz.merge, files.run, files.reduce, files.show, export.export, models.models, report.report,
+    corpus.promote, corpus.known, ops.ops,
+):  # fmt: skip
     app.command()(command)
 app.add_typer(installs.app, name="tvm")
 

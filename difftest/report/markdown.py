@@ -2,12 +2,12 @@
 
 from __future__ import annotations
 
-import re
 from collections.abc import Iterator
 
 from difftest.report.entries import FAILING, Entry
 from difftest.report.reading import Report
 from difftest.report.text import clipped, visible
+from difftest.triage.findings import fenced, ticks
 
 LIMIT = 2**20  # GitHub drops a step's summary if it has more bytes than this.
 
@@ -16,19 +16,14 @@ _LISTED, _UNFOLDED, _LONGEST_BLOCK = 50, 10, 6000
 _MARKS = {"bad": "❌", "unsure": "⚠️", "good": "✅"}
 
 
-def _ticks(text: str, least: int) -> str:
-    return "`" * max([least, *(len(run) + 1 for run in re.findall("`+", text))])
-
-
 def _code(text: str, most: int = 160) -> str:
     line = clipped(" ".join(visible(text).split()), most) or "?"
     pad = " " * ("`" in line)
-    return f"{_ticks(line, 1)}{pad}{line}{pad}{_ticks(line, 1)}"
+    return f"{ticks(line, 1)}{pad}{line}{pad}{ticks(line, 1)}"
 
 
 def _block(text: str, language: str = "text") -> str:
-    text = clipped(visible(text).rstrip(), _LONGEST_BLOCK)
-    return f"{_ticks(text, 3)}{language}\n{text}\n{_ticks(text, 3)}"
+    return fenced(clipped(visible(text).rstrip(), _LONGEST_BLOCK), language)
 
 
 def _line(entry: Entry) -> str:

@@ -17,8 +17,8 @@ def clipped(text: str, most: int) -> str:
     return text if len(text) <= most else text[: most - 1] + "…"
 
 
-def counted(number: float, noun: str, plural: str = "") -> str:
-    return f"{number:,.0f} {noun if number == 1 else plural or noun + 's'}"
+def counted(number: float, noun: str) -> str:
+    return f"{number:,.0f} {noun if number == 1 else noun + 's'}"
 
 
 def duration(seconds: float) -> str:

@@ -127,12 +127,12 @@ class Finding:
             else expected,
             "### Actual behavior",
             f"`{self.symptom}`{where} on {', '.join(f'`{path}`' for path in self.paths)}:",
-            _fenced(self.message or self.symptom),
+            fenced(self.message or self.symptom),
             "\n".join(f"- {line}" for line in self.notes()),
             "### Environment",
             f"{self.environment}, on {platform.system()} {platform.machine()}",
             "### Steps to reproduce",
-            _fenced(str(self.files["repro.py"]), "python"),
+            fenced(str(self.files["repro.py"]), "python"),
         ]
         return "\n\n".join(filter(None, lines)) + "\n"
 
@@ -151,7 +151,10 @@ class Finding:
         return notes
 
 
-def _fenced(text: str, language: str = "text") -> str:
-    """A code block that no text inside can close."""
-    fence = "`" * max(3, *(len(run) + 1 for run in re.findall(r"`+", text + "`")))
-    return f"{fence}{language}\n{text.rstrip()}\n{fence}"
+def ticks(text: str, least: int) -> str:
+    """The backticks around a piece of code in Markdown, so that no text inside can close it."""
+    return "`" * max([least, *(len(run) + 1 for run in re.findall("`+", text))])
+
+
+def fenced(text: str, language: str = "text") -> str:
+    return f"{ticks(text, 3)}{language}\n{text.rstrip()}\n{ticks(text, 3)}"

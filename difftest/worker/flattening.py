@@ -14,7 +14,7 @@ from typing import Any
 from tvm import relax
 
 from difftest.worker.compat import relay, type_of
-from difftest.worker.graphs import name_of
+from difftest.worker.graphs import kind, name_of
 
 _CONTROL_FLOW = {
     "If": "a branch",
@@ -60,10 +60,6 @@ class Graph:
     params: dict[str, Tree] = field(default_factory=dict)
     calls: list[Call] = field(default_factory=list)
     result: Tree = None
-
-
-def kind(node: Any) -> str:
-    return type(node).__name__
 
 
 def leaves(tree: Tree) -> list[Any]:

@@ -17,7 +17,7 @@ class Opaque(Exception):
     """The module holds something that has no description."""
 
 
-def _kind(node: Any) -> str:
+def kind(node: Any) -> str:
     return type(node).__name__
 
 
@@ -26,7 +26,7 @@ def name_of(node: Any) -> str:
 
 
 def _dim(expr: Any) -> Any:
-    match _kind(expr):
+    match kind(expr):
         case "IntImm" | "int":
             return int(expr)
         case "Var" | "SizeVar":
@@ -35,15 +35,15 @@ def _dim(expr: Any) -> Any:
             return "any"
         case "Add":
             return f"{_dim(expr.a)} + {_dim(expr.b)}"
-        case "Mul" if "Add" not in (_kind(expr.a), _kind(expr.b)):
+        case "Mul" if "Add" not in (kind(expr.a), kind(expr.b)):
             return f"{_dim(expr.a)}*{_dim(expr.b)}"
     raise Opaque(f"the dimension {expr}")
 
 
 def describe_type(type_: Any) -> str:
-    if _kind(type_).startswith("Tuple"):
+    if kind(type_).startswith("Tuple"):
         return f"({', '.join(map(describe_type, type_.fields))})"
-    if not _kind(type_).startswith("Tensor") or type_.shape is None or _kind(type_.shape).endswith("Var"):
+    if not kind(type_).startswith("Tensor") or type_.shape is None or kind(type_.shape).endswith("Var"):
         raise Opaque(f"the type {type_}")
     return f"{_plain(type_.dtype)}[{','.join(str(_dim(d)) for d in getattr(type_.shape, 'values', type_.shape))}]"
 
@@ -51,15 +51,15 @@ def describe_type(type_: Any) -> str:
 def _plain(value: Any) -> Any:
     if value is None or type(value) in (bool, int, float):
         return value
-    if _kind(value) in ("IntImm", "FloatImm", "StringImm"):
+    if kind(value) in ("IntImm", "FloatImm", "StringImm"):
         return value.value
-    if _kind(value) == "PrimType":
+    if kind(value) == "PrimType":
         return str(value.dtype)
-    if isinstance(value, str) or _kind(value) in ("DataType", "dtype"):
+    if isinstance(value, str) or kind(value) in ("DataType", "dtype"):
         return str(value)
-    if _kind(value) == "Array":
+    if kind(value) == "Array":
         return [_plain(item) for item in value]
-    raise Opaque(f"an attribute of type {_kind(value)}")
+    raise Opaque(f"an attribute of type {kind(value)}")
 
 
 def _attrs(attrs: Any) -> Data:
@@ -87,17 +87,17 @@ class _Walker:
     def block(self, body: Any) -> Data:
         bindings: list[Data] = []
         dataflow = True
-        while _kind(body) == "Let":
+        while kind(body) == "Let":
             self.names[hash(body.var)] = operand = self.operand(body.value, bindings)
             if bindings and bindings[-1]["name"] == operand:
                 with contextlib.suppress(Opaque):
                     bindings[-1]["type"] = describe_type(body.var.checked_type)
             body = body.body
-        if _kind(body) == "SeqExpr":
-            dataflow = any(_kind(block) == "DataflowBlock" for block in body.blocks) or not body.blocks
+        if kind(body) == "SeqExpr":
+            dataflow = any(kind(block) == "DataflowBlock" for block in body.blocks) or not body.blocks
             for binding in (binding for block in body.blocks for binding in block.bindings):
                 operand = self.operand(binding.value, bindings)
-                if _kind(binding) == "MatchCast":
+                if kind(binding) == "MatchCast":
                     cast = {"type": describe_type(type_of(binding))}
                     operand = self.emit(bindings, "match_cast", [self.named(operand, bindings)], cast)
                 self.names[hash(binding.var)] = operand
@@ -123,7 +123,7 @@ class _Walker:
         def name(part: Any) -> str:
             return self.named(self.operand(part, bindings), bindings)
 
-        match _kind(expr):
+        match kind(expr):
             case "Var" | "DataflowVar" if hash(expr) in self.names:
                 return self.names[hash(expr)]
             case "Constant" | "GenericConst":
@@ -153,7 +153,7 @@ class _Walker:
                 )
             case "Function":
                 return self.emit(bindings, "lambda", [], {}, [self.function(expr)])
-            case "Call" if _kind(expr.op) == "Op":
+            case "Call" if kind(expr.op) == "Op":
                 return self.emit(
                     bindings,
                     str(expr.op.name),
@@ -165,7 +165,7 @@ class _Walker:
                 if isinstance(callee, str):
                     return self.emit(bindings, "apply", [callee, *args], {})
                 return self.emit(bindings, "call", args, callee)
-        raise Opaque(f"an expression of kind {_kind(expr)}")
+        raise Opaque(f"an expression of kind {kind(expr)}")
 
 
 def parameter_type(param: Any) -> Any:
@@ -189,7 +189,7 @@ def describe(mod: Any, dialect: str) -> Data:
     while waiting:
         if (name := waiting.pop()) not in functions:
             function = mod[name]
-            if _kind(function) != "Function":
+            if kind(function) != "Function":
                 raise Opaque("a TIR function")
             functions[name] = walker.function(function)
             functions[name]["callees"] = callees(functions[name])

@@ -60,7 +60,7 @@ def _calls(function: Any, dialect: str) -> list[str]:
     found: list[str] = []
 
     def visit(expr: Any) -> None:
-        if type(expr).__name__ == "Call" and isinstance(expr.op, tvm.ir.Op):
+        if graphs.kind(expr) == "Call" and isinstance(expr.op, tvm.ir.Op):
             found.append(str(expr.op.name).removeprefix("relax."))
 
     (relay if dialect == "relay" else relax).analysis.post_order_visit(function, visit)
