@@ -227,3 +227,11 @@ def test_a_known_bug_with_another_symptom_on_the_fast_route_is_not_new(triage, l
     (bug,) = (bug for bug in known.load() if bug.name == "erf-float64")
     results = triage(legacy, bug.case, bugs=[bug], paths=["relax.vm"])
     assert [finding.known for finding in results.findings.values()] == [bug.name]
+
+
+def test_a_closure_over_a_symbol_is_no_finding_where_relax_forbids_it(session, tvm):
+    function = bind("f = lambda", block(result="y", params={"p": "float32[3]"}))
+    case = case_of(function, bind("z = apply f x"), x=X, y=f32(1, 2), types={"y": "float32[n]"})
+    (verdict,) = session.check(tvm, case, ["relax.json"])
+    assert verdict.stage != "construct"
+    assert (verdict.status == "unsupported") == bool(tvm.facts["relay"])

@@ -28,6 +28,7 @@ from difftest.triage.findings import Finding
 from difftest.triage.triager import Event, Hit, Lesson, Triager, Unconfirmed
 
 _LEAST_SCRATCH = 16 * 2**20
+_SPARE_SECONDS = 30  # How long after a finding the other installs that tried it keep their workers.
 
 
 @dataclass(frozen=True)
@@ -108,7 +109,8 @@ class Bench:
         self.plan, self.session, self.early = plan, session, early
         self._installs = {tvm.name: tvm for tvm in plan.targets}
         self._known = {f"known/{bug.name}" for bugs in plan.known.values() for bug in bugs}
-        self._other_installs = cache(confirmation.other_installs)
+        self._listed = cache(confirmation.other_installs)
+        self._spare: dict[Profile, float] = {}
 
     def run(self, task: Task) -> Done:
         done, start = Done(), time.monotonic()
@@ -124,8 +126,21 @@ class Bench:
             self._retire()
         if done.failures or done.kept or done.hits:
             _require_scratch()
+        self._release_spare()
         done.seconds = time.monotonic() - start
         return done
+
+    def _other_installs(self, tvm: Profile) -> list[Profile]:
+        others = self._listed(tvm)
+        self._spare |= {other: time.monotonic() for other in others if other.name not in self._installs}
+        return others
+
+    def _release_spare(self) -> None:
+        for tvm, used in list(self._spare.items()):
+            self.session.worker(tvm).retire()
+            if time.monotonic() > used + _SPARE_SECONDS:
+                self.session.worker(tvm).close()
+                del self._spare[tvm]
 
     def _retire(self) -> None:
         for tvm in self.plan.targets:

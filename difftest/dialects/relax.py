@@ -18,7 +18,7 @@ from difftest.dialects.source import (
     quoted,
     tuple_of,
 )
-from difftest.ir.dims import Dim, Shape
+from difftest.ir.dims import Dim, Shape, symbols_bound_by
 from difftest.ir.program import STRUCTURAL, Binding, Block, Program
 from difftest.ir.types import FunctionType, TensorType, TupleType, Type, symbols_of, tensors_in
 
@@ -54,6 +54,16 @@ def _attrs(binding: Binding, abilities: Abilities) -> dict[str, Any]:
     return attrs
 
 
+def _outer_symbols(function: Binding, types: Mapping[str, Type]) -> set[str]:
+    (body,) = function.blocks
+    used = {
+        symbol for name in (body.result, *(b.name for b in body.walk())) for symbol in symbols_of(types[name])
+    }
+    return used - {
+        symbol for p in body.params for t in tensors_in(p.type) for symbol in symbols_bound_by(t.shape)
+    }
+
+
 def check(binding: Binding, types: Mapping[str, Type], abilities: Abilities) -> None:
     """Raise Unsupported unless this install's Relax can say the binding."""
     if binding.op.startswith("list") or binding.op == "match":
@@ -61,6 +71,8 @@ def check(binding: Binding, types: Mapping[str, Type], abilities: Abilities) -> 
     involved = (binding.type, *(types[name] for name in binding.args))
     if not abilities.bfloat16 and any(t.dtype == "bfloat16" for type_ in involved for t in tensors_in(type_)):
         raise Unsupported("this TVM cannot pass bfloat16 to and from NumPy")
+    if binding.op == "lambda" and not abilities.captures_symbols and _outer_symbols(binding, types):
+        raise Unsupported("here a local function has only the symbols of its own parameters")
     if binding.op == "reshape" and 0 in binding.attrs["shape"]:
         raise Unsupported("to Relax's reshape, a 0 means the operand's own dimension")
     if binding.op not in (*STRUCTURAL, *_OWN_SPELLING):

@@ -30,12 +30,14 @@ class Abilities:
     signatures: the parameters of each function under `relax.op`.
     converted: the ops that the Relax converter has an entry for.
     unlowered: the Relax ops that have no legalization.
+    captures_symbols: whether a local function in Relax may use a symbol that none of its parameters has.
     """
 
     signatures: Mapping[str, list[str] | None] = field(default_factory=dict)
     converted: tuple[str, ...] = ()
     unlowered: tuple[str, ...] = ()
     bfloat16: bool = True
+    captures_symbols: bool = True
 
 
 @dataclass(frozen=True)

@@ -67,6 +67,7 @@ class Profile:
             (*self.facts["converted"], *converted),
             tuple(op for op in self.facts["unlowered"] if op not in built),
             self.facts["bfloat16"] or "bfloat16" in promised.get("add", {}).get("relax.vm", ()),
+            self.facts["captures_symbols"],
         )
 
     def offers(self, transform: Pass) -> bool:

@@ -22,6 +22,16 @@ from difftest.worker.stages import current, stage
 
 _EXTENSION = re.compile(r"s?sse[34].*|avx.*|fma4?|xop|tbm|f16c|bmi2?|lzcnt|popcnt|movbe|gfni")
 
+_CAPTURING = """
+@R.function
+def main(x: R.Tensor(("n",), "float32")):
+    n = T.int64()
+    @R.function
+    def inner() -> R.Tensor((n,), "float32"):
+        return x
+    return inner()
+"""
+
 # Imported here so that every child inherits them.
 _CONVERTER = optional("tvm.relax.relax_to_pyfunc_converter")
 if relay is not None:
@@ -111,6 +121,7 @@ def probe(_: Message) -> Iterator[Message]:
         "target_pipeline": hasattr(relax, "get_default_pipeline"),
         "cpus": _cpus(),
         "bfloat16": _works(lambda: half is not None and tensor(half).numpy().dtype == half.dtype),
+        "captures_symbols": _works(lambda: modules.execute(_CAPTURING)),
         "fast": _works(lambda: shortcuts.work(mod, target)),
         "locations": _locations(),
     }
