@@ -12,7 +12,7 @@ from difftest.campaign.results import Results
 from difftest.ir.outcome import Outcome
 from difftest.ir.spec import Pass, Spec
 from difftest.oracle.verdicts import judge
-from difftest.triage import blame, confirmation, known, presence, steering
+from difftest.triage import blame, confirmation, identity, known, presence, steering
 from difftest.triage.known import KnownBug, Matcher
 from difftest.triage.triager import Triager
 
@@ -235,3 +235,10 @@ def test_a_closure_over_a_symbol_is_no_finding_where_relax_forbids_it(session, t
     (verdict,) = session.check(tvm, case, ["relax.json"])
     assert verdict.stage != "construct"
     assert (verdict.status == "unsupported") == bool(tvm.facts["relay"])
+
+
+@pytest.mark.parametrize("message", ["LLVM ERROR: Cannot select: v4f16", "foo(x).bar failed in isa<X86Inst>"])
+@pytest.mark.parametrize("status", ["error", "crash"])
+def test_a_matcher_recognises_the_failure_that_it_was_made_from(status, message):
+    verdict = judge("relax.vm", Outcome(status, "build", "SIGABRT\n" * (status == "crash") + message), [])
+    assert identity.matcher_for(COS, [verdict]).recognises(COS, verdict)

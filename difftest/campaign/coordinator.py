@@ -96,9 +96,9 @@ class Coordinator:
             file, failure = self.campaign.pending_file(key), self.campaign.failures.get(key)
             if file.exists():
                 with documents.at(file):
-                    case = Case.from_json(documents.parse(documents.read_text(file)))
+                    case = Case.from_json(documents.read(file))
                     if failure is None:  # No shard vouches for it.
-                        reference.validated(replace(case))
+                        reference.validated(case)
                 return Explain(key, case, failure, self._memory(shards.place_of(key)[0] if failure else None))
             self.backlog.explained(key, 0, False)  # The user has thrown it away.
             self.campaign.settle(key)

@@ -116,6 +116,7 @@ class Bench:
         done, start = Done(), time.monotonic()
         try:
             if isinstance(task, Generate):
+                # Asking for each digest here spares the coordinator that work.
                 done.cases = [case for case in self.plan.batch(task.index) if case.program_digest]
             else:
                 self._triage(task, done)
@@ -159,8 +160,9 @@ class Bench:
         else:
             check_program(triager, Tally(), plan.targets, reference.validated(task.case), "stock", trim=True)
         done.lessons = triager.lessons[len(task.memory.lessons) :]
-        for folder in sorted((done.hits.keys() & self._known) - task.memory.made):
-            done.findings.append(self._known_finding(folder))
+        for folder, (tvm, bug) in sorted(triager.credited.items()):
+            if folder not in task.memory.made:
+                done.findings.append(confirmation.known_finding(self.session, tvm, bug))
 
     def _triager(self, task: Check | Explain, done: Done) -> Triager:
         def emit(event: Event) -> None:
@@ -186,12 +188,3 @@ class Bench:
         triager.lessons, triager.made = list(task.memory.lessons), self._known | task.memory.made
         triager.other_installs = self._other_installs
         return triager
-
-    def _known_finding(self, folder: str) -> Finding:
-        tvm, bug = next(
-            (tvm, bug)
-            for tvm in self.plan.targets
-            for bug in self.plan.known.get(tvm.name, ())
-            if folder == f"known/{bug.name}"
-        )
-        return confirmation.known_finding(self.session, tvm, bug)

@@ -14,7 +14,7 @@ import numpy as np
 
 from difftest.ir import arrays, matching
 from difftest.ir.dtypes import Array
-from difftest.ir.program import STRUCTURAL, Program
+from difftest.ir.program import Program
 from difftest.ir.spec import CONVENTIONS, Spec
 from difftest.ir.targets import parse_target
 
@@ -135,7 +135,7 @@ def array_literal(array: Array) -> str:
 
 def kept_apart(program: Program, spec: Spec) -> frozenset[str]:
     """The bindings that the spec keeps out of fusion. Ops are numbered from 0, in the order of the case file."""
-    ops = [b for b in program.walk() if b.op not in STRUCTURAL]
+    ops = program.tensor_ops()
     inside = ops[spec.start_index : spec.end_index]
     return frozenset(b.name for b in ops) - {b.name for b in inside if b.op not in spec.excluded_ops}
 

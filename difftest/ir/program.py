@@ -25,19 +25,8 @@ from typing import Any
 
 from difftest.ir.types import TupleType, Type
 
-STRUCTURAL = (
-    "const",
-    "tuple",
-    "item",
-    "if",
-    "call",
-    "lambda",
-    "apply",
-    "list",
-    "list.map",
-    "list.foldl",
-    "match",
-)
+CONTROL_FLOW = ("if", "call", "lambda", "apply", "list", "list.map", "list.foldl", "match")
+STRUCTURAL = ("const", "tuple", "item", *CONTROL_FLOW)
 UNTYPED = TupleType(())  # Stands in a new binding until `ops.typecheck.typed` has seen it.
 
 Attrs = Mapping[str, Any]
@@ -121,6 +110,10 @@ class Program:
         for function in self.functions:
             yield from function.body.walk()
         yield from self.main.walk()
+
+    def tensor_ops(self) -> list[Binding]:
+        """The bindings that are not structural, in the order by which a spec's fusion range counts them."""
+        return [binding for binding in self.walk() if binding.op not in STRUCTURAL]
 
     def map_bodies(self, edit: Callable[[Block], Block]) -> Program:
         return Program(edit(self.main), tuple(replace(f, body=edit(f.body)) for f in self.functions))

@@ -65,9 +65,12 @@ COMMON = """
 """.split()  # noqa: SIM905
 
 
+ELEMENTWISE = [op.name for op in (*unary.OPS, *binary.OPS)]
+
+
 def calls(program: Program) -> list[str]:
     """The program's op calls, one entry each, under Relax's names."""
-    ops = [OPS[binding.op] for binding in program.walk() if binding.op not in STRUCTURAL]
+    ops = [OPS[binding.op] for binding in program.tensor_ops()]
     return [name for op in ops for name in ((op.name,) if op.calls is None else op.calls)]
 
 

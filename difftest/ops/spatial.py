@@ -46,8 +46,8 @@ def window_defaults(rank: int) -> dict[str, Any]:
     return {"strides": (1,) * rank, "padding": (0,) * 2 * rank, "dilation": (1,) * rank, "out_layout": None}
 
 
-def draw_image(g: Sampler, rank: int, static: bool = False) -> tuple[Operand, str]:
-    x = g.tensor(rank + 2, rank + 2, filled=True, static=static or g.flag(80))
+def draw_image(g: Sampler, rank: int) -> tuple[Operand, str]:
+    x = g.tensor(rank + 2, rank + 2, filled=True, static=g.flag(80))
     return x, g.pick([first(rank), first(rank), f"N{letters(rank)}C"])
 
 

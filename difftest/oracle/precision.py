@@ -13,7 +13,7 @@ from typing import Any
 import numpy as np
 
 from difftest.ir import dtypes
-from difftest.ir.case import Case
+from difftest.ir.case import Case, kept_with_case
 from difftest.ir.errors import Undefined
 from difftest.ir.program import Binding
 from difftest.ir.spec import Spec
@@ -97,11 +97,9 @@ def _loose(case: Case) -> list[list[Value]] | str:
     return results
 
 
+@kept_with_case
 def _judgement(case: Case) -> list[list[Value]] | str:
-    if "_judgement" not in vars(case):
-        loose = case.spec.converts() or approximates(case.spec)
-        vars(case)["_judgement"] = _loose(case) if loose else reference.expected(case)
-    return vars(case)["_judgement"]
+    return _loose(case) if case.spec.converts() or approximates(case.spec) else reference.expected(case)
 
 
 def obstacle(case: Case) -> str | None:

@@ -4,10 +4,10 @@ from __future__ import annotations
 
 from collections.abc import Sequence
 
-from difftest.ir.program import STRUCTURAL, Program
+from difftest.ir.program import Program
 from difftest.ir.spec import Pass, Spec
-from difftest.ops import binary, unary
 from difftest.ops.facts import captures
+from difftest.ops.registry import ELEMENTWISE
 
 # These only move or pick elements, so quantized ones come through them unchanged.
 MOVES = (
@@ -23,7 +23,6 @@ MOVES = (
 )
 
 _SHAPE_ARITHMETIC = ("add", "subtract", "multiply", "concat")
-_ELEMENTWISE = {op.name for op in (*unary.OPS, *binary.OPS)}
 
 # The passes below write impure calls, which neither a dataflow block nor a pure function may hold.
 _IMPURE = ("ToNonDataflow", "RemovePurityChecking")
@@ -39,7 +38,7 @@ _COMES_AFTER = {
 
 def misfit(dialect: str, name: str, program: Program) -> str | None:
     """Why the pass changes this program's results by design, or leaves what cannot be built, if it does."""
-    calls = [b for b in program.walk() if b.op not in STRUCTURAL]
+    calls = program.tensor_ops()
     match dialect, name:
         case "relax", "DecomposeOpsForInference" | "DecomposeOpsForTraining":
             if any(
@@ -74,7 +73,7 @@ def _shapeless(program: Program, passes: Sequence[Pass]) -> str | None:
             fits &= (
                 b.name == program.main.result
                 if b.op == "tuple"
-                else b.op in _ELEMENTWISE and unknown.issuperset(b.args)
+                else b.op in ELEMENTWISE and unknown.issuperset(b.args)
             )
             unknown.add(b.name)
     return (

@@ -11,7 +11,7 @@ from typing import Any
 import numpy as np
 
 from difftest.ir import arrays
-from difftest.ir.case import Case, Inputs
+from difftest.ir.case import Case, Inputs, kept_with_case
 from difftest.ir.dims import Symbolic, substitute
 from difftest.ir.documents import at
 from difftest.ir.errors import BadInput, Undefined, require, unknown
@@ -153,16 +153,15 @@ def run(program: Program, inputs: Inputs, state: Run | None = None) -> Run:
     return state
 
 
+@kept_with_case
 def runs(case: Case) -> list[Run]:
-    """The case's runs, one for each input set. They are kept with the case, which never changes."""
-    if "_runs" not in vars(case):
-        require(case.inputs, "there must be at least one set of inputs")
-        done = []
-        for index, inputs in enumerate(case.inputs):
-            with at(f"inputs[{index}]"):
-                done.append(run(case.program, inputs))
-        vars(case)["_runs"] = done
-    return vars(case)["_runs"]
+    """The case's runs, one for each input set."""
+    require(case.inputs, "there must be at least one set of inputs")
+    done = []
+    for index, inputs in enumerate(case.inputs):
+        with at(f"inputs[{index}]"):
+            done.append(run(case.program, inputs))
+    return done
 
 
 def expected(case: Case) -> list[list[Value]]:
@@ -188,8 +187,7 @@ def validated(case: Case) -> Case:
     return case
 
 
+@kept_with_case
 def facts_of(case: Case) -> dict[str, frozenset[str]]:
-    """See `ops.facts`. Like the runs, they are kept with the case."""
-    if "_facts" not in vars(case):
-        vars(case)["_facts"] = facts(case, [r.sizes for r in runs(case)], [r.values for r in runs(case)])
-    return vars(case)["_facts"]
+    """See `ops.facts`."""
+    return facts(case, [r.sizes for r in runs(case)], [r.values for r in runs(case)])

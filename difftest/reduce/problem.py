@@ -2,7 +2,7 @@
 
 from __future__ import annotations
 
-from collections.abc import Callable, Iterable
+from collections.abc import Callable, Iterable, Iterator
 from itertools import islice
 
 import numpy as np
@@ -11,7 +11,7 @@ from difftest.ir import dtypes
 from difftest.ir.case import Case
 from difftest.ir.dtypes import Array
 from difftest.ir.errors import BadInput
-from difftest.ir.program import STRUCTURAL
+from difftest.ir.program import CONTROL_FLOW
 from difftest.ir.types import symbols_of, tensors_in
 from difftest.ops.registry import unusual_attrs
 from difftest.oracle import reference
@@ -19,6 +19,8 @@ from difftest.oracle import reference
 # What an op is replaced with when the failure does not depend on which op it is.
 PLAIN_OPS = ("abs", "logical_not", "add")
 PLAIN_DTYPES = ("float32", "int32", "int64", "bool")
+
+Candidates = Iterator[Case | None]
 
 
 class OutOfBudget(Exception):
@@ -47,7 +49,7 @@ def size(case: Case) -> tuple[int, ...]:
     """
     program, spec = case.program, case.spec
     bindings, types = list(program.walk()), list(program.types().values())
-    ops = [b for b in bindings if b.op not in STRUCTURAL]
+    ops = program.tensor_ops()
     tensors = [t for type_ in types for t in tensors_in(type_)]
     constants = [b.attrs["value"] for b in bindings if b.op == "const"]
     arrays = [*constants, *(array for values in case.inputs for array in values.values())]
@@ -59,7 +61,7 @@ def size(case: Case) -> tuple[int, ...]:
         if type(n) is int
     ]
     return (
-        sum(b.op in STRUCTURAL[3:] for b in bindings),
+        sum(b.op in CONTROL_FLOW for b in bindings),
         len(ops),
         sum(len(b.args) + 1 for b in bindings if b.op in ("tuple", "item")),
         spec.size(),

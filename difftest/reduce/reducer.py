@@ -9,7 +9,7 @@ from dataclasses import replace
 from difftest.ir.case import Case
 from difftest.ir.types import tensors_in
 from difftest.reduce import bisection, edits, structure, tensors
-from difftest.reduce.problem import OutOfBudget, Problem
+from difftest.reduce.problem import Candidates, OutOfBudget, Problem
 
 _CUTS = (structure.drop_outputs, structure.drop_steps, structure.bypass_bindings, structure.drop_settings)
 _POLISH = (
@@ -26,7 +26,7 @@ _POLISH = (
 _UNLOCKED = (structure.bypass_bindings, tensors.reset_attrs)
 
 
-def _improves(problem: Problem, passes: Iterable[Callable[[Case], structure.Candidates]]) -> bool:
+def _improves(problem: Problem, passes: Iterable[Callable[[Case], Candidates]]) -> bool:
     before = problem.best
     for candidates in passes:
         problem.exhaust(candidates)

@@ -2,20 +2,17 @@
 
 from __future__ import annotations
 
-from collections.abc import Iterator
 from dataclasses import replace
 from itertools import count
 
 from difftest.ir.case import Case
 from difftest.ir.errors import BadInput
-from difftest.ir.program import STRUCTURAL, Binding, Block, Program
+from difftest.ir.program import CONTROL_FLOW, Binding, Block, Program
 from difftest.ir.spec import Spec
 from difftest.ir.types import TensorType, with_sizes
 from difftest.oracle import reference
 from difftest.reduce import edits
-from difftest.reduce.problem import PLAIN_OPS, plain_values
-
-Candidates = Iterator[Case | None]
+from difftest.reduce.problem import PLAIN_OPS, Candidates, plain_values
 
 
 def drop_input_sets(case: Case) -> Candidates:
@@ -112,7 +109,7 @@ def _straightened(case: Case) -> Case | None:
 
 
 def drop_control_flow(case: Case) -> Candidates:
-    if any(b.op in STRUCTURAL[3:] for b in case.program.walk()):
+    if any(b.op in CONTROL_FLOW for b in case.program.walk()):
         yield _straightened(case)
     for b in case.program.walk():
         for arm in b.blocks if b.op in ("if", "match") else ():

@@ -15,9 +15,8 @@ from difftest.ir.dtypes import Array
 from difftest.ir.program import Binding, Block, Param
 from difftest.ir.types import TensorType, TupleType, Type
 from difftest.ops.registry import OPS, unusual_attrs
-from difftest.reduce.problem import PLAIN_DTYPES, plain_values
+from difftest.reduce.problem import Candidates, plain_values
 
-Candidates = Iterator[Case | None]
 ArrayEdit = Callable[[Array], Array]
 
 
@@ -119,7 +118,7 @@ def simplify_dtypes(case: Case) -> Candidates:
     present = {t.dtype for t in case.program.types().values() if isinstance(t, TensorType)}
     for old in sorted(present):
         for new in ("float32", "int32") if old not in dtypes.FLOATS else ("float32",):
-            yield _edited(case, _converting(old, new)) if new in PLAIN_DTYPES and new != old else None
+            yield _edited(case, _converting(old, new)) if new != old else None
     for name, array in _sources(case).items():
         yield _edited(case, _converting(array.dtype.name, "float32"), name)
     for b in case.program.walk():

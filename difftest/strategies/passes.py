@@ -11,7 +11,7 @@ from collections.abc import Iterable, Sequence
 from typing import Any
 
 from difftest.ir.program import Binding, Program
-from difftest.ir.spec import Pass
+from difftest.ir.spec import PIPELINES, Pass
 from difftest.ops.registry import COMMON
 from difftest.oracle.preconditions import misfit
 from difftest.strategies.choices import Choices
@@ -28,7 +28,7 @@ _GENERAL = {
 # After LegalizeOps: passes that may come in any order, fusion, and steps that each need all before them.
 _ON_KERNELS = ("AttachAttrLayoutFreeBuffers", "SpecializePrimFuncBasedOnCallSite")
 _CLEANUPS = ("DeadCodeElimination", "CanonicalizeBindings", "EliminateCommonSubexpr", "TopologicalSort")
-_FUSION = ("AnnotateTIROpPattern", "FoldConstant", "FuseOps", "FuseTIR")
+_FUSION = PIPELINES["fused"][1:]
 _TO_THE_VM = (
     "RewriteDataflowReshape", "ToNonDataflow", "RemovePurityChecking", "CallTIRRewrite",
     "StaticPlanBlockMemory", "LowerAllocTensor", "KillAfterLastUse", "LowerRuntimeBuiltin",

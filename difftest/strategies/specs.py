@@ -9,7 +9,7 @@ from typing import Any
 
 from difftest.ir import dtypes
 from difftest.ir.case import Case
-from difftest.ir.program import STRUCTURAL, Program
+from difftest.ir.program import Program
 from difftest.ir.spec import CONVENTIONS, LEVEL_3_PASSES, OPTIONAL_PASSES, Pass, Spec
 from difftest.ir.types import symbols_of
 from difftest.oracle import precision
@@ -37,7 +37,7 @@ _APPROXIMATED = ("exp", "erf", "tanh", "nn.softmax")
 
 
 def _fusion(g: Choices, program: Program) -> dict[str, Any]:
-    ops = [b.op for b in program.walk() if b.op not in STRUCTURAL] or ["add"]
+    ops = [b.op for b in program.tensor_ops()] or ["add"]
     start = g.integer(0, len(ops) - 1)
     choices: list[dict[str, Any]] = [
         {"max_group_size": g.integer(2, 4)},

@@ -8,12 +8,11 @@ import numpy as np
 
 from difftest.ir.program import Binding, Block
 from difftest.ir.types import TupleType
-from difftest.ops import binary, unary
 from difftest.ops.op import Operand
+from difftest.ops.registry import ELEMENTWISE
 from difftest.strategies.builder import Rejected
 from difftest.strategies.operands import Generator
 
-ELEMENTWISE = [op.name for op in (*unary.OPS, *binary.OPS)]
 _PLAIN = ["add", "multiply", "negative", "abs", "subtract", "maximum", "logical_xor"]
 
 

@@ -16,7 +16,7 @@ from difftest.ir.case import Case
 from difftest.ir.dims import Shape
 from difftest.ir.spec import Spec
 from difftest.ops.op import ANY, Domain, Operand
-from difftest.ops.registry import COMMON, OPS
+from difftest.ops.registry import COMMON, ELEMENTWISE, OPS
 from difftest.strategies import structure
 from difftest.strategies.builder import Rejected
 from difftest.strategies.operands import Generator
@@ -90,7 +90,7 @@ def _rows(seed: int, ops: tuple[str, ...]) -> list[tuple[str, list[str]]]:
         (op, group)
         for op, group in rows
         if group
-        for _ in range(1 + (op in COMMON and op not in structure.ELEMENTWISE))
+        for _ in range(1 + (op in COMMON and op not in ELEMENTWISE))
     ]
     return random.Random(seed).sample(rows, len(rows))
 
@@ -143,7 +143,7 @@ def tour(seed: int, position: int, ops: Sequence[str] = tuple(OPS), varied: bool
 
 def elementwise(seed: int, position: int, ops: Sequence[str] = tuple(OPS)) -> Case | None:
     """One elementwise op with all of its dtypes, since such kernels are cheap. Every other round broadcasts."""
-    names = [op for op in structure.ELEMENTWISE if op in ops]
+    names = [op for op in ELEMENTWISE if op in ops]
     if not names:
         return None
     turn, row = divmod(position, len(names))

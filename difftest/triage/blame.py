@@ -78,7 +78,7 @@ def _cured(session: Session, tvm: Profile, case: Case, failure: Verdict, **setti
 
 def guilty_group(session: Session, tvm: Profile, case: Case, failure: Verdict) -> str | None:
     """If the failure needs fusion, the narrowest range of ops whose fusion is enough."""
-    ops = [b.op for b in case.program.walk() if b.op not in STRUCTURAL]
+    ops = [b.op for b in case.program.tensor_ops()]
     fuses = dialect_of(failure.path) == "relay" or "FuseOps" in case.spec.running("relax")
     if len(ops) < 2 or not fuses or not _cured(session, tvm, case, failure, fuse=False):
         return None

@@ -69,7 +69,8 @@ def _anchor(case: Case) -> Binding | None:
 def matcher_for(case: Case, verdicts: Sequence[Verdict]) -> Matcher | None:
     """`verdicts` are the alike failures of the reduced case. None if nothing narrow can be said."""
     first, anchor = verdicts[0], _anchor(case)
-    words = first.signature.partition(": ")[2].split()
+    # A signature leaves out the digits and brackets inside a word, too.
+    words = [word for word in first.signature.partition(": ")[2].split() if word in first.message]
     message = ".*".join(map(re.escape, words))
     triggers: tuple[str, ...] = ()
     if anchor:

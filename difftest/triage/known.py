@@ -171,7 +171,7 @@ class KnownBug:
 def read(file: Path) -> KnownBug | None:
     """The known bug in a case file, or None if the case has no `bug` section."""
     with at(file):
-        data = documents.parse(documents.read_text(file))
+        data = documents.read(file)
         case = Case.from_json(data)
         if "bug" not in data:
             return None

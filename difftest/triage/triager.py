@@ -63,6 +63,7 @@ class Triager:
     follow_up: whether failures met while reducing are explained too.
     defer: if given, it gets each failure that would have to be reduced.
     lessons: a failure that one of these recognises is not reduced. So they decide which findings are made.
+    credited: for the folder of each known bug that was met, the install that showed it first.
     made: the folders of findings that need not be written up again. They only save time.
     """
 
@@ -79,6 +80,7 @@ class Triager:
         self.follow_up, self.defer = follow_up, defer
         self.lessons: list[Lesson] = []
         self.made: set[str] = set()
+        self.credited: dict[str, tuple[Profile, KnownBug]] = {}
         self.other_installs: Callable[[Profile], list[Profile]] = cache(confirmation.other_installs)
 
     def explain(
@@ -137,6 +139,8 @@ class Triager:
 
     def _credit(self, tvm: Profile, suspect: KnownBug | str) -> None:
         folder = suspect if isinstance(suspect, str) else f"known/{suspect.name}"
+        if isinstance(suspect, KnownBug):
+            self.credited.setdefault(folder, (tvm, suspect))
         if isinstance(suspect, KnownBug) and folder not in self.made:
             self.made.add(folder)
             self.emit(confirmation.known_finding(self.session, tvm, suspect))
