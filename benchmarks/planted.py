@@ -1,19 +1,22 @@
 """Plants faults in real TVM, starts a default fuzzing run that knows nothing of them, and times each find.
 
-    python benchmarks/planted.py [SEED] [MINUTES] [FUZZ OPTION...]
+    python benchmarks/planted.py [SEED] [MINUTES]
 
-All the faults of tests/planted/faults.py are in one install, and the run has one job. A fault counts as
-found if some finding's repro script sets off that fault and no other, and passes on clean TVM.
+All the faults of tests/planted/faults.py are in one install. One job runs until it has found them all, and then
+another gets as much time without shortcuts. A fault counts as found if some finding's repro script sets off that
+fault and no other, and passes on clean TVM.
 """
 
 from __future__ import annotations
 
 import os
+import signal
 import subprocess
 import sys
 import tempfile
 import time
-from collections.abc import Callable
+from collections.abc import Iterator
+from contextlib import contextmanager
 from pathlib import Path
 
 import numpy as np
@@ -22,88 +25,95 @@ from difftest.campaign.results import Results
 from difftest.runner import installs, profiles
 from difftest.runner.installs import Install
 from difftest.runner.session import Session
+from difftest.triage.findings import Finding
 
 PLANTED = Path(__file__).resolve().parent.parent / "tests" / "planted"
-MINUTES = 20
+DIFFTEST = [sys.executable, "-m", "difftest"]
 
 sys.path.insert(0, str(PLANTED))
 from faults import SEARCHED_FOR, SERIALIZER_FAULTS  # noqa: E402
 
 
-def search(
-    seed: int, minutes: float, *options: str, watch: Callable = lambda run, out: None
-) -> dict[str, float]:
-    """The CPU-seconds after which each fault was reported. `watch` is given the running process and its folder."""
-    work = Path(tempfile.mkdtemp(prefix="planted-"))
-    log, out, usual_home = work / "struck", work / "out", str(installs.home())
-    os.environ["DIFFTEST_HOME"] = str(work / "home")
-    try:
-        env = {"PYTHONPATH": str(PLANTED), "PLANTED_FAULTS": " ".join(SEARCHED_FOR), "PLANTED_LOG": str(log)}
-        installs.save(Install("planted", sys.executable, env))
-        difftest = [sys.executable, "-m", "difftest"]
-        # The self-checks and the probing of known bugs are done once for an install, before the clock starts.
-        subprocess.run(
-            [*difftest, "known", "--tvm", "planted", "--tvm", "default"], check=True, capture_output=True
-        )
-        start = time.time()
-        fuzz = [
-            "fuzz",
-            "--tvm",
-            "planted",
-            "--time",
-            f"{minutes}m",
-            "--jobs",
-            "1",
-            "--seed",
-            str(seed),
-            *options,
-        ]
-        with subprocess.Popen(
-            [*difftest, *fuzz, "--out", out], stdout=subprocess.DEVNULL, stderr=subprocess.DEVNULL
-        ) as run:
-            watch(run, out)
-        planted, clean = (profiles.profile(installs.find(name)) for name in ("planted", "default"))
-    finally:
-        os.environ["DIFFTEST_HOME"] = usual_home
-    results = Results(out)
-    results.load()
+@contextmanager
+def interruptible(command: list) -> Iterator[subprocess.Popen]:
+    """A run that is ended as with Ctrl-C, which a shell's background job would ignore."""
+    with subprocess.Popen(
+        command,
+        stdout=subprocess.DEVNULL,
+        stderr=subprocess.DEVNULL,
+        preexec_fn=lambda: signal.signal(signal.SIGINT, signal.SIG_DFL),
+    ) as run:
+        try:
+            yield run
+        finally:
+            run.send_signal(signal.SIGINT)
+
+
+class Judge:
+    """Says which fault a finding shows. Its install has a log of its own, so the run does not write to it."""
+
+    def __init__(self, session: Session, planted: Install, log: Path) -> None:
+        self.session, self.log = session, log
+        logging = Install("logging", planted.python, {**planted.env, "PLANTED_LOG": str(log)})
+        self.planted, self.clean = map(profiles.profile, (logging, installs.find("default")))
+
+    def fault(self, folder: Path) -> str | None:
+        script = (folder / "repro.py").read_text()
+        self.log.write_text("")
+        failed = self.session.ask(self.planted, kind="script", code=script).ending
+        struck = set(self.log.read_text().split())
+        if not failed or len(struck) != 1 or self.session.ask(self.clean, kind="script", code=script).ending:
+            return None
+        # A planted kernel can also upset a serializer, which does not count as finding its fault.
+        (fault,), on_vm = struck, Finding.load(folder).paths[0] == "relax.vm"
+        return fault if on_vm != (fault in SERIALIZER_FAULTS) else None
+
+
+def search(judge: Judge, out: Path, cpu_seconds: float, *options: str) -> dict[str, float]:
+    """The CPU-seconds after which each fault was reported."""
+    fuzz = ["fuzz", "--tvm", "planted", "--time", "10h", "--jobs", "1", "--out", out, *options]
+    shown: dict[Path, str | None] = {}
+    start, spent = time.time(), 0.0
+    with interruptible([*DIFFTEST, *fuzz]) as run:
+        while run.poll() is None and spent < cpu_seconds and set(SEARCHED_FOR) - set(shown.values()):
+            time.sleep(10)
+            shown |= {new: judge.fault(new) for new in out.glob("findings/[!.]*") if new not in shown}
+            spent = Results(out).load().timeline[-1]["cpu_seconds"] if shown else 0
+    results, found = Results(out).load(), dict[str, float]()
     clock = [[point[key] for point in results.timeline] for key in ("seconds", "cpu_seconds")]
-    found: dict[str, float] = {}
-    with Session() as session:
-        for finding in results.new_findings():
-            repro = out / finding.folder / "repro.py"
-            log.write_text("")
-            failed = session.ask(planted, kind="script", code=repro.read_text()).ending
-            struck = set(log.read_text().split())
-            if (
-                not failed
-                or len(struck) != 1
-                or session.ask(clean, kind="script", code=repro.read_text()).ending
-            ):
-                continue
-            fault = struck.pop()
-            # A planted kernel can also upset a serializer, which does not count as finding its fault.
-            if (finding.paths[0] == "relax.vm") != (fault in SERIALIZER_FAULTS):
-                found[fault] = min(found.get(fault, np.inf), np.interp(repro.stat().st_mtime - start, *clock))
-    totals = results.tally.totals
+    for folder, fault in shown.items():
+        if fault:
+            seconds = np.interp((folder / "repro.py").stat().st_mtime - start, *clock)
+            found[fault] = min(found.get(fault, np.inf), seconds)
     print(
-        f"{' '.join(options) or 'default'}: {len(found)} of {len(SEARCHED_FOR)} found in {totals['programs']} programs "
-        f"and {totals['cpu_seconds']:.0f} CPU-seconds; results in {out}"
+        f"  {out}: {len(found)} of {len(SEARCHED_FOR)} found in {results.tally.totals['programs']} programs "
+        f"and {clock[1][-1]:.0f} CPU-seconds",
+        flush=True,
     )
     return found
 
 
-def show(*runs: dict[str, float]) -> None:
-    for fault in sorted(SEARCHED_FOR, key=lambda name: runs[0].get(name, np.inf)):
-        print(f"  {fault:26}", *(f"{run[fault]:10.0f}" if fault in run else " not found" for run in runs))
+def compare(seed: int = 0, minutes: int = 20) -> None:
+    work, usual_home = Path(tempfile.mkdtemp(prefix="planted-")), str(installs.home())
+    os.environ["DIFFTEST_HOME"] = str(work / "home")
+    try:
+        env = {"PYTHONPATH": str(PLANTED), "PLANTED_FAULTS": " ".join(SEARCHED_FOR)}
+        installs.save(planted := Install("planted", sys.executable, env))
+        # The self-checks and the probing of known bugs are done once for an install, before the clock starts.
+        subprocess.run([*DIFFTEST, "known", "--tvm", "planted"], check=True, capture_output=True)
+        with Session() as session:
+            judge, seeded = Judge(session, planted, work / "struck"), ("--seed", str(seed))
+            quick = search(judge, work / "default", minutes * 60, *seeded)
+            slow = search(judge, work / "no-shortcuts", max(quick.values()), *seeded, "--no-shortcuts")
+    finally:
+        os.environ["DIFFTEST_HOME"] = usual_home
+    print(f"  {'CPU-seconds until found':26}{'default':>11}{'without':>11}")
+    for fault in sorted(SEARCHED_FOR, key=lambda name: quick.get(name, np.inf)):
+        print(
+            f"  {fault:26}",
+            *(f"{run[fault]:10.0f}" if fault in run else " not found" for run in (quick, slow)),
+        )
 
 
 if __name__ == "__main__":
-    arguments = sys.argv[1:]
-    show(
-        search(
-            int(arguments[0]) if arguments else 0,
-            float(arguments[1]) if arguments[1:] else MINUTES,
-            *arguments[2:],
-        )
-    )
+    compare(*map(int, sys.argv[1:]))

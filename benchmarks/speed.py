@@ -2,12 +2,13 @@
 
     python benchmarks/speed.py [PART...]
 
-The parts are relax, relay, size, start, jobs and soak. The last takes 80 minutes, and the others 20 together.
+The parts are relax, relay, size, start, jobs, faults and soak. The last two take 25 minutes each, the others 15 together.
 `relay` installs NNSmith into an environment of its own. Only `start` and `jobs` need a quiet machine.
 """
 
 from __future__ import annotations
 
+import contextlib
 import json
 import random
 import statistics
@@ -35,7 +36,7 @@ from difftest.strategies.cases import build_case
 from difftest.triage import known, presence
 from difftest.triage.triager import Triager
 
-SEED = 0
+SEED, BATCHES, SOAK_PROGRAMS = 0, 3, 10_000
 FUZZ = [sys.executable, "-m", "difftest", "fuzz", "--json"]
 
 
@@ -100,12 +101,12 @@ def against_naive(name: str, paths: Sequence[str] | None, batches: int) -> Rate:
 
 def relax() -> None:
     print("The Relax paths, on the default install")
-    against_naive("default", None, 2)
+    against_naive("default", None, BATCHES)
 
 
 def relay() -> None:
     print("Relay's graph executor and VM")
-    ours = against_naive("0.19", ["relay.graph", "relay.vm"], 2)
+    ours = against_naive("0.19", ["relay.graph", "relay.vm"], BATCHES)
     theirs = peer.measure(seconds=100)
     speed = theirs["programs"] / theirs["seconds"]
     print(f"  NNSmith: {speed:.2f} programs per CPU-second ({theirs['programs']} programs of 5 ops)")
@@ -149,20 +150,28 @@ def jobs() -> None:
     print(f"  ratio: {speeds[1] / speeds[0]:.2f}")
 
 
-def watch(run: subprocess.Popen, out: Path) -> None:
+def faults() -> None:
+    print("Planted faults, with shortcuts and without")
+    planted.compare(SEED)
+
+
+def soak() -> None:
     """Memory is the proportional set size of the coordinator, the job and its workers together."""
-    process, samples = psutil.Process(run.pid), []
-    while run.poll() is None:
-        time.sleep(10)
-        try:
-            programs = json.loads((out / "campaign.json").read_text())["counts"]["totals"]["programs"]
-            samples.append(
-                (programs, cpu(process), sum(p.memory_full_info().pss for p in tree(process)) >> 20)
-            )
-        except (psutil.Error, OSError, KeyError):
-            continue  # A worker was replaced meanwhile, or nothing is saved yet.
-    step = (len(samples) - 2) // 6
-    for part in (samples[i * step : (i + 1) * step + 1] for i in range(6)):
+    out, samples = Path(tempfile.mkdtemp(prefix="soak-")), [(0, 0.0, 0)]
+    print(f"One job for {SOAK_PROGRAMS} programs, in {out}", flush=True)
+    options = ["--tvm", "default", "--jobs", "1", "--time", "10h", "--seed", str(SEED), "--out", out]
+    with planted.interruptible([*FUZZ, *options]) as run:
+        process = psutil.Process(run.pid)
+        while run.poll() is None and samples[-1][0] < SOAK_PROGRAMS:
+            time.sleep(5)
+            # A worker may be replaced meanwhile, or nothing is saved yet.
+            with contextlib.suppress(psutil.Error, OSError, KeyError):
+                programs = json.loads((out / "campaign.json").read_text())["counts"]["totals"]["programs"]
+                samples.append(
+                    (programs, cpu(process), sum(p.memory_full_info().pss for p in tree(process)) >> 20)
+                )
+    step = (len(samples) - 2) // 5
+    for part in (samples[1 + i * step : (i + 1) * step + 2 if i < 4 else None] for i in range(5)):
         (first, begun, _), (last, ended, _), memory = part[0], part[-1], [sample[2] for sample in part]
         speed, usual = (last - first) / (ended - begun), statistics.median(memory)
         print(
@@ -170,16 +179,7 @@ def watch(run: subprocess.Popen, out: Path) -> None:
         )
 
 
-def soak() -> None:
-    print("One job for an hour, on TVM with planted faults")
-    quick = planted.search(SEED, 60, watch=watch)
-    planted.show(quick)
-    sys.stdout.flush()
-    print("CPU-seconds until each fault is reported: as above, and in ten minutes without shortcuts")
-    planted.show(quick, planted.search(SEED, 10, "--no-shortcuts"))
-
-
-PARTS = {"relax": relax, "relay": relay, "size": size, "start": start, "jobs": jobs, "soak": soak}
+PARTS = {part.__name__: part for part in (relax, relay, size, start, jobs, faults, soak)}
 
 if __name__ == "__main__":
     for part in sys.argv[1:] or PARTS:
