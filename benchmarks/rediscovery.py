@@ -4,7 +4,8 @@
     python benchmarks/rediscovery.py --score DIR...
 
 Each of 0.19 and 0.25 gets twenty minutes with `--no-known`. `--score` reads the folders of earlier runs instead.
-A finding is the bug if the bug's entry in the known-bug list recognises its reduced case.
+A finding is the bug if the bug's entry in the known-bug list recognises its reduced case, and the
+releases that lack the bug pass it. So install all four. Of two such entries, the one with fewer releases counts.
 """
 
 from __future__ import annotations
@@ -43,7 +44,30 @@ CALIBRATION = {
 }
 # By the number of the fix. These were taken from TVM's history with no look at the generator.
 # None: by design, difftest counts it as unsupported or as unsettled.
-HISTORY: dict[str, str | None] = {}
+HISTORY = {
+    "17757": "split-uneven",
+    "17761": "fuse-transpose-matmul-constant",
+    "18014": "adaptive-pool-narrow-count",
+    "18038": "text-attention-bias",
+    "18063": "layer-norm-over-all-axes",
+    "18163": "fuse-by-pattern-tuple",
+    "18694": "floor-divide-of-sum",
+    "18838": "resize-whole-factor-rounding",
+    "18917": "slice-negative-axis",
+    "19368": None,
+    "19492": None,
+    "19568": "sinh-overflow",
+    "19588": "reorder-concat-negative-axis",
+    "19650": "adjust-matmul-permuted-rank",
+    "19779": "attention-symbolic-batch",
+    "19801": "fuse-by-pattern-constants",
+    "19841": "dropout-unlowered",
+    "19842": None,
+    "19936": "bucketize-search-buffers",
+    "19958": "empty-view-divide-by-zero",
+    "20039": None,
+    "20116": "adaptive-pool-values",
+}
 
 Found = dict[str, tuple[float, str]]
 
@@ -64,9 +88,14 @@ def score(out: Path, bugs: list[KnownBug]) -> Found:
         case = read_case(documents.parse(str(finding.files["case.json"])), None)
         verdict = Verdict(finding.paths[0], finding.symptom, finding.stage, finding.message)
         seconds = float(np.interp((out / finding.folder / "repro.py").stat().st_mtime - start, *clock))
-        for bug in bugs:
-            if finding.tvm in bug.versions and bug.matcher.recognises(case, verdict):
-                sighting = seconds, " ".join([f"on {finding.tvm}", finding.id, *finding.passes])
+        sighting = seconds, " ".join([f"on {finding.tvm}", finding.id, *finding.passes])
+        fitting = [
+            b
+            for b in bugs
+            if set(finding.releases) <= set(b.versions) and b.matcher.recognises(case, verdict)
+        ]
+        for bug in fitting:
+            if len(bug.versions) == min(len(other.versions) for other in fitting):
                 found[bug.name] = min(found.get(bug.name, sighting), sighting)
     totals = results.tally.totals
     print(f"{out}: {totals['programs']} programs in {totals['cpu_seconds']:.0f} CPU-seconds")
