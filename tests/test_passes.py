@@ -3,7 +3,9 @@
 import random
 
 import pytest
+from handwritten import bind, case_of, f32
 
+from difftest.ir.errors import BadInput
 from difftest.ir.spec import DIALECTS, Pass, Spec
 from difftest.oracle import preconditions, reference
 from difftest.strategies.choices import Choices
@@ -120,3 +122,31 @@ def test_a_decomposition_meets_only_batch_norms_of_its_own_mode():
         modes = {b.attrs["training"] for b in case.program.walk() if b.op == "nn.batch_norm"}
         met |= {(p.name, mode) for p in case.spec.passes if "Decompose" in p.name for mode in modes}
     assert met == {("DecomposeOpsForInference", False), ("DecomposeOpsForTraining", True)}
+
+
+def _by_pattern(patterns):
+    return {
+        "version": 1,
+        "passes": [{"dialect": "relax", "name": "FuseOpsByPattern", "args": {"patterns": patterns}}],
+    }
+
+
+@pytest.mark.parametrize(
+    "patterns", [None, [], ["*"], [[]], [["add", 1]], [["add')(os", "*"]], [["add", ["*"]]]]
+)
+def test_a_bad_pattern_of_calls_is_refused(patterns):
+    with pytest.raises(BadInput, match="pattern"):
+        Spec.from_json(_by_pattern(patterns))
+
+
+def test_a_pattern_of_calls_groups_what_it_fits(session, current):
+    steps = bind("k = const", value=f32(1, 2)), bind("a = add x k"), bind("b = concat a x")
+    for pattern, status, changed in [
+        (["concat", ["tuple", ["add", "*", "const"], "*"]], "compared", 1),
+        (["add", "const", "const"], "compared", 0),
+        (["no_such_op", "*"], "unsupported", 0),
+    ]:
+        session.passes.clear()
+        case = case_of(*steps, x=f32(3, 4), spec=Spec.from_json(_by_pattern([pattern])))
+        assert session.check(current, case, ["relax.vm"], "fast")[0].status == status
+        assert session.passes["relax", "FuseOpsByPattern", True] == changed

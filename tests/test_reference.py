@@ -160,3 +160,15 @@ def test_a_signature_leaves_out_what_belongs_to_the_program(one, other, same):
         judge("relax.vm", Outcome("error", "build", text), []).signature for text in (one, other)
     )
     assert (first == second) == same
+
+
+def test_the_last_section_of_an_uneven_split_is_smaller():
+    case = case_of(bind("y = split x", indices_or_sections=2), x=f32(1, 2, 3, 4, 5))
+    assert [value.data.tolist() for value in reference.expected(case)[0]] == [[1, 2, 3], [4, 5]]
+
+
+def test_an_integer_average_is_unsettled_only_where_it_is_negative_and_inexact():
+    x = np.array([[[3, 4], [-3, -4], [-3, -5]]], "int8")
+    value = value_of(bind("y = nn.adaptive_avg_pool1d x", output_size=(1,)), x=x)
+    assert value.doubt.ravel().tolist() == [SURE, UNSETTLED, SURE]
+    assert value.data.ravel()[::2].tolist() == [3, -4]
