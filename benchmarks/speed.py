@@ -155,27 +155,29 @@ def faults() -> None:
     planted.compare(SEED)
 
 
+def memory(process: psutil.Process) -> tuple[int, int]:
+    """In MiB, the proportional set size of a run: on its own install, and with the others that try a finding."""
+    sizes = [(p.cmdline()[:1] == [sys.executable], p.memory_full_info().pss) for p in tree(process)]
+    return sum(size for own, size in sizes if own) >> 20, sum(size for _, size in sizes) >> 20
+
+
 def soak() -> None:
-    """Memory is the proportional set size of the coordinator, the job and its workers together."""
-    out, samples = Path(tempfile.mkdtemp(prefix="soak-")), [(0, 0.0, 0)]
+    out, samples = Path(tempfile.mkdtemp(prefix="soak-")), list[tuple[int, float, int, int]]()
     print(f"One job for {SOAK_PROGRAMS} programs, in {out}", flush=True)
     options = ["--tvm", "default", "--jobs", "1", "--time", "10h", "--seed", str(SEED), "--out", out]
     with planted.interruptible([*FUZZ, *options]) as run:
-        process = psutil.Process(run.pid)
-        while run.poll() is None and samples[-1][0] < SOAK_PROGRAMS:
+        process, programs = psutil.Process(run.pid), 0
+        while run.poll() is None and programs < SOAK_PROGRAMS:
             time.sleep(5)
             # A worker may be replaced meanwhile, or nothing is saved yet.
             with contextlib.suppress(psutil.Error, OSError, KeyError):
                 programs = json.loads((out / "campaign.json").read_text())["counts"]["totals"]["programs"]
-                samples.append(
-                    (programs, cpu(process), sum(p.memory_full_info().pss for p in tree(process)) >> 20)
-                )
-    step = (len(samples) - 2) // 5
-    for part in (samples[1 + i * step : (i + 1) * step + 2 if i < 4 else None] for i in range(5)):
-        (first, begun, _), (last, ended, _), memory = part[0], part[-1], [sample[2] for sample in part]
-        speed, usual = (last - first) / (ended - begun), statistics.median(memory)
+                samples.append((programs, cpu(process), *memory(process)))
+    for fifth in range(5):
+        counts, clock, own, every = zip(*samples[len(samples) * fifth // 5 : len(samples) * (fifth + 1) // 5])
         print(
-            f"  up to program {last}: {speed:.2f} per CPU-second; median {usual:.0f} MiB, most {max(memory)}"
+            f"  up to program {counts[-1]}: {(counts[-1] - counts[0]) / (clock[-1] - clock[0]):.2f} per CPU-second; "
+            f"median {statistics.median(every):.0f} MiB, most {max(own)}, or with other installs {max(every)}"
         )
 
 
