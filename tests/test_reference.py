@@ -4,7 +4,8 @@ import numpy as np
 import pytest
 from handwritten import bind, case_of, f32, value_of
 
-from difftest.ir.errors import Undefined
+from difftest.ir.dims import symbol
+from difftest.ir.errors import BadInput, Undefined
 from difftest.ir.outcome import Outcome
 from difftest.ops.registry import OPS
 from difftest.ops.values import SURE, UNDEFINED, UNSETTLED
@@ -172,3 +173,10 @@ def test_an_integer_average_is_unsettled_only_where_it_is_negative_and_inexact()
     value = value_of(bind("y = nn.adaptive_avg_pool1d x", output_size=(1,)), x=x)
     assert value.doubt.ravel().tolist() == [SURE, UNSETTLED, SURE]
     assert value.data.ravel()[::2].tolist() == [3, -4]
+
+
+@pytest.mark.parametrize("step", ["y = broadcast_to x", "y = ones", "y = reshape x"])
+def test_a_size_that_nothing_gives_is_bad_input(step):
+    attrs = {"dtype": "float32"} if "ones" in step else {}
+    with pytest.raises(BadInput):
+        case_of(bind(step, shape=(symbol("k"),), **attrs), x=f32(1))

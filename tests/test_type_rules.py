@@ -1,6 +1,7 @@
 """Each op's type rule against TVM's own inference, and lifting against lowering."""
 
 import pytest
+from handwritten import bind, case_of, f32
 
 from difftest.dialects import support
 from difftest.ir import arrays
@@ -10,6 +11,7 @@ from difftest.ir.types import parse_type, tensors_in
 from difftest.ops.registry import OPS
 from difftest.oracle import reference
 from difftest.oracle.verdicts import mismatch
+from difftest.runner.session import source_for
 from difftest.strategies.sweep import RANKS, single
 from difftest.triage import lifting
 
@@ -77,3 +79,11 @@ def test_a_lifted_module_means_what_the_program_meant(request, session, dialect,
                 assert mismatch(theirs.array(), ours) is None, case
             lifted_ops.add(op)
     assert len(lifted_ops) >= least, sorted(OPS.keys() - lifted_ops)
+
+
+def test_relax_learns_an_unsized_axis_only_at_run_time(session, tvm):
+    pooling = bind("y = nn.max_pool1d x", pool_size=(2,), strides=(2,), unsized=(2,))
+    case = case_of(pooling, x=f32(1, 2, 4, 3, 9).reshape(1, 1, 5))
+    assert 'R.match_cast(x0, R.Tensor((1, 1, n0), "float32"))' in source_for(case, "relax.vm", tvm).code
+    paths = [path for path in ("relax.vm", "relay.vm") if path in tvm.paths]
+    assert {verdict.status for verdict in session.check(tvm, case, paths, "fast")} == {"compared"}

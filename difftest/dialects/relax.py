@@ -4,7 +4,7 @@ from __future__ import annotations
 
 import re
 from collections.abc import Callable, Collection, Iterator, Mapping
-from itertools import groupby
+from itertools import count, groupby
 from typing import Any
 
 from difftest.dialects.source import (
@@ -34,7 +34,7 @@ _KERNEL_STEPS = {
 
 def _attrs(binding: Binding, abilities: Abilities) -> dict[str, Any]:
     """The attributes as this install spells them."""
-    attrs = dict(binding.attrs)
+    attrs = {key: value for key, value in binding.attrs.items() if key != "unsized"}
     accepted = abilities.signatures.get(binding.op)
     if attrs.get("mode") == "fast":
         del attrs["mode"]
@@ -56,12 +56,11 @@ def _attrs(binding: Binding, abilities: Abilities) -> dict[str, Any]:
 
 def _outer_symbols(function: Binding, types: Mapping[str, Type]) -> set[str]:
     (body,) = function.blocks
+    own = (tensor.shape for param in body.params for tensor in tensors_in(param.type))
     used = {
         symbol for name in (body.result, *(b.name for b in body.walk())) for symbol in symbols_of(types[name])
     }
-    return used - {
-        symbol for p in body.params for t in tensors_in(p.type) for symbol in symbols_bound_by(t.shape)
-    }
+    return used.difference(*map(symbols_bound_by, own))
 
 
 def check(binding: Binding, types: Mapping[str, Type], abilities: Abilities) -> None:
@@ -89,6 +88,7 @@ class _Writer:
         self.functions = {function.name: f"f{i}" for i, function in enumerate(program.functions)}
         symbols = sorted({name for type_ in self.types.values() for name in symbols_of(type_)})
         self.symbols = {name: f"n{i}" for i, name in enumerate(symbols)}
+        self.spare_symbols = (f"n{i}" for i in count(len(symbols)))
         self.preamble: list[str] = []
         self.current = ""
 
@@ -184,8 +184,20 @@ class _Writer:
             case "unique" | "nonzero" | "dynamic_strided_slice":
                 attrs = {key: value for key, value in b.attrs.items() if key not in ("count", "shape")}
                 yield f"{name} = R.match_cast({call(f'R.{b.op}', *args, **attrs)}, {self.type(b.type)})"
+            case _ if b.attrs.get("unsized"):
+                yield f"{name}_ = R.match_cast({args[0]}, {self.unsized(b)})"
+                yield f"{name}__ = {self.expression(b, [f'{name}_', *args[1:]])}"
+                yield f"{name} = R.match_cast({name}__, {self.type(b.type)})"
             case _:
                 yield f"{name} = {self.expression(b, args)}"
+
+    def unsized(self, b: Binding) -> str:
+        """The type of the first operand, with a new symbol on each of those axes."""
+        (operand,) = tensors_in(self.types[b.args[0]])
+        dims = list(map(self.dim, operand.shape))
+        for axis in b.attrs["unsized"]:
+            dims[axis] = next(self.spare_symbols)
+        return f"R.Tensor({tuple_of(dims)}, {quoted(operand.dtype)})"
 
     def expression(self, b: Binding, args: list[str]) -> str:
         attrs = _attrs(b, self.abilities)

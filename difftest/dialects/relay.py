@@ -14,9 +14,10 @@ from difftest.ir.types import FunctionType, ListType, TensorType, TupleType, Typ
 def _spell(binding: Binding, args: list[str], types: Mapping[str, Any]) -> str:
     need(binding.op in SPELLINGS, binding.op)
     operands = [types[name] for name in binding.args]
-    return SPELLINGS[binding.op](
-        Call(binding.op, args, operands, binding.attrs, next(tensors_in(binding.type)))
-    )
+    attrs = {
+        key: value for key, value in binding.attrs.items() if key != "unsized"
+    }  # Relay cannot forget a size.
+    return SPELLINGS[binding.op](Call(binding.op, args, operands, attrs, next(tensors_in(binding.type))))
 
 
 def check(binding: Binding, types: Mapping[str, Type], abilities: Abilities) -> None:

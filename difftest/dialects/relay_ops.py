@@ -182,7 +182,8 @@ def _batch_norm(c: Call) -> str:
 
 def _split(c: Call) -> str:
     cuts, size = c["indices_or_sections"], c.types[0].shape[c.axis()]
-    need(not isinstance(cuts, int) or (isinstance(size, int) and size % cuts == 0), "uneven sections")
+    fits = isinstance(size, int) and (size % cuts == 0 if isinstance(cuts, int) else max(cuts) < size)
+    need(fits, "uneven or empty sections")
     return renamed()(c) + ".astuple()"
 
 

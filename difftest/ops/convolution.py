@@ -14,6 +14,7 @@ from difftest.ops import bounds, spatial
 from difftest.ops.op import Named, Op, Sample, Sampler
 from difftest.ops.products import draw_out_dtype
 from difftest.ops.shapes import common_dtype, permuted, static, whole, widened
+from difftest.ops.unsized import with_unsized
 from difftest.ops.values import Value
 
 
@@ -112,4 +113,8 @@ def convolution(rank: int, transposed: bool) -> Op:
     return Op(f"nn.conv{rank}d{'_transpose' * transposed}", infer, evaluate, sample, NUMBERS, attrs)
 
 
-OPS = [convolution(rank, transposed) for transposed in (False, True) for rank in (1, 2, 3)]
+OPS = [
+    with_unsized(convolution(rank, transposed), spatial.axes)
+    for transposed in (False, True)
+    for rank in (1, 2, 3)
+]

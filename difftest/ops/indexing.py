@@ -27,6 +27,7 @@ from difftest.ops.shapes import (
     whole,
     with_dim,
 )
+from difftest.ops.unsized import with_unsized
 from difftest.ops.values import Value, literal, rearrange, select
 
 
@@ -109,6 +110,8 @@ def _draw_cuts(g: Sampler, sizes: Sequence[int]) -> Any:
             first = g.integer(0, max(size - 1, 0))
             last = g.integer(first, max(size - 1, 0))
             begin, end = (first, last + 1) if stride > 0 else (last, first - size - 1)
+            if size and g.flag(25):  # The same places, counted from the other end.
+                begin, end = begin - size, end - size if 0 < end < size else end
         rows.append((begin, end, stride))
     return zip(*rows)
 
@@ -338,18 +341,21 @@ def _sample_reverse(g: Sampler) -> Sample:
 
 OPS = [
     Op("take", _infer_take, _take, _sample_take, attrs={"axis": None, "mode": "fast"}),
-    Op(
-        "strided_slice",
-        _infer_slice,
-        lambda a, x: x.map(lambda v: v[_slices(a, v.ndim)]),
-        _sample_slice,
-        attrs={
-            "axes": REQUIRED,
-            "begin": REQUIRED,
-            "end": REQUIRED,
-            "strides": None,
-            "assume_inbound": False,
-        },
+    with_unsized(
+        Op(
+            "strided_slice",
+            _infer_slice,
+            lambda a, x: x.map(lambda v: v[_slices(a, v.ndim)]),
+            _sample_slice,
+            attrs={
+                "axes": REQUIRED,
+                "begin": REQUIRED,
+                "end": REQUIRED,
+                "strides": None,
+                "assume_inbound": False,
+            },
+        ),
+        lambda attrs: attrs["axes"],
     ),
     Op(
         "dynamic_strided_slice",

@@ -26,6 +26,7 @@ from difftest.ops.shapes import (
     whole,
     with_dim,
 )
+from difftest.ops.unsized import with_unsized
 from difftest.ops.values import Value, exact, literal, rearrange, select
 
 
@@ -173,16 +174,17 @@ def _split_points(size: int, cuts: Any) -> Any:
     """Of a number of sections, the last is smaller if they do not divide the axis."""
     if not isinstance(cuts, int):
         return cuts
-    require(2 <= cuts <= size, "the axis does not divide into that many sections")
-    return [i * -(-size // cuts) for i in range(1, cuts)]
+    length = -(-size // max(cuts, 1))
+    require(cuts >= 2 and (cuts - 1) * length < size, "the axis is too short for so many sections")
+    return [i * length for i in range(1, cuts)]
 
 
 def _infer_split(a: Named, x: TensorType) -> TupleType:
     size = static(x.shape[axis_of(a.axis, x.rank)])
     cuts = _split_points(size, a.indices_or_sections)
-    edges = [0, *whole(cuts), size]
-    lengths = [end - start for start, end in pairwise(edges)]
-    require(cuts and min(lengths) > 0, "the indices must rise within the axis")
+    require(cuts and all(start < end for start, end in pairwise([0, *whole(cuts)])), "the indices must rise")
+    # As in NumPy, and in Relax's type rule, a part that lies beyond the axis is empty.
+    lengths = [end - start for start, end in pairwise(min(edge, size) for edge in (0, *cuts, size))]
     return TupleType(tuple(reshaped(x, with_dim(x.shape, a.axis, n)) for n in lengths))
 
 
@@ -194,7 +196,9 @@ def _split(a: Named, x: Value) -> tuple[Value, ...]:
 def _sample_split(g: Sampler) -> Sample:
     x = g.tensor(1, static=True, filled=True)
     axis = g.axis(x.rank)
-    cuts = {g.integer(1, max(1, x.sizes[axis] - 1)) for _ in range(g.integer(1, 2))}
+    cuts = {
+        g.integer(1, x.sizes[axis] + 2 if g.flag(10) else x.sizes[axis] - 1) for _ in range(g.integer(1, 2))
+    }
     return [x], {"indices_or_sections": g.pick([tuple(sorted(cuts)), 2, 3]), "axis": axis}
 
 
@@ -326,7 +330,10 @@ OPS = [
         _sample_stack,
         attrs={"axis": 0},
     ),
-    Op("split", _infer_split, _split, _sample_split, attrs={"indices_or_sections": REQUIRED, "axis": 0}),
+    with_unsized(
+        Op("split", _infer_split, _split, _sample_split, attrs={"indices_or_sections": REQUIRED, "axis": 0}),
+        lambda attrs: [attrs["axis"]],
+    ),
     Op("meshgrid", _infer_meshgrid, _meshgrid, _sample_meshgrid, attrs={"indexing": "ij"}),
     triangle("tril", np.tril),
     triangle("triu", np.triu),

@@ -55,6 +55,8 @@ Sample = tuple[Sequence[Operand], Attrs]
 class Sampler(Protocol):
     """Of every choice, the first or least is the simplest."""
 
+    symbolic: bool  # Whether this program is one with symbolic sizes.
+
     def integer(self, low: int, high: int) -> int: ...
 
     def pick(self, choices: Sequence[T]) -> T: ...

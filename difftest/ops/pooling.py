@@ -15,6 +15,7 @@ from difftest.ir.types import TensorType
 from difftest.ops import bounds, spatial
 from difftest.ops.op import REQUIRED, Named, Op, Sample, Sampler
 from difftest.ops.shapes import whole
+from difftest.ops.unsized import with_unsized
 from difftest.ops.values import UNSETTLED, Value, exact, make, select
 
 
@@ -126,4 +127,8 @@ def adaptive(rank: int) -> Op:
     return Op(f"nn.adaptive_avg_pool{rank}d", infer, evaluate, sample, NUMBERS, attrs)
 
 
-OPS = [op for rank in (1, 2, 3) for op in (pooling(rank, False), pooling(rank, True), adaptive(rank))]
+OPS = [
+    with_unsized(op, spatial.axes)
+    for rank in (1, 2, 3)
+    for op in (pooling(rank, False), pooling(rank, True), adaptive(rank))
+]

@@ -12,6 +12,7 @@ from difftest.ir.types import TensorType
 from difftest.ops import bounds, spatial
 from difftest.ops.op import REQUIRED, Named, Op, Sample, Sampler
 from difftest.ops.shapes import one_of, real, whole
+from difftest.ops.unsized import with_unsized
 from difftest.ops.values import UNSETTLED, Value, literal, make, select
 
 _METHODS = ("linear", "nearest_neighbor", "cubic")
@@ -135,4 +136,4 @@ def resize(rank: int) -> Op:
     return Op(f"image.resize{rank}d", infer, evaluate, sample, FLOATS, attrs)
 
 
-OPS = [resize(2), resize(3)]
+OPS = [with_unsized(resize(rank), spatial.axes) for rank in (2, 3)]

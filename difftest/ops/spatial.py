@@ -6,6 +6,7 @@ from collections.abc import Sequence
 from typing import Any
 
 from difftest.ir.dims import Dim
+from difftest.ir.program import Attrs
 from difftest.ir.types import TensorType
 from difftest.ops.op import Named, Operand, Sampler
 from difftest.ops.shapes import order, permuted, static, whole
@@ -28,6 +29,11 @@ def split(x: TensorType | Operand, layout: str) -> tuple[Dim, Dim, list[int]]:
 
 def join(batch: Dim, channels: Dim, sizes: Sequence[int], layout: str, dtype: str) -> TensorType:
     return TensorType(permuted((batch, channels, *sizes), first(len(sizes)), layout), dtype)
+
+
+def axes(attrs: Attrs) -> list[int]:
+    """The spatial axes of a call's image."""
+    return [i for i, letter in enumerate(attrs.get("layout") or attrs["data_layout"]) if letter not in "NC"]
 
 
 def relaid(x: Value, source: str, target: str) -> Value:

@@ -122,6 +122,11 @@ class Run:
         try:
             with np.errstate(all="ignore"):
                 result = self.compute(binding, attrs, args)
+        except TypeError:
+            # A type rule cannot tell an op that learns a size from one that needs it.
+            if all(tensor.is_static for tensor in declared):
+                raise
+            raise Undefined("nothing gives the size of a symbol here") from None
         except (ValueError, ZeroDivisionError):
             # A type rule cannot see that a symbol is zero.
             if all(arg.data.size for arg in args):

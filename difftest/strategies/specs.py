@@ -73,11 +73,11 @@ def draw_spec(g: Choices, program: Program, planted: Sequence[Pattern]) -> Spec:
 
 
 def _grown(
-    seed: str, ops: Sequence[str], types: Sequence[str], core: Sequence[str]
+    seed: str, ops: Sequence[str], types: Sequence[str], core: Sequence[str], symbolic: bool = False
 ) -> tuple[Generator, Case]:
     """A few ops around one or two of `core`."""
     g = Generator(random.Random(seed).randrange, ops, ops, types)
-    g.symbolic = g.special = False
+    g.symbolic, g.special = g.symbolic and symbolic, False
     wanted = [op for op in core if op in ops] or ops
     for choices in (ops, wanted, *(g.pick([ops, ops, wanted]) for _ in range(g.integer(1, 3)))):
         any(g.builder.attempt(lambda: g.call(g.pick(choices))) for _ in range(4))  # noqa: B023
@@ -97,7 +97,7 @@ def demanding(seed: int, position: int, ops: Sequence[str]) -> Case | None:
         flags = " -fast-math-reassoc -fast-math-contract -fast-math-arcp" * g.flag()
         spec = Spec((Pass("relax", "FastMathTransform"), Pass("relay", "FastMath")), target="llvm" + flags)
     else:
-        g, case = _grown(key, ops, dtypes.ALL, ops)
+        g, case = _grown(key, ops, dtypes.ALL, ops, symbolic=turn != "LiftTransformParams")
         if turn == "LiftTransformParams" and any(map(symbols_of, case.program.types().values())):
             return None  # It would pass their sizes in parameters of their own.
         # Calling back is impure, which a dataflow block forbids.

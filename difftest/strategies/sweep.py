@@ -118,7 +118,7 @@ def variations(seed: int, position: int, ops: Sequence[str] = tuple(OPS)) -> Cas
         return None
     op = turns[position % len(turns)]
     g = _Directed(f"{seed}/{position}/attributes", [op])
-    g.symbolic = g.empty = g.special = False
+    g.empty = g.special = False
     g.constant_share = 0
     for _ in range(3):
         g.directed_call(op, OPS[op].dtypes[0], g.pick(RANKS[:3]))

@@ -65,6 +65,8 @@ def _unused_results(g: Generator) -> None:
     name, read = _define(g, body, x.name), g.shuffled(range(count))[1:]
     for _ in range(g.integer(1, 2)):
         results = builder.emit("call", [g.of_type(x.shape, x.dtype).name], function=name)
+        if g.flag(20):  # It is passed on whole.
+            results = builder.emit("item", [builder.emit("tuple", [x.name, results])], index=1)
         for index in g.shuffled(read)[: g.integer(1, 2)]:
             builder.emit("item", [results], index=index)
 

@@ -171,6 +171,17 @@ def _own_shape(g: Generator) -> None:
     _reshaped_to(g, x, g.emit("flip", shape, axis=0) if g.flag() else shape)
 
 
+def _late_symbol(g: Generator) -> None:
+    """A value depends on a cast only through the size that it learns, and then meets one from before the cast."""
+    early = structure.keeping_type(g, variable(g, g.shape(1, 2), g.dtype(dtypes.NUMBERS)), 1)
+    size = g.pick(on(g, "tensor_to_shape|tensor_to_shape|unique", variable(g, (4,), early.dtype)).shape)
+    sized = g.emit("broadcast_to", variable(g, (1,), early.dtype), shape=(size,))
+    first = g.given(np.array(0, np.int64), constant=True)
+    g.emit(
+        g.pick(_IN_PLACE), early, g.emit("take", sized, first, axis=0) if g.flag() else g.emit("sum", sized)
+    )
+
+
 PATTERNS = (
     Pattern(_joined_transposes, "ReorderPermuteDimsAfterConcat", "ToBasicBlockNormalForm"),
     Pattern(_joined_transposes, "ReorderPermuteDimsAfterConcat", "FuseOps"),
@@ -189,6 +200,7 @@ PATTERNS = (
     Pattern(_diamond, "FuseTIR", "FuseOps"),
     Pattern(_wide_concat, "FuseTIR", "SplitArgs"),
     *[Pattern(_constant_shape, "FoldConstant FuseTIR", "DynamicToStatic")] * 2,
+    Pattern(_late_symbol, "FuseTIR|FuseTIR|TopologicalSort"),
     Pattern(_own_shape, "FoldConstant|DecomposeOpsForInference", "DynamicToStatic"),
     Pattern(chain("dynamic_strided_slice", "*|add", constants=True), "FoldConstant", "DynamicToStatic"),
 )
