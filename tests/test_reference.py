@@ -180,3 +180,9 @@ def test_a_size_that_nothing_gives_is_bad_input(step):
     attrs = {"dtype": "float32"} if "ones" in step else {}
     with pytest.raises(BadInput):
         case_of(bind(step, shape=(symbol("k"),), **attrs), x=f32(1))
+
+
+@pytest.mark.parametrize("factors", [(3e38, 2, 0.25), (1e-30, 1e-30, 1e30)])
+def test_a_product_of_three_is_undefined_where_two_of_them_leave_the_range(factors):
+    x, y, z = map(f32, factors)
+    assert value_of(bind("p = einsum x y z", subscripts="i,i,i->i"), x=x, y=y, z=z).doubt == UNDEFINED

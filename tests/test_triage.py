@@ -242,3 +242,10 @@ def test_a_closure_over_a_symbol_is_no_finding_where_relax_forbids_it(session, t
 def test_a_matcher_recognises_the_failure_that_it_was_made_from(status, message):
     verdict = judge("relax.vm", Outcome(status, "build", "SIGABRT\n" * (status == "crash") + message), [])
     assert identity.matcher_for(COS, [verdict]).recognises(COS, verdict)
+
+
+def test_a_failure_that_needs_a_high_rank_does_not_explain_one_at_a_low_rank():
+    failure = judge("relax.vm", Outcome("error", "run", "ValueError: off"), [])
+    high = case_of(bind("y = cos x"), x=X.reshape(1, 1, 1, 1, 3))
+    matcher = identity.matcher_for(high, [failure])
+    assert matcher.recognises(high, failure) and not matcher.recognises(COS, failure)

@@ -4,11 +4,12 @@ from __future__ import annotations
 
 import math
 import re
+from functools import partial
 
 import numpy as np
 
 from difftest.ir.dims import Dim
-from difftest.ir.dtypes import NUMBERS
+from difftest.ir.dtypes import NUMBERS, float_info, int_range
 from difftest.ir.errors import require
 from difftest.ir.types import TensorType
 from difftest.ops import bounds
@@ -72,7 +73,18 @@ def _einsum(a: Named, *operands: Value) -> Value:
     inputs, output = a.subscripts.split("->")
     sizes = dict(zip(inputs.replace(",", ""), (dim for x in operands for dim in x.shape)))
     terms = math.prod(size for letter, size in sizes.items() if letter not in output)
-    return bounds.multilinear(lambda *v: np.einsum(a.subscripts, *v), terms, *operands)
+    contract = partial(np.einsum, a.subscripts)
+    result = bounds.multilinear(contract, terms, *operands)
+    if len(operands) < 3:
+        return result
+    # Any two factors may be multiplied first, and their product must stay in range too.
+    reaches = [np.nan_to_num(v.scale + v.error, posinf=1) for v in operands]
+    highest = contract(*(np.maximum(reach, 1) for reach in reaches))
+    if not result.is_float:
+        return result.doubting(highest > int_range(result.dtype)[1])
+    _, tiny, top = float_info(result.dtype)
+    lowest = math.prod(reach[reach > 0].min(initial=1) for reach in reaches)
+    return result.doubting((highest >= top) | (lowest < tiny))
 
 
 def _sample_einsum(g: Sampler) -> Sample:

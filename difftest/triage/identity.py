@@ -80,6 +80,7 @@ def matcher_for(case: Case, verdicts: Sequence[Verdict]) -> Matcher | None:
             f"negative:{a[5:]}" for a in odd
         }
         odd |= {f for f in facts if f.startswith("dtype=") and f[6:] not in PLAIN_DTYPES}
+        odd |= {f for f in facts if f.startswith("rank=") and int(f[5:]) > 2}
         odd |= facts & {"single"} if anchor.op == "const" else set()
         if "kind=float" not in facts and anchor.op not in STRUCTURAL:
             odd.add("!kind=float")
