@@ -150,3 +150,20 @@ def test_a_pattern_of_calls_groups_what_it_fits(session, current):
         case = case_of(*steps, x=f32(3, 4), spec=Spec.from_json(_by_pattern([pattern])))
         assert session.check(current, case, ["relax.vm"], "fast")[0].status == status
         assert session.passes["relax", "FuseOpsByPattern", True] == changed
+
+
+@pytest.mark.parametrize(
+    ("bound", "later", "reason"),
+    [
+        (False, "FuseTIR", "legalized"),
+        (True, "LegalizeOps FuseTIR", "constant"),
+        (False, "LegalizeOps FuseTIR", None),
+        (True, "LegalizeOps", None),
+    ],
+)
+def test_only_plain_groups_of_a_pattern_reach_fuse_tir(session, current, bound, later, reason):
+    grouping = Pass("relax", "FuseOpsByPattern", {"patterns": [["add", "*", "*"]], "bind_constants": bound})
+    spec = Spec((grouping, *(Pass("relax", name) for name in later.split())))
+    case = case_of(bind("k = const", value=f32(1, 2)), bind("a = add x k"), x=f32(3, 4), spec=spec)
+    (verdict,) = session.check(current, case, ["relax.vm"], "fast")
+    assert verdict.status == ("unsupported" if reason else "compared") and (reason or "") in verdict.message

@@ -83,10 +83,22 @@ def _shapeless(program: Program, passes: Sequence[Pass]) -> str | None:
     )
 
 
+def _unfit_groups(program: Program, passes: Sequence[Pass]) -> str | None:
+    """FuseTIR takes every group for kernels on variables. FuseOpsByPattern also makes them for external back ends."""
+    names = [p.name for p in passes]
+    for index, p in enumerate(passes):
+        if p.name == "FuseOpsByPattern" and "FuseTIR" in (later := names[index:]):
+            if "LegalizeOps" not in later[: later.index("FuseTIR")]:
+                return "FuseTIR needs the groups of FuseOpsByPattern legalized"
+            if p.args.get("bind_constants", True) and any(b.op == "const" for b in program.walk()):
+                return "FuseTIR takes no group with a constant bound in it"
+    return None
+
+
 def obstacle(program: Program, spec: Spec, dialect: str) -> str | None:
     """The first precondition that is not met, if there is one."""
     passes = spec.steps(dialect)
-    if dialect == "relax" and (reason := _shapeless(program, passes)):
+    if dialect == "relax" and (reason := _shapeless(program, passes) or _unfit_groups(program, passes)):
         return reason
     done = set() if any(block.dataflow for block in program.blocks()) else {"ToNonDataflow"}
     for p in passes:

@@ -179,7 +179,9 @@ def _in_dialect(g: Choices, dialect: str, names: Iterable[str], program: Program
         names.insert(names.index("FuseOps") + 1, "DefuseOps")
     if goals and not fused:
         names += _lowering(g, goals)
-    return [Pass(dialect, name, _args(g, dialect, name, program)) for name in names]
+    # FuseTIR takes no group with a constant bound in it.
+    fixed = {"FuseOpsByPattern": {"bind_constants": False}} if fused or "FuseTIR" in names else {}
+    return [Pass(dialect, name, _args(g, dialect, name, program) | fixed.get(name, {})) for name in names]
 
 
 def _aimed(g: Choices, pattern: Pattern, dialect: str) -> list[str]:
