@@ -186,3 +186,8 @@ def test_a_size_that_nothing_gives_is_bad_input(step):
 def test_a_product_of_three_is_undefined_where_two_of_them_leave_the_range(factors):
     x, y, z = map(f32, factors)
     assert value_of(bind("p = einsum x y z", subscripts="i,i,i->i"), x=x, y=y, z=z).doubt == UNDEFINED
+
+
+def test_a_fill_value_that_does_not_fit_is_refused():
+    with pytest.raises(Undefined, match="fill value"):
+        case_of(bind("y = full_like x fill"), x=np.zeros(0, "uint8"), fill=np.float32(-1.5))
