@@ -72,11 +72,14 @@ class Rate:
 
 
 def screen(tvm: Profile, paths: Sequence[str], shortcuts: bool, batches: int) -> Rate:
-    """Generate and check whole batches as `fuzz` does, in workers that have already imported TVM."""
+    """Generate and check whole batches as `fuzz` does, once the imports and three other programs are done."""
     with Session() as session:
         bugs = {tvm.name: presence.present(session, tvm, known.load(), print)}
         plan = Plan(SEED, {tvm: paths}, tuple(OPS), bugs, shortcuts=shortcuts)
         screener, sizes = Screener(session, bugs, print), []
+        for position, case in enumerate(plan.batch(batches)[:3]):
+            plan.check(screener, Tally(), case, batches, position)
+        session.worker(tvm).retire()
         session.ask(tvm, kind="script", code="")
         start, own = cpu(psutil.Process()), time.process_time()
         for index in range(batches):

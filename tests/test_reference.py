@@ -191,3 +191,14 @@ def test_a_product_of_three_is_undefined_where_two_of_them_leave_the_range(facto
 def test_a_fill_value_that_does_not_fit_is_refused():
     with pytest.raises(Undefined, match="fill value"):
         case_of(bind("y = full_like x fill"), x=np.zeros(0, "uint8"), fill=np.float32(-1.5))
+
+
+def test_a_remembered_result_is_not_taken_for_another():
+    def padded(value, x=(1,)):
+        return value_of(bind("y = nn.pad x", pad_width=(1, 0), pad_value=value), x=f32(*x))
+
+    assert padded(0.0) is padded(0.0)
+    assert np.signbit(padded(-0.0).data[0]) and not np.signbit(padded(0.0).data[0])
+    assert padded(0.0, [2]).data[1] == 2
+    assert value_of(bind("y = abs x"), x=np.ones(2, "int32").view("float32")).dtype == "float32"
+    assert value_of(bind("y = abs x"), x=np.ones(2, "int32")).dtype == "int32"

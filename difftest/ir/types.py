@@ -83,6 +83,8 @@ def symbols_of(type_: Type) -> set[str]:
 
 def with_sizes(type_: Type, sizes: Mapping[str, int]) -> Type:
     match type_:
+        case _ if not sizes:
+            return type_
         case TensorType(shape, dtype):
             return TensorType(tuple(substitute(dim, sizes) for dim in shape), dtype)
         case TupleType(fields):

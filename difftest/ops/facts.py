@@ -24,9 +24,8 @@ LARGE = 128
 
 
 def _is_extreme(array: Array) -> bool:
-    if array.dtype.name in dtypes.FLOATS:
-        return bool((~(np.abs(array.astype(np.float64)) < 2.0**15)).any())
-    return bool(array.size) and max(abs(int(array.max())), abs(int(array.min()))) >= 2**31
+    limit = 2.0**31 if array.dtype.kind in "biu" else 2.0**15
+    return not np.abs(array.astype(np.float64, copy=False)).max(initial=0) < limit
 
 
 def _of_attrs(binding: Binding) -> Iterator[str]:
@@ -53,6 +52,7 @@ def facts(
 
     converted = case.spec.converts()
 
+    @cache
     def extreme(name: str) -> bool:
         if name in producers and producers[name].op == "const":
             return _is_extreme(producers[name].attrs["value"])
@@ -72,10 +72,9 @@ def facts(
         for t in everything:
             yield from (f"dtype={t.dtype}", f"kind={dtypes.kind(t.dtype)}")
             yield from ("dtype=float16",) * (converted and t.dtype == "float32")
-            dims = {substitute(dim, known) for dim in t.shape for known in sizes}
-            yield from (
-                ("scalar",) * (t.rank == 0) + ("symbolic",) * (not t.is_static) + ("empty",) * (0 in dims)
-            )
+            static = t.is_static
+            dims = set(t.shape) if static else {substitute(dim, known) for dim in t.shape for known in sizes}
+            yield from (("scalar",) * (t.rank == 0) + ("symbolic",) * (not static) + ("empty",) * (0 in dims))
             yield from ("large",) * any(isinstance(dim, int) and dim >= LARGE for dim in dims)
         yield from (f"producer={producers[name].op}" for name in b.args if name in producers)
         flags = {

@@ -22,7 +22,8 @@ from difftest.ops.facts import facts
 from difftest.ops.op import Named
 from difftest.ops.registry import OPS
 from difftest.ops.typecheck import typed
-from difftest.ops.values import Value, exact
+from difftest.ops.values import Value
+from difftest.oracle import recall
 
 # A name stands for a Value, a tuple of such things, a Python list of Values, or a Closure.
 Scope = MutableMapping[str, Any]
@@ -83,7 +84,7 @@ class Run:
         args = [scope[name] for name in binding.args]
         match binding.op:
             case "const":
-                return exact(binding.attrs["value"])
+                return recall.exact(binding.attrs["value"])
             case "tuple":
                 return tuple(args)
             case "item":
@@ -112,7 +113,7 @@ class Run:
         return self.block(closure.body, closure.scope, args)
 
     def compute(self, binding: Binding, attrs: Named, args: Sequence[Value]) -> Any:
-        return OPS[binding.op].evaluate(attrs, *args)
+        return recall.evaluate(OPS[binding.op], attrs, args)
 
     def call(self, binding: Binding, args: Sequence[Value]) -> Any:
         attrs = Named(**{key: resolve(value, self.sizes) for key, value in binding.attrs.items()})
@@ -151,7 +152,7 @@ def run(program: Program, inputs: Inputs, state: Run | None = None) -> Run:
     for param in program.main.params:
         given, wanted = arrays.type_of(inputs[param.name]), with_sizes(param.type, state.sizes)
         require(given == wanted, f"{param.name} must be {wanted}, but the value given is {given}")
-        state.values[param.name] = exact(inputs[param.name])
+        state.values[param.name] = recall.exact(inputs[param.name])
     for binding in program.main.bindings:
         with at(f"{binding.name} = {binding.op}"):
             state.values[binding.name] = state.evaluate(binding, state.values)

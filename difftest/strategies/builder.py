@@ -21,7 +21,8 @@ from difftest.ir.program import STRUCTURAL, Binding, Block, Function, Param, Pro
 from difftest.ir.spec import Spec
 from difftest.ir.types import FunctionType, TensorType, Type, symbols_of
 from difftest.ops.typecheck import type_call, type_structure
-from difftest.ops.values import Value, exact
+from difftest.ops.values import Value
+from difftest.oracle import recall
 from difftest.oracle.reference import Run, Scope, leaves
 
 MAX_ELEMENTS = 150_000
@@ -78,10 +79,11 @@ class Builder:
     def in_function(self) -> bool:
         return self.open_frames()[0].closed
 
-    def visible(self) -> list[str]:
+    def visible(self) -> Iterator[str]:
         """The names in scope, newest first."""
-        frames = self.open_frames()
-        return [item.name for frame in frames for item in frame.named()][::-1]
+        for frame in reversed(self.open_frames()):
+            yield from (binding.name for binding in reversed(frame.bindings))
+            yield from (param.name for param in reversed(frame.params))
 
     def values(self, name: str) -> list[Any]:
         return [scope[name] for scope in self.frames[-1].scopes]
@@ -105,7 +107,7 @@ class Builder:
         self.frames[0].params.append(Param(name, type_))
         self.types[name], self._arrays[name] = type_, values
         for run, array in zip(self.runs, values):
-            run.values[name] = exact(array)
+            run.values[name] = recall.exact(array)
         return name
 
     def emit(self, op: str, args: Sequence[str] = (), blocks: Sequence[Block] = (), /, **attrs: Any) -> str:

@@ -5,6 +5,7 @@ from __future__ import annotations
 import math
 from collections.abc import Callable, Iterator, Sequence
 from contextlib import contextmanager
+from itertools import islice
 from typing import Any
 
 from difftest.ir import arrays, dtypes
@@ -52,10 +53,10 @@ class Generator(Choices):
             raise Rejected("not a tensor")
         return Operand(name, type_.shape, type_.dtype)
 
-    def tensors(self) -> list[Operand]:
+    def tensors(self, most: int | None = None) -> list[Operand]:
         """The tensors in scope, newest first."""
-        types = self.builder.types
-        return [self.operand(name) for name in self.builder.visible() if isinstance(types[name], TensorType)]
+        names = (name for name in self.builder.visible() if isinstance(self.builder.types[name], TensorType))
+        return list(map(self.operand, islice(names, most)))
 
     def emit(self, op: str, /, *args: Operand, **attrs: Any) -> Operand:
         """Call an op with just these operands and attributes."""
@@ -121,7 +122,7 @@ class Generator(Choices):
         among: Sequence[str] | None = None,
     ) -> Operand:
         allowed = among or self._op_dtypes
-        pool = [self._focus] if self._focus else self.tensors()[:12]
+        pool = [self._focus] if self._focus else self.tensors(12)
         pool = [x for x in pool if not (static and symbols_in(x.shape)) and not (filled and 0 in x.shape)]
         if self._focus or not self.flag(8):
             ready = [
@@ -157,7 +158,9 @@ class Generator(Choices):
         return x
 
     def of_type(self, shape: Shape, dtype: str, domain: Domain = ANY) -> Operand:
-        alike = [x for x in self.tensors() if x.shape == shape and x.dtype == dtype and self._fits(x, domain)]
+        alike = [
+            x for x in self.tensors(40) if x.shape == shape and x.dtype == dtype and self._fits(x, domain)
+        ]
         reuse = alike and self.constant_share < 90 and not self.flag(50)
         return self.pick(alike) if reuse else self.fresh(shape, dtype, domain)
 

@@ -54,8 +54,8 @@ class _Directed(Generator):
             raise Rejected("the shapes are the same")
         return operand
 
-    def tensors(self) -> list[Operand]:
-        return [] if self._dtype else super().tensors()
+    def tensors(self, most: int | None = None) -> list[Operand]:
+        return [] if self._dtype else super().tensors(most)
 
     def directed_call(self, op: str, dtype: str, rank: int) -> Operand | None:
         """A call on a new tensor of this dtype, and of the nearest rank that the op allows."""

@@ -19,9 +19,7 @@ def _unwanted(case: Case, tvm: Profile, path: str, avoid: Sequence[Matcher]) -> 
     """The top-level names to cut for this path, and whether a known bug is among the reasons."""
     program = case.program
     blocked = support.obstacles(program, path, tvm.abilities).keys()
-    ops = {b.op for b in program.walk()}
-    possible = (matcher for matcher in avoid if matcher.ops is None or not ops.isdisjoint(matcher.ops))
-    known = {name for matcher in possible if matcher.applies(case, path) for name in matcher.culprits(case)}
+    known = {name for matcher in avoid if matcher.applies(case, path) for name in matcher.culprits(case)}
     if not blocked and not known:
         return frozenset(), False
     names = edits.enclosing(program, blocked | known) | (blocked & {p.name for p in program.main.params})
@@ -34,7 +32,8 @@ def variants(
     """Each version of the case, with its paths and whether each was steered. None: no work is left."""
     cuts: dict[tuple[Case, frozenset[str]], Case | None] = {}
     groups: dict[Case | None, dict[str, bool]] = {}
-    avoid = [matcher for matcher in avoid if not matcher.broad]
+    ops = {"tuple", *(b.op for b in case.program.walk())}  # A cut brings in no other op.
+    avoid = [m for m in avoid if not m.broad and (m.ops is None or not ops.isdisjoint(m.ops))]
     if (spec := offered(case.spec, tvm)) != case.spec:
         case = replace(case, spec=spec)
     for path in paths:

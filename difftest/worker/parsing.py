@@ -20,6 +20,7 @@ _EVALUATOR = optional("tvm.script.parser.core.evaluator")
 _UPGRADER = optional("tvm.ir.json_compact")
 _ATOMS = frozenset((type(None), str, int, float, bool))
 _LEAVES = frozenset(("Name", "Constant"))
+_BARE = _LEAVES | {"Load", "keyword"}
 
 
 def _copier(name: str, table: Any) -> Callable[[Any], Any]:
@@ -69,17 +70,44 @@ def _evaluator(stock: Callable[[Any, Any], Any]) -> Callable[[Any, Any], Any]:
     return evaluate
 
 
+def _visitor(stock: Callable[[Any, Any], Any]) -> Callable[[Any, Any], Any]:
+    """Later releases enter a source span for every node, though nothing is made of a leaf that could have one."""
+
+    def visit(evaluator: Any, node: Any) -> Any:
+        return evaluator._visit_node(node) if type(node).__name__ in _BARE else stock(evaluator, node)
+
+    return visit
+
+
+def _reader(stock: Callable[..., Any]) -> Callable[..., Any]:
+    """The parser reads its text a second time, only to have a place to report an ill-formed module at."""
+    last: list[Any] = []
+
+    def parse(source: Any, *more: Any, **options: Any) -> Any:
+        if not (last and last[0] is source):
+            last[:] = source, stock(source, *more, **options)
+            return last[1]
+        tree, last[:] = last[1], []
+        return tree
+
+    return parse
+
+
 def _stand_ins() -> list[tuple[Any, str, Any]]:
     found: list[tuple[Any, str, Any]] = []
     if table := getattr(getattr(getattr(_DOC, "Registry", None), "_inst", None), "table", None):
         found += [(_DOC, name, _copier(name, table)) for name in ("to_doc", "from_doc")]
     if hasattr(_EVALUATOR, "_eval_expr"):
         found.append((_EVALUATOR, "_eval_expr", _evaluator(_EVALUATOR._eval_expr)))
+    if hasattr(visiting := getattr(_EVALUATOR, "ExprEvaluator", None), "_visit_node"):
+        found.append((visiting, "_visit", _visitor(visiting._visit)))  # type: ignore[union-attr]
+    if hasattr(_DOC, "parse"):
+        found.append((_DOC, "parse", _reader(_DOC.parse)))
     if hasattr(_UPGRADER, "json"):
         compact = SimpleNamespace(**{**vars(json), "dumps": lambda data, **_: json.dumps(data)})
         found.append((_UPGRADER, "json", compact))
     return found
 
 
-# A module, the name of one of its attributes, and what stands in for that.
+# A module or class, the name of one of its attributes, and what stands in for that.
 STAND_INS = _stand_ins()
