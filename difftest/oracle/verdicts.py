@@ -100,6 +100,9 @@ def _gist(message: str, status: str) -> str:
     line = re.sub(
         r"\b(b?float|u?int|[fi])\d+\b|\b(bool|Float|Double|Half|Long|Int|Short|Char|Byte|Bool)\b", "", line
     )
+    line = line.replace(
+        "CodeGenVMTIR", "CodeGenVM"
+    )  # Both of the VM's modes meet an op that is left unlowered.
     for _ in range(3):
         line = re.sub(r"\([^()]*\)|\[[^\[\]]*\]", "", line)
     words = re.findall(r"[A-Za-z][\w.]*", line.partition(" got ")[0])
