@@ -87,3 +87,9 @@ def test_relax_learns_an_unsized_axis_only_at_run_time(session, tvm):
     assert 'R.match_cast(x0, R.Tensor((1, 1, n0), "float32"))' in source_for(case, "relax.vm", tvm).code
     paths = [path for path in ("relax.vm", "relay.vm") if path in tvm.paths]
     assert {verdict.status for verdict in session.check(tvm, case, paths, "fast")} == {"compared"}
+
+
+def test_relay_is_given_a_stride_for_each_axis_of_a_slice(session, legacy):
+    cut = bind("y = strided_slice x", axes=(0, 1), begin=(0, 1), end=(1, 2))
+    case = case_of(cut, x=f32(1, 2, 3, 4).reshape(2, 2, 1), types={"x": "float32[2,2,n]"})
+    assert session.check(legacy, case, ["relay.vm"], "fast")[0].status == "compared"

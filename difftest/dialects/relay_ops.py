@@ -128,12 +128,9 @@ def _searchsorted(c: Call) -> str:
 
 
 def _slice(c: Call) -> str:
-    return relay(
-        c.op,
-        *c.args,
-        axes=tuple(axis % c.result.rank for axis in c["axes"]),
-        **c.without("axes", "assume_inbound"),
-    )
+    # With `axes`, Relay needs a stride for each. Its default has only one.
+    limits = map(literal, (c["begin"], c["end"], c["strides"] or (1,) * len(c["axes"])))
+    return relay(c.op, *c.args, *limits, axes=tuple(axis % c.result.rank for axis in c["axes"]))
 
 
 def _pad(c: Call) -> str:
