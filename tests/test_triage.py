@@ -9,10 +9,12 @@ from handwritten import bind, block, case_of, f32
 
 from difftest.campaign.checking import check_program
 from difftest.campaign.results import Results
+from difftest.ir.dims import symbol
 from difftest.ir.outcome import Outcome
 from difftest.ir.spec import Pass, Spec
-from difftest.oracle.verdicts import judge
+from difftest.oracle.verdicts import Verdict, judge
 from difftest.triage import blame, confirmation, identity, known, presence, steering
+from difftest.triage.investigation import Investigation
 from difftest.triage.known import KnownBug, Matcher
 from difftest.triage.triager import Triager
 
@@ -249,3 +251,11 @@ def test_a_failure_that_needs_a_high_rank_does_not_explain_one_at_a_low_rank():
     high = case_of(bind("y = cos x"), x=X.reshape(1, 1, 1, 1, 3))
     matcher = identity.matcher_for(high, [failure])
     assert matcher.recognises(high, failure) and not matcher.recognises(COS, failure)
+
+
+def test_an_operand_that_cannot_stand_alone_is_passed_over(session, current):
+    steps = bind("u = unique x", count=symbol("k")), bind("b = broadcast_to y", shape=(symbol("k"),))
+    sort = Pass("relax", "TopologicalSort", {"order": "breadth-first", "direction": "from-outputs"})
+    case = case_of(*steps, bind("s = sum b"), bind("t = tuple u s"), x=X, y=f32(1), spec=Spec((sort,)))
+    inquiry = Investigation(session, current, (), 0, print)
+    assert inquiry.upstream(case, Verdict("relax.json", "error"), "fast") is None

@@ -90,6 +90,6 @@ def test_relax_learns_an_unsized_axis_only_at_run_time(session, tvm):
 
 
 def test_relay_is_given_a_stride_for_each_axis_of_a_slice(session, legacy):
-    cut = bind("y = strided_slice x", axes=(0, 1), begin=(0, 1), end=(1, 2))
-    case = case_of(cut, x=f32(1, 2, 3, 4).reshape(2, 2, 1), types={"x": "float32[2,2,n]"})
+    cut = bind("y = strided_slice x", axes=(2, 1, 0), begin=(0, 0, 1), end=(1, 1, 2))
+    case = case_of(cut, x=f32(1, 2, 3, 4).reshape(2, 2, 1))
     assert session.check(legacy, case, ["relay.vm"], "fast")[0].status == "compared"

@@ -6,7 +6,7 @@ from collections.abc import Callable, Sequence
 from dataclasses import dataclass, field
 
 from difftest.ir.case import Case
-from difftest.ir.types import is_data
+from difftest.ir.errors import BadInput
 from difftest.oracle import reference
 from difftest.oracle.verdicts import Verdict
 from difftest.reduce import edits
@@ -49,10 +49,12 @@ class Investigation:
         gathering = edits.result_tuples(main)
         work = [b for b in main.bindings if b.name not in gathering]
         for binding in work[:-1][:_MOST_OPERANDS]:
-            if is_data(binding.type):
+            try:
                 part = reference.retyped(edits.pruned(edits.returning(case, [binding.name])))
-                if (verdict := confirmation.rerun(self.session, self.tvm, part, failure, route)).failed:
-                    return part, verdict
+            except BadInput:
+                continue  # It is no data, or it has a size that only another step gives.
+            if (verdict := confirmation.rerun(self.session, self.tvm, part, failure, route)).failed:
+                return part, verdict
         return None
 
     def _reduced(self, case: Case, failure: Verdict, route: Route) -> Failing | None:
