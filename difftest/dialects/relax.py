@@ -32,6 +32,12 @@ _KERNEL_STEPS = {
 }
 
 
+def _function(op: str, abilities: Abilities) -> str:
+    """Before attention with a bias had a function of its own, it was a fourth operand of the plain one."""
+    older = op == "nn.attention_bias" and abilities.signatures and not abilities.signatures.get(op)
+    return "nn.attention" if older else op
+
+
 def _attrs(binding: Binding, abilities: Abilities) -> dict[str, Any]:
     """The attributes as this install spells them."""
     attrs = {key: value for key, value in binding.attrs.items() if key != "unsized"}
@@ -75,7 +81,7 @@ def check(binding: Binding, types: Mapping[str, Type], abilities: Abilities) -> 
     if binding.op == "reshape" and 0 in binding.attrs["shape"]:
         raise Unsupported("to Relax's reshape, a 0 means the operand's own dimension")
     if binding.op not in (*STRUCTURAL, *_OWN_SPELLING):
-        if abilities.signatures and binding.op not in abilities.signatures:
+        if abilities.signatures and _function(binding.op, abilities) not in abilities.signatures:
             raise Unsupported(f"this TVM has no {binding.op}")
         _attrs(binding, abilities)
 
@@ -237,7 +243,11 @@ class _Writer:
             args = [*args, self.shape(attrs.pop("shape"))]
         if attrs.get("scale") is True:
             del attrs["scale"]
-        return call(f"R.{b.op}", *([tuple_of(args)] if b.op in _TAKES_A_TUPLE else args), **attrs)
+        return call(
+            f"R.{_function(b.op, self.abilities)}",
+            *([tuple_of(args)] if b.op in _TAKES_A_TUPLE else args),
+            **attrs,
+        )
 
     def kernel(self, b: Binding, args: list[str]) -> str:
         name = f"kernel{len(self.preamble)}"
