@@ -24,7 +24,7 @@ _COORDINATES: dict[str, Any] = {
     "tf_crop_and_resize": lambda i, old, new: i * (old - 1) / (new - 1),  # Then scaled to the region.
     "pytorch_half_pixel": lambda i, old, new: ((i + 0.5) * old / new - 0.5) * (new > 1),
 }
-_ROUNDINGS: dict[str, Any] = {
+ROUNDINGS: dict[str, Any] = {
     "round": np.round,
     "floor": np.floor,
     "ceil": np.ceil,
@@ -36,7 +36,7 @@ _ROUNDINGS: dict[str, Any] = {
 def _nearest(a: Named, x: Value, axis: int, positions: Array) -> Value:
     """A position that lies on a boundary goes whichever way float32 rounds it."""
     index, below, above = (
-        np.clip(_ROUNDINGS[a.rounding_method](positions + nudge), 0, x.shape[axis] - 1).astype(np.intp)
+        np.clip(ROUNDINGS[a.rounding_method](positions + nudge), 0, x.shape[axis] - 1).astype(np.intp)
         for nudge in (0, -1e-4, 1e-4)
     )
     on_boundary = (below != above).reshape(-1, *(1,) * (x.data.ndim - axis - 1))
@@ -73,7 +73,7 @@ def resize(rank: int) -> Op:
     def infer(a: Named, x: TensorType) -> TensorType:
         batch, channels, sizes = spatial.split(x, a.layout)
         one_of(a.method, _METHODS)
-        one_of(a.rounding_method, list(_ROUNDINGS))
+        one_of(a.rounding_method, list(ROUNDINGS))
         real(a.cubic_alpha)
         mode = one_of(a.coordinate_transformation_mode, list(_COORDINATES))
         real(a.extrapolation_value, *(a.roi or ()))
@@ -114,7 +114,7 @@ def resize(rank: int) -> Op:
         attrs: dict[str, Any] = {"size": size, "layout": layout, "method": method}
         attrs["coordinate_transformation_mode"] = g.pick(list(_COORDINATES))
         if method == "nearest_neighbor":
-            attrs["rounding_method"] = g.pick(list(_ROUNDINGS))
+            attrs["rounding_method"] = g.pick(list(ROUNDINGS))
         if method == "cubic":
             attrs |= {"cubic_alpha": g.pick([-0.75, -0.5]), "cubic_exclude": g.integer(0, 1)}
         if attrs["coordinate_transformation_mode"] == "tf_crop_and_resize":

@@ -51,7 +51,7 @@ def _constant_terms(g: Generator) -> None:
 
 def _index_arithmetic(g: Generator) -> None:
     """Integer steps with small numbers. Fused, they are one expression for the simplifier's rules on division and ranges."""
-    x = variable(g, (g.integer(8, 17),), g.dtype(dtypes.INTS) if g.flag(40) else g.dtype(dtypes.INDICES))
+    x = variable(g, (g.integer(8, 17),), g.dtype(dtypes.INTS if g.flag(40) else ("int32",)))
 
     def step(y: Operand, ops: str) -> Operand:
         op = g.pick(ops.split())
@@ -62,10 +62,10 @@ def _index_arithmetic(g: Generator) -> None:
     def expression() -> Operand:
         y = x
         for _ in range(g.pick([1, 1, 2])):
-            y = step(y, "add add subtract multiply maximum minimum left_shift bitwise_and")
+            y = step(y, "add add add subtract multiply maximum minimum left_shift bitwise_and")
         return step(y, "floor_divide floor_divide floor_mod floor_mod divide mod right_shift")
 
-    for y in filter(None, [g.builder.attempt(expression) for _ in range(4)]):
+    for y in filter(None, [g.builder.attempt(expression) for _ in range(6)]):
         if g.flag(25):
             g.builder.attempt(lambda: step(y, "multiply add less equal greater_equal floor_divide"))  # noqa: B023
 

@@ -10,6 +10,7 @@ from difftest.ir import dtypes
 from difftest.ops import spatial
 from difftest.ops.op import POSITIVE, Domain, Operand
 from difftest.ops.products import draw_out_dtype
+from difftest.ops.resizing import ROUNDINGS
 from difftest.ops.shapes import permuted, static
 from difftest.oracle.preconditions import MOVES
 from difftest.strategies.operands import Generator
@@ -136,6 +137,21 @@ def _parallel_convolutions(g: Generator) -> None:
         now_and_then(g, 90 * activation, "nn.relu", y)
 
 
+def _upsampled(g: Generator) -> None:
+    """Whole factors with the nearest neighbour, as in a decoder. Kernels have a short cut for them."""
+    x, layout = _image(g)
+    x = x if x.dtype in dtypes.FLOATS else g.emit("astype", x, dtype="float32")
+    for mode in ("asymmetric", "asymmetric", "half_pixel"):
+        factor, rounding = g.pick([3, 2, 3]), g.pick(list(ROUNDINGS))
+        attrs = {
+            "method": "nearest_neighbor",
+            "coordinate_transformation_mode": mode,
+            "rounding_method": rounding,
+        }
+        size = tuple(factor * old for old in spatial.split(x, layout)[2])
+        g.builder.attempt(lambda: g.emit("image.resize2d", x, size=size, layout=layout, **attrs))  # noqa: B023
+
+
 def _requantized(g: Generator) -> None:
     """Elements are only moved or picked between dequantize and quantize, so integers give the same."""
     dtype = g.pick(["int8", "uint8"])
@@ -175,5 +191,6 @@ PATTERNS = (
     Pattern(chain("nn.batch_norm"), "DecomposeOpsForInference DecomposeOpsForTraining", "SimplifyInference"),
     Pattern(chain("nn.layer_norm"), "DecomposeOpsForTraining", "SimplifyInference"),
     Pattern(chain("nn.group_norm|nn.instance_norm"), "FuseTIR", "SimplifyInference"),
+    Pattern(_upsampled),
     Pattern(_requantized, "", "FakeQuantizationToInteger"),
 )

@@ -18,7 +18,7 @@ _FORMULAS = (
     "nn.silu nn.gelu nn.gelu_tanh nn.selu nn.softplus nn.softmax nn.log_softmax log_add_exp atan2",
 )
 _COUNTING = "sum|mean|variance|argmax|argmin|cumsum|sort|argsort|topk|nn.softmax|median|flip|nonzero"
-_WINDOWED = "|".join(f"nn.{kind}_pool{{0}}d" for kind in ("adaptive_avg", "adaptive_avg", "avg", "max"))
+_WINDOWED = "|".join(f"nn.{kind}_pool{{0}}d" for kind in ("adaptive_avg", "avg", "max"))
 
 
 def _near_overflow(names: str) -> Step:
@@ -46,14 +46,14 @@ def _long_axis(windowed: bool) -> Step:
         dtype = g.main_dtype = g.pick([d for d in ("int8", "uint8", "float16") if d in g.dtypes] or g.dtypes)
         rank = g.pick([2, 1, 3])
         shape = [1] * (rank + 2 * windowed)
-        shape[g.integer(-rank, -1 - windowed * (rank > 1))] = g.pick(
-            [260, 520, 130 if dtype in dtypes.INTS else 2050]
-        )
+        shape[g.integer(-rank, -1)] = g.pick([260, 520, 130 if dtype in dtypes.INTS else 2050])
         values = np.zeros(math.prod(shape), dtypes.numpy_dtype(dtype))
         for _ in range(6):
             values[g.integer(0, values.size - 1)] = g.integer(1, 9)
         x = g.given(values.reshape(shape))
-        for _ in range(3):
+        if windowed:  # Only a global pooling has a window of the whole axis.
+            g.builder.attempt(lambda: g.emit(f"nn.adaptive_avg_pool{rank}d", x, output_size=(1,) * rank))
+        for _ in range(3 - windowed):
             g.builder.attempt(lambda: on(g, _WINDOWED.format(rank) if windowed else _COUNTING, x))
 
     return plant
