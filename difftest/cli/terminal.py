@@ -13,6 +13,8 @@ from rich import box
 from rich.console import Console
 from rich.table import Table
 
+from difftest.report.text import counted
+
 if TYPE_CHECKING:
     from difftest.campaign.results import Results
     from difftest.oracle.verdicts import Verdict
@@ -104,7 +106,7 @@ def _warn(results: Results) -> None:
 def _show_paths(summary: dict[str, Any]) -> None:
     columns = ["compared", "failed", "inconclusive", "unsupported", "avoided"]
     table(["path", *columns], [[path, *(row[c] for c in columns)] for path, row in summary["paths"].items()])
-    parts = [f"{summary['programs']} programs, {summary['cpu_seconds']:g} CPU-seconds"]
+    parts = [f"{counted(summary['programs'], 'program')}, {summary['cpu_seconds']:g} CPU-seconds"]
     if summary["judged_share"] is not None:
         parts.append(f"{summary['judged_share']:.1%} of output elements judged")
     if summary["unsettled"]:
@@ -116,9 +118,10 @@ def _show_coverage(summary: dict[str, Any]) -> None:
     features = summary["features"]
     changed = sum(bool(counts["changed"]) for counts in summary["passes"].values())
     show(
-        f"Seed {summary['seed']}. {len(summary['ops'])} ops and {sum(map(bool, features.values()))} of {len(features)} "
+        f"Seed {summary['seed']}. {counted(len(summary['ops']), 'op')} and "
+        f"{sum(map(bool, features.values()))} of {len(features)} "
         f"structural features used; {changed} of the {len(summary['passes'])} passes run changed a module.\n"
-        f"{summary['stock']} programs took the stock route; {summary['ill_typed']} failed TVM's type check; "
+        f"{counted(summary['stock'], 'program')} took the stock route; {summary['ill_typed']} failed TVM's type check; "
         f"{summary['steered']} had a known bug cut out for some path."
     )
 
