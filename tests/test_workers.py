@@ -3,6 +3,7 @@
 import os
 import signal
 import threading
+import venv
 
 import pytest
 from handwritten import bind, case_of, f32
@@ -71,3 +72,9 @@ def test_libraries_in_one_process_never_use_each_others_kernels(session, tvm):
 
 def test_the_shortcuts_work_on_the_pinned_builds(current, legacy):
     assert current.facts["fast"] and legacy.facts["fast"]
+
+
+def test_an_interpreter_without_numpy_is_told_so(cli, tmp_path):
+    venv.create(tmp_path / "bare")
+    done = cli("tvm", "add", "bare", "--python", tmp_path / "bare/bin/python", home=tmp_path / "home")
+    assert done.returncode == 3 and "numpy" in done.stderr and "ffi" not in done.stderr

@@ -92,7 +92,7 @@ def carry_over(
     results.save()
     history = [f for f in history if not (results.find(f"findings/{f.id}") or results.find(f"fixed/{f.id}"))]
     if history:
-        say(f"Running the {len(history)} findings of {baseline.out} again.")
+        say(f"Running the findings of {baseline.out} again: {len(history)}.")
     for finding in history:
         tvm, case = _install_for(finding, where, baseline), _case_of(finding)
         fails = _fails(session, tvm, finding, case) if tvm else None

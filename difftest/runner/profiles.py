@@ -4,6 +4,7 @@ from __future__ import annotations
 
 import contextlib
 import os
+import re
 import shutil
 from collections.abc import Mapping
 from dataclasses import dataclass
@@ -108,7 +109,7 @@ def _self_check(install: Install) -> dict[str, Any]:
     try:
         reply = worker.request(kind="probe")
     except HarnessError as error:
-        absent = "No module named 'tvm'" in str(error) or "cannot start" in str(error)
+        absent = re.search(r"No module named '(tvm|numpy)'|cannot start", str(error))
         hint = "" if absent else f" Check that apache-tvm-ffi fits: {_FFI_PAIRS}."
         raise HarnessError(f"the install {install.name!r} is broken: {error}.{hint}") from None
     finally:

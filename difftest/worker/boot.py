@@ -11,4 +11,8 @@ if __name__ == "__main__":
     sys.path[:] = [entry for entry in sys.path if os.path.realpath(entry) != os.path.realpath(here)]
     package = sys.modules["difftest"] = types.ModuleType("difftest")
     package.__path__ = [os.path.dirname(here)]
-    importlib.import_module("difftest.worker.server").main(int(sys.argv[1]), sys.argv[2])
+    try:
+        server = importlib.import_module("difftest.worker.server")
+    except ImportError as error:  # Without NumPy it cannot even answer, so the harness reads its output.
+        sys.exit(str(error))
+    server.main(int(sys.argv[1]), sys.argv[2])
