@@ -7,7 +7,7 @@ from handwritten import bind, case_of, f32
 
 from difftest.ir.errors import BadInput
 from difftest.ir.spec import DIALECTS, Pass, Spec
-from difftest.oracle import preconditions, reference
+from difftest.oracle import precision, preconditions, reference
 from difftest.strategies.choices import Choices
 from difftest.strategies.passes import draw_passes, drawn, why_not_drawn
 from difftest.strategies.pattern_sweep import patterned, planted
@@ -167,3 +167,20 @@ def test_only_plain_groups_of_a_pattern_reach_fuse_tir(session, current, bound, 
     case = case_of(bind("k = const", value=f32(1, 2)), bind("a = add x k"), x=f32(3, 4), spec=spec)
     (verdict,) = session.check(current, case, ["relax.vm"], "fast")
     assert verdict.status == ("unsupported" if reason else "compared") and (reason or "") in verdict.message
+
+
+def test_a_pattern_that_cannot_be_made_a_function_is_unsupported(session, current):
+    steps = bind("a = exp x"), bind("b = negative a"), bind("c = add a b")
+    case = case_of(*steps, x=f32(1), spec=Spec.from_json(_by_pattern([["add", ["exp", "*"], "*"]])))
+    (verdict,) = session.check(current, case, ["relax.vm"], "fast")
+    assert verdict.status == "unsupported" and "cyclic" in verdict.message
+
+
+def test_a_folded_scale_may_round_in_the_dtype_of_the_weights(session, legacy):
+    steps = bind("a = multiply x s"), bind("y = nn.conv2d a w", out_dtype="float64")
+    inputs = {"x": f32(4).reshape(1, 1, 1, 1), "s": f32(6.46875), "w": f32(-0.11432).reshape(1, 1, 1, 1)}
+    plain, folded = (
+        case_of(*steps, **inputs, spec=Spec(p)) for p in ((), (Pass("relay", "ForwardFoldScaleAxis"),))
+    )
+    assert precision.expected(plain)[0][0].error < 1e-14 < precision.expected(folded)[0][0].error < 1e-6
+    assert session.check(legacy, folded, ["relay.vm"], "fast")[0].status == "compared"

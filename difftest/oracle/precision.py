@@ -1,6 +1,6 @@
-"""The precision policy: how far conversion to float16, and fast math, may move a result.
+"""The precision policy: how far conversion to float16, fast math and folded scales may move a result.
 
-docs/specs.md states it. Either setting only widens the reference's bounds; the values stay the same.
+docs/specs.md states it. Each only widens the reference's bounds; the values stay the same.
 """
 
 from __future__ import annotations
@@ -39,6 +39,12 @@ def approximates(spec: Spec) -> bool:
     )
 
 
+def _moves_scales(case: Case) -> bool:
+    """Whether a scale may move onto the weights of a product that is wider than they are."""
+    folding = case.spec.running("relay") & {"ForwardFoldScaleAxis", "FoldScaleAxis"}
+    return bool(folding) and any(b.attrs.get("out_dtype") for b in case.program.walk())
+
+
 def _halved(value: Value) -> Value:
     if value.dtype != "float32":
         return value
@@ -50,6 +56,7 @@ class _LooseRun(reference.Run):
     def __init__(self, case: Case) -> None:
         super().__init__(case.program.functions)
         self.half, self.fast = case.spec.converts(), approximates(case.spec)
+        self.scaled = _moves_scales(case)
 
     def compute(self, binding: Binding, attrs: Named, args: Sequence[Value]) -> Any:
         if self.half and binding.op in _SELECTING:
@@ -63,6 +70,13 @@ class _LooseRun(reference.Run):
                 }
             )
         result = super().compute(binding, attrs, args)
+        if (
+            self.scaled
+            and re.search("conv|matmul", binding.op)
+            and result.is_float
+            and result.dtype != args[0].dtype
+        ):
+            result = bounds.loosened(result, 2 * bounds.eps(args[0].dtype) * result.scale)
         values = [
             self.widened(binding, value, type_.dtype)
             for value, type_ in zip(reference.leaves(result), tensors_in(binding.type))
@@ -99,7 +113,8 @@ def _loose(case: Case) -> list[list[Value]] | str:
 
 @kept_with_case
 def _judgement(case: Case) -> list[list[Value]] | str:
-    return _loose(case) if case.spec.converts() or approximates(case.spec) else reference.expected(case)
+    loose = case.spec.converts() or approximates(case.spec) or _moves_scales(case)
+    return _loose(case) if loose else reference.expected(case)
 
 
 def obstacle(case: Case) -> str | None:

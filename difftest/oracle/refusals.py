@@ -33,7 +33,13 @@ _REFUSALS = {
 }
 
 
-def is_refusal(path: str, message: str) -> bool:
+# The caller's pattern cannot be made a function. From FuseOps, which picks its own groups, this is a bug.
+_BY_STAGE = {"FuseOpsByPattern": "A cyclic dependency detected"}
+
+
+def is_refusal(path: str, stage: str, message: str) -> bool:
+    if stage in _BY_STAGE and _BY_STAGE[stage] in message:
+        return True
     patterns = (
         pattern for prefix, group in _REFUSALS.items() if path.startswith(prefix) for pattern in group
     )

@@ -139,7 +139,7 @@ def mismatch(actual: Array, value: Value) -> tuple[str, str] | None:
 def judge(path: str, outcome: Outcome, expected: Sequence[Sequence[Value]]) -> Verdict:
     if outcome.status != "ok":
         refused = outcome.stage in (OWN_STAGE, "settings") or (
-            outcome.status == "error" and is_refusal(path, outcome.message)
+            outcome.status == "error" and is_refusal(path, outcome.stage, outcome.message)
         )
         status = (
             "unsupported" if refused else "inconclusive" if outcome.status == "skipped" else outcome.status

@@ -8,6 +8,7 @@ from __future__ import annotations
 import re
 from collections.abc import Sequence
 
+from difftest.ir import matching
 from difftest.ir.case import Case, digest
 from difftest.ir.outcome import dialect_of
 from difftest.ir.program import STRUCTURAL, Binding
@@ -37,6 +38,8 @@ def finding_id(case: Case, verdict: Verdict) -> str:
         # Any pass that writes the construct anew can leave it so.
         return digest([verdict.path, anchor.op, verdict.difference])[:6]
     named = sorted({_family(b.op) for b in case.program.walk()} - {*PLAIN_OPS, "const", "tuple", "item"})
+    if verdict.stage == matching.PASS:
+        return digest([matching.PASS, verdict.signature])[:6]  # It takes any ops, so they tell nothing.
     if set(passes) - set(PIPELINES["fused"]):
         # A pass that mishandles a pattern trips over a different check for each shape.
         attrs = sorted({key for b in case.program.walk() for key in unusual_attrs(b)} - {"axis", "axes"})
