@@ -73,7 +73,8 @@ def copy(mod, through):
         return None
 read = 0
 for code in {codes!r}:
-    mod = assembly.construct(code)
+    if (mod := copy(code, assembly.construct)) is None:
+        continue
     mod = copy(mod, tvm.relax.transform.LegalizeOps()) or mod
     for through in (paths.through_script, paths.through_json):
         with kernels.cheaply():
