@@ -2,6 +2,7 @@
 
 import random
 
+import numpy as np
 import pytest
 from handwritten import bind, case_of, f32
 
@@ -182,5 +183,18 @@ def test_a_folded_scale_may_round_in_the_dtype_of_the_weights(session, legacy):
     plain, folded = (
         case_of(*steps, **inputs, spec=Spec(p)) for p in ((), (Pass("relay", "ForwardFoldScaleAxis"),))
     )
-    assert precision.expected(plain)[0][0].error < 1e-14 < precision.expected(folded)[0][0].error < 1e-6
+    assert precision.expected(plain)[0][0].error < 1e-14 < precision.expected(folded)[0][0].error < 1e-5
     assert session.check(legacy, folded, ["relay.vm"], "fast")[0].status == "compared"
+
+
+def test_a_bias_may_be_divided_by_a_folded_scale():
+    steps = bind("a = multiply x s"), bind("b = add a s"), bind("y = nn.conv2d b x")
+    case = case_of(*steps, x=f32(1).reshape(1, 1, 1, 1), s=f32(3), spec=Spec(opt_level=3))
+    assert reference.expected(case)[0][0].error == 0 < precision.expected(case)[0][0].error < 1e-5
+
+
+@pytest.mark.parametrize(("fill", "fits"), [(-1.5, False), (300.0, False), (-0.5, True), (255.0, True)])
+def test_a_constant_fill_value_must_fit_its_dtype(fill, fits):
+    steps = bind("k = const", value=np.array(fill, "float32")), bind("y = full_like x k")
+    case = case_of(*steps, x=np.zeros(1, "uint8"))
+    assert (preconditions.obstacle(case.program, case.spec, "relax") is None) == fits

@@ -188,11 +188,6 @@ def test_a_product_of_three_is_undefined_where_two_of_them_leave_the_range(facto
     assert value_of(bind("p = einsum x y z", subscripts="i,i,i->i"), x=x, y=y, z=z).doubt == UNDEFINED
 
 
-def test_a_fill_value_that_does_not_fit_is_refused():
-    with pytest.raises(Undefined, match="fill value"):
-        case_of(bind("y = full_like x fill"), x=np.zeros(0, "uint8"), fill=np.float32(-1.5))
-
-
 def test_a_remembered_result_is_not_taken_for_another():
     def padded(value, x=(1,)):
         return value_of(bind("y = nn.pad x", pad_width=(1, 0), pad_value=value), x=f32(*x))

@@ -7,7 +7,7 @@ from typing import Any
 import numpy as np
 
 from difftest.ir.dtypes import ALL, FLOATS, NUMBERS, int_range
-from difftest.ir.errors import Undefined, require
+from difftest.ir.errors import require
 from difftest.ir.types import TensorType
 from difftest.ops import bounds
 from difftest.ops.op import REQUIRED, Named, Op, Sample, Sampler
@@ -48,11 +48,7 @@ def _infer_full(a: Named, like: TensorType, fill: TensorType) -> TensorType:
 
 
 def _full(shape: Any, fill: Value, dtype: str) -> Value:
-    value = bounds.cast(fill, dtype)
-    # TVM converts a constant as it compiles, and refuses one that is out of range.
-    if value.doubt > fill.doubt and dtype not in FLOATS:
-        raise Undefined("the fill value does not fit the dtype")
-    return value.map(lambda v: np.broadcast_to(v, shape))
+    return bounds.cast(fill, dtype).map(lambda v: np.broadcast_to(v, shape))
 
 
 def _sample_full_like(g: Sampler) -> Sample:

@@ -27,6 +27,7 @@ from difftest.oracle import reference
 # TVM's polynomials and LLVM's refined estimates are good to about 2**-20. The margin covers a few in one op.
 _FAST_ERROR = 2.0**-16
 _ABSOLUTE = ("erf", "tanh", "nn.softmax")  # Their approximations are accurate in absolute terms only.
+_WEIGHTED = re.compile("conv|matmul")
 _SELECTING = ("clip", "minimum", "maximum")  # Rounding, even to infinity, is the same before them as after.
 
 
@@ -40,9 +41,10 @@ def approximates(spec: Spec) -> bool:
 
 
 def _moves_scales(case: Case) -> bool:
-    """Whether a scale may move onto the weights of a product that is wider than they are."""
+    """Whether a scale may move onto the weights of a product. They round then, and so does a bias divided by it."""
+    ops = {b.op for b in case.program.walk()}
     folding = case.spec.running("relay") & {"ForwardFoldScaleAxis", "FoldScaleAxis"}
-    return bool(folding) and any(b.attrs.get("out_dtype") for b in case.program.walk())
+    return bool(folding) and "multiply" in ops and any(map(_WEIGHTED.search, ops))
 
 
 def _halved(value: Value) -> Value:
@@ -70,13 +72,9 @@ class _LooseRun(reference.Run):
                 }
             )
         result = super().compute(binding, attrs, args)
-        if (
-            self.scaled
-            and re.search("conv|matmul", binding.op)
-            and result.is_float
-            and result.dtype != args[0].dtype
-        ):
-            result = bounds.loosened(result, 2 * bounds.eps(args[0].dtype) * result.scale)
+        if self.scaled and _WEIGHTED.search(binding.op) and result.is_float:
+            roundings = 4 + args[1].data.size  # No sum has more terms than there are weights.
+            result = bounds.loosened(result, roundings * bounds.eps(args[0].dtype) * result.scale)
         values = [
             self.widened(binding, value, type_.dtype)
             for value, type_ in zip(reference.leaves(result), tensors_in(binding.type))

@@ -1,13 +1,19 @@
-"""What passes require of a program and of the passes before them. A failure without it is no bug of TVM's."""
+"""What TVM and its passes require of a program and of the passes before them. A failure without it is no bug of TVM's."""
 
 from __future__ import annotations
 
 from collections.abc import Sequence
 
+import numpy as np
+
+from difftest.ir.dtypes import INTS
 from difftest.ir.program import Program
 from difftest.ir.spec import Pass, Spec
+from difftest.ir.types import tensors_in
+from difftest.ops.bounds import cast
 from difftest.ops.facts import captures
 from difftest.ops.registry import ELEMENTWISE
+from difftest.ops.values import exact
 
 # These only move or pick elements, so quantized ones come through them unchanged.
 MOVES = (
@@ -95,9 +101,23 @@ def _unfit_groups(program: Program, passes: Sequence[Pass]) -> str | None:
     return None
 
 
+def _unfit_fill(program: Program) -> str | None:
+    """TVM converts a constant fill value as it compiles, and refuses one whose conversion is undefined."""
+    constants = {b.name: b.attrs["value"] for b in program.walk() if b.op == "const"}
+    for b in program.walk():
+        if b.op in ("full", "full_like") and b.args[-1] in constants:
+            (result,) = tensors_in(b.type)
+            with np.errstate(all="ignore"):
+                if result.dtype in INTS and cast(exact(constants[b.args[-1]]), result.dtype).doubt:
+                    return "a constant fill value does not fit the dtype"
+    return None
+
+
 def obstacle(program: Program, spec: Spec, dialect: str) -> str | None:
     """The first precondition that is not met, if there is one."""
     passes = spec.steps(dialect)
+    if reason := _unfit_fill(program):
+        return reason
     if dialect == "relax" and (reason := _shapeless(program, passes) or _unfit_groups(program, passes)):
         return reason
     done = set() if any(block.dataflow for block in program.blocks()) else {"ToNonDataflow"}
