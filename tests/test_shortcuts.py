@@ -122,3 +122,40 @@ assert not lowered_as_declared(call(2, 3), [te.placeholder((2, 3), "float64")])
 assert not lowered_as_declared(call(relay.Any()), [te.placeholder((te.var(),))])
 """
     assert session.ask(legacy, kind="script", code=script).ending is None
+
+
+def test_relays_shared_lowering_builds_whatever_the_stock_compilers_build(session, legacy):
+    """A build that fails here would be made again by stock TVM, and only the speed would tell."""
+    cases = [build_case(random.Random(seed).randrange, spec=Spec(), max_ops=4) for seed in range(40)]
+    jobs = [
+        (path, source_for(case, path, legacy).code)
+        for case in cases
+        for path in ("relay.vm", "relay.graph")
+        if not support.program_obstacle(case.program, path, legacy.abilities)
+    ]
+    script = f"""
+import tvm
+from difftest.worker import kernels, modules, paths, relay_builds, stages
+target, built = tvm.target.Target("llvm -opt-level=0"), []
+for path, code in {jobs!r}:
+    build, stages.current.builds = relay_builds.reloaded_vm if path == "relay.vm" else relay_builds.graph, {{}}
+    try:
+        with kernels.cheaply():
+            build(modules.execute(code)["mod"], target)
+    except Exception as error:
+        try:
+            paths.RUNNERS[path](modules.execute(code)["mod"], target)
+        except Exception:
+            continue
+        raise AssertionError(path + code) from error
+    built.append(code)
+assert len(built) > 20 and all(any(part in code for code in built) for part in ("relay.Any", ".let(", "relay.If"))
+"""
+    assert session.ask(legacy, kind="script", code=script).ending is None
+
+
+@pytest.mark.parametrize("name", ["relay-graph-let-tuple", "relay-graph-nested-item"])
+def test_the_graph_compilers_own_bugs_show_on_the_fast_route(session, legacy, name):
+    (bug,) = (bug for bug in known.load() if bug.name == name)
+    graph, vm = session.check(legacy, bug.case, ["relay.graph", "relay.vm"], "fast")
+    assert graph.failed and vm.status == "compared"

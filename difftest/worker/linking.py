@@ -26,3 +26,10 @@ def linked(library: Any) -> Any:
     folder = tempfile.mkdtemp()
     library.export_library(f"{folder}/library.so", fcompile=_Linker(), workspace_dir=folder)
     return tvm.runtime.load_module(f"{folder}/library.so")
+
+
+def borrow(module: Any, libraries: list[Any]) -> None:
+    """Make the module find its kernels in these libraries, in place of its own."""
+    module.clear_imports()
+    for library in libraries:
+        module.import_module(library)
