@@ -16,6 +16,7 @@ import subprocess
 import sys
 import tempfile
 import time
+from collections import Counter
 from collections.abc import Sequence
 from dataclasses import dataclass
 from pathlib import Path
@@ -36,7 +37,7 @@ from difftest.strategies.cases import build_case
 from difftest.triage import known, presence
 from difftest.triage.triager import Triager
 
-SEED, BATCHES, SOAK_PROGRAMS = 0, 3, 10_000
+SEED, BATCHES, SIZE_TURNS, SOAK_PROGRAMS = 0, 3, 15, 10_000
 FUZZ = [sys.executable, "-m", "difftest", "fuzz", "--json"]
 
 
@@ -121,13 +122,21 @@ def size() -> None:
     tvm = profiles.profile(installs.find("default"))
     with Session() as session:
         screener = Screener(session, {tvm.name: presence.present(session, tvm, known.load(), print)}, print)
-        for count in (10, 100):
-            ops, start = 0, time.process_time()
-            for seed in range(800 // count):
-                case = build_case(random.Random(seed).randrange, min_ops=count, max_ops=count, spec=Spec())
-                check_program(screener, Tally(), {tvm: tvm.paths}, case, "fast", trim=True, avoid=True)
-                ops += len(calls(case.program))
-            print(f"  {count}-op programs: {(time.process_time() - start) / ops * 1000:.2f} ms")
+        ops, seconds = Counter[int](), Counter[int]()
+        # The sizes take turns, so that both meet the same machine. The first turn only warms up.
+        for turn in range(SIZE_TURNS + 1):
+            for count in (10, 100):
+                for seed in range(100 * turn, 100 * turn + 100 // count):
+                    start = time.process_time()
+                    case = build_case(
+                        random.Random(seed).randrange, min_ops=count, max_ops=count, spec=Spec()
+                    )
+                    check_program(screener, Tally(), {tvm: tvm.paths}, case, "fast", trim=True, avoid=True)
+                    if turn:
+                        ops[count] += len(calls(case.program))
+                        seconds[count] += time.process_time() - start
+    for count in ops:
+        print(f"  {count}-op programs: {seconds[count] / ops[count] * 1000:.2f} ms")
 
 
 def fuzz(*options: object) -> tuple[dict, float]:

@@ -59,7 +59,9 @@ def symbol(name: str) -> Symbolic:
 
 
 def symbols_in(shape: Shape) -> set[str]:
-    return {name for dim in shape for monomial, _ in _terms(dim) for name in monomial}
+    return {
+        name for dim in shape if isinstance(dim, Symbolic) for monomial, _ in dim.terms for name in monomial
+    }
 
 
 def symbols_bound_by(shape: Shape) -> set[str]:

@@ -21,6 +21,8 @@ from __future__ import annotations
 
 from collections.abc import Callable, Iterator, Mapping
 from dataclasses import dataclass, field, replace
+from functools import cached_property
+from itertools import chain
 from typing import Any
 
 from difftest.ir.types import TupleType, Type
@@ -71,9 +73,12 @@ class Block:
     result: str
     dataflow: bool = True
 
+    @cached_property
+    def _walked(self) -> tuple[Binding, ...]:
+        return tuple(inner for binding in self.bindings for inner in binding.walk())
+
     def walk(self) -> Iterator[Binding]:
-        for binding in self.bindings:
-            yield from binding.walk()
+        return iter(self._walked)
 
     def map(self, edit: Callable[[Binding], Binding]) -> Block:
         """Apply `edit` to every binding at any depth, innermost first."""
@@ -107,9 +112,7 @@ class Program:
                 yield from binding.blocks
 
     def walk(self) -> Iterator[Binding]:
-        for function in self.functions:
-            yield from function.body.walk()
-        yield from self.main.walk()
+        return chain(*(function.body.walk() for function in self.functions), self.main.walk())
 
     def tensor_ops(self) -> list[Binding]:
         """The bindings that are not structural, in the order by which a spec's fusion range counts them."""

@@ -7,7 +7,7 @@ from collections.abc import Iterator, Mapping
 from dataclasses import dataclass
 
 from difftest.ir import dtypes
-from difftest.ir.dims import Shape, parse_dim, substitute, symbols_in
+from difftest.ir.dims import Shape, Symbolic, parse_dim, substitute, symbols_in
 from difftest.ir.errors import BadInput, unknown
 from difftest.ir.limits import MAX_NESTING, MAX_RANK
 
@@ -23,7 +23,7 @@ class TensorType:
 
     @property
     def is_static(self) -> bool:
-        return all(isinstance(dim, int) for dim in self.shape)
+        return Symbolic not in map(type, self.shape)
 
     def __str__(self) -> str:
         return f"{self.dtype}[{','.join(map(str, self.shape))}]"
@@ -78,6 +78,8 @@ def is_data(type_: Type) -> bool:
 
 
 def symbols_of(type_: Type) -> set[str]:
+    if isinstance(type_, TensorType):
+        return symbols_in(type_.shape)
     return {name for tensor in tensors_in(type_) for name in symbols_in(tensor.shape)}
 
 
@@ -86,7 +88,11 @@ def with_sizes(type_: Type, sizes: Mapping[str, int]) -> Type:
         case _ if not sizes:
             return type_
         case TensorType(shape, dtype):
-            return TensorType(tuple(substitute(dim, sizes) for dim in shape), dtype)
+            return (
+                type_
+                if type_.is_static
+                else TensorType(tuple(substitute(dim, sizes) for dim in shape), dtype)
+            )
         case TupleType(fields):
             return TupleType(tuple(with_sizes(field, sizes) for field in fields))
         case ListType(element):

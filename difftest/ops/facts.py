@@ -17,8 +17,9 @@ from difftest.ir.case import Case
 from difftest.ir.dims import substitute
 from difftest.ir.dtypes import Array
 from difftest.ir.program import Binding, Block
-from difftest.ir.types import TupleType, tensors_in
+from difftest.ir.types import TupleType, Type, tensors_in
 from difftest.ops.registry import unusual_attrs
+from difftest.ops.values import Value
 
 LARGE = 128
 
@@ -26,6 +27,13 @@ LARGE = 128
 def _is_extreme(array: Array) -> bool:
     limit = 2.0**31 if array.dtype.kind in "biu" else 2.0**15
     return not np.abs(array.astype(np.float64, copy=False)).max(initial=0) < limit
+
+
+def _holds_extreme(value: Value) -> bool:
+    """The answer is kept with the value, which the versions of a case share."""
+    if "_extreme" not in vars(value):
+        vars(value)["_extreme"] = _is_extreme(value.data)
+    return bool(vars(value)["_extreme"])
 
 
 def _of_attrs(binding: Binding) -> Iterator[str]:
@@ -38,6 +46,37 @@ def _of_attrs(binding: Binding) -> Iterator[str]:
             yield f"negative:{key}"
         if isinstance(value, tuple) and len(value) > 1:
             yield f"several:{key}"
+
+
+def _of_call(b: Binding, given: list[Type], sizes: list[Mapping[str, int]], converted: bool) -> Iterator[str]:
+    """The facts that depend on no other binding and on no value."""
+    operands = [t for type_ in given for t in tensors_in(type_)]
+    results = list(tensors_in(b.type))
+    everything = operands + results
+    yield from (
+        f"op={b.op}",
+        f"from={everything[0].dtype}",
+        f"to={results[0].dtype}",
+        f"rank={everything[0].rank}",
+    )
+    yield from _of_attrs(b)
+    for t in everything:
+        yield from (f"dtype={t.dtype}", f"kind={dtypes.kind(t.dtype)}")
+        yield from ("dtype=float16",) * (converted and t.dtype == "float32")
+        static = t.is_static
+        dims = set(t.shape) if static else {substitute(dim, known) for dim in t.shape for known in sizes}
+        yield from (("scalar",) * (t.rank == 0) + ("symbolic",) * (not static) + ("empty",) * (0 in dims))
+        yield from ("large",) * any(isinstance(dim, int) and dim >= LARGE for dim in dims)
+    flags = {
+        "single": set(results[0].shape) <= {1},
+        "by-single": bool(operands) and set(operands[-1].shape) <= {1},
+        "vector": any(t.rank == 1 for t in operands),
+        "broadcast": len({t.shape for t in operands}) > 1,
+        "repeated": len(set(b.args)) < len(b.args),
+        "tuple": isinstance(b.type, TupleType),
+        "captures": bool(b.blocks) and captures(b),
+    }
+    yield from (flag for flag, holds in flags.items() if holds)
 
 
 def facts(
@@ -56,44 +95,27 @@ def facts(
     def extreme(name: str) -> bool:
         if name in producers and producers[name].op == "const":
             return _is_extreme(producers[name].attrs["value"])
-        return any(hasattr(known.get(name), "data") and _is_extreme(known[name].data) for known in values)
+        return any(isinstance(value := known.get(name), Value) and _holds_extreme(value) for known in values)
 
-    def describe(b: Binding) -> Iterator[str]:
-        operands = [t for name in b.args for t in tensors_in(types[name])]
-        results = list(tensors_in(b.type))
-        everything = operands + results
-        yield from (
-            f"op={b.op}",
-            f"from={everything[0].dtype}",
-            f"to={results[0].dtype}",
-            f"rank={everything[0].rank}",
-        )
-        yield from _of_attrs(b)
-        for t in everything:
-            yield from (f"dtype={t.dtype}", f"kind={dtypes.kind(t.dtype)}")
-            yield from ("dtype=float16",) * (converted and t.dtype == "float32")
-            static = t.is_static
-            dims = set(t.shape) if static else {substitute(dim, known) for dim in t.shape for known in sizes}
-            yield from (("scalar",) * (t.rank == 0) + ("symbolic",) * (not static) + ("empty",) * (0 in dims))
-            yield from ("large",) * any(isinstance(dim, int) and dim >= LARGE for dim in dims)
+    def own(b: Binding) -> frozenset[str]:
+        given = [types[name] for name in b.args], sizes, converted
+        if vars(b).get("_facts", (None,))[0] != given:  # A cut leaves most bindings as they are.
+            vars(b)["_facts"] = given, frozenset(_of_call(b, *given))
+        kept: frozenset[str] = vars(b)["_facts"][1]
+        return kept
+
+    def in_context(b: Binding) -> Iterator[str]:
         yield from (f"producer={producers[name].op}" for name in b.args if name in producers)
         flags = {
-            "single": set(results[0].shape) <= {1},
-            "by-single": bool(operands) and set(operands[-1].shape) <= {1},
-            "vector": any(t.rank == 1 for t in operands),
             "shared": readers[b.name] > 1,
-            "broadcast": len({t.shape for t in operands}) > 1,
-            "repeated": len(set(b.args)) < len(b.args),
-            "tuple": isinstance(b.type, TupleType),
             "unused": b.name not in readers,
             "extreme": any(map(extreme, (b.name, *b.args))),
-            "captures": bool(b.blocks) and captures(b),
         }
         yield from (flag for flag, holds in flags.items() if holds)
 
     def visit(block: Block, places: tuple[str, ...]) -> None:
         for b in block.bindings:
-            found[b.name] = frozenset((*describe(b), *places, *("plain",) * (not block.dataflow)))
+            found[b.name] = own(b).union(in_context(b), places, ("plain",) * (not block.dataflow))
             for inner in b.blocks:
                 visit(inner, (*places, f"in={b.op}"))
 

@@ -145,11 +145,18 @@ class _Checker:
             require(name in scope, f"{name} is not defined")
         args = [scope[name] for name in binding.args]
         if binding.op not in STRUCTURAL:
-            type_, attrs = type_call(binding.op, args, binding.attrs)
-            require(not binding.blocks, "a tensor op has no blocks")
-            return replace(binding, type=type_, attrs=attrs)
+            # An edit leaves most bindings as they are, and what is kept with them stays good.
+            if vars(binding).get("_typed_for") != args:
+                type_, attrs = type_call(binding.op, args, binding.attrs)
+                require(not binding.blocks, "a tensor op has no blocks")
+                if type_ != binding.type or list(attrs) != list(binding.attrs):
+                    binding = replace(binding, type=type_, attrs=attrs)
+                vars(binding)["_typed_for"] = args
+            return binding
         checked = [self.block(block, scope, symbols) for block in binding.blocks]
         type_ = type_structure(binding, args, [signature for _, signature in checked], self.functions)
+        if type_ == binding.type and not checked:
+            return binding
         return replace(binding, type=type_, blocks=tuple(block for block, _ in checked))
 
 

@@ -5,6 +5,7 @@ from __future__ import annotations
 import random
 from collections.abc import Callable, Sequence
 from dataclasses import replace
+from functools import cache
 from typing import Any
 
 from hypothesis import HealthCheck, Phase, Verbosity, given, seed, settings
@@ -13,7 +14,7 @@ from hypothesis import strategies as st
 from difftest.ir import dtypes as dtype_names
 from difftest.ir.case import Case
 from difftest.ir.errors import unknown
-from difftest.ir.program import STRUCTURAL
+from difftest.ir.program import STRUCTURAL, Binding
 from difftest.ir.spec import Spec
 from difftest.ops.registry import COMMON, OPS
 from difftest.strategies import structure
@@ -53,9 +54,13 @@ def build_case(
     planted: list[Pattern] = []
     pattern_at = g.integer(0, max_ops // 3) if g.flag(40) else -1
 
+    @cache
+    def weight(binding: Binding) -> int:
+        return sum(inner.op not in STRUCTURAL for inner in binding.walk())
+
     def size() -> int:
         bodies = (*builder.frames[0].bindings, *(b for f in builder.functions for b in f.body.bindings))
-        return sum(inner.op not in STRUCTURAL for binding in bodies for inner in binding.walk())
+        return sum(map(weight, bodies))
 
     def step() -> bool:
         """Whether to go on is part of each step, so that Hypothesis can delete any step whole."""

@@ -10,7 +10,7 @@ from pathlib import Path
 from typing import Any
 
 from difftest.ir import documents
-from difftest.ir.case import Case
+from difftest.ir.case import Case, kept_with_case
 from difftest.ir.documents import at, each, string
 from difftest.ir.errors import BadInput, unknown
 from difftest.ir.outcome import BUILT_ON, PATHS, SYMPTOMS, dialect_of
@@ -23,6 +23,14 @@ from difftest.runner.snapshots import corpora_dir
 
 VERSION = 1
 CLASSES = ("defect", "unimplemented", "unsettled")
+
+
+@kept_with_case
+def _names_by_op(case: Case) -> dict[str, list[str]]:
+    names: dict[str, list[str]] = {}
+    for binding in case.program.walk():
+        names.setdefault(binding.op, []).append(binding.name)
+    return names
 
 
 @dataclass(frozen=True)
@@ -73,8 +81,9 @@ class Matcher:
         """The bindings, at any depth, that fit a trigger."""
         kept = vars(case).setdefault("_culprits", {})
         if self.triggers not in kept:
-            facts = reference.facts_of(case)
-            kept[self.triggers] = {name for t in self.triggers for name in facts if matches(t, facts[name])}
+            facts, by_op = reference.facts_of(case), _names_by_op(case)
+            names = facts if self.ops is None else [name for op in self.ops for name in by_op.get(op, ())]
+            kept[self.triggers] = {name for t in self.triggers for name in names if matches(t, facts[name])}
         return set(kept[self.triggers])
 
     def fits_failure(self, verdict: Verdict) -> bool:
