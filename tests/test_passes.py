@@ -198,3 +198,31 @@ def test_a_constant_fill_value_must_fit_its_dtype(fill, fits):
     steps = bind("k = const", value=np.array(fill, "float32")), bind("y = full_like x k")
     case = case_of(*steps, x=np.zeros(1, "uint8"))
     assert (preconditions.obstacle(case.program, case.spec, "relax") is None) == fits
+
+
+@pytest.mark.parametrize(
+    ("x", "weight", "scale", "judged"),
+    [(1, -3e38, -65536, False), (1e-20, 1e20, 1e20, False), (1e30, 1e-30, 1e-20, True), (3, 4, 5, True)],
+)
+def test_a_scale_that_is_folded_into_weights_may_leave_their_range(session, legacy, x, weight, scale, judged):
+    steps = bind("a = nn.conv2d x w", padding=(1, 0, 1, 0)), bind("y = multiply a s")
+    inputs = {
+        "x": f32(x).reshape(1, 1, 1, 1),
+        "w": f32(weight).reshape(1, 1, 1, 1),
+        "s": f32(scale).reshape(1, 1, 1),
+    }
+    case = case_of(*steps, **inputs, spec=Spec((Pass("relay", "BackwardFoldScaleAxis"),)))
+    assert precision.expected(case)[0][0].judged().any() == judged
+    assert not session.check(legacy, case, ["relay.vm"], "fast")[0].failed
+
+
+def test_relay_may_multiply_two_constants_first(session, legacy):
+    steps = bind("k = const", value=f32(1e30)), bind("a = multiply x k"), bind("y = multiply a k")
+    assert not session.check(legacy, case_of(*steps, x=f32(1e-30, 0)), ["relay.vm"], "fast")[0].failed
+
+
+def test_products_of_ordinary_numbers_keep_their_bounds_in_any_order():
+    steps = bind("a = matmul x x"), bind("y = matmul a x")
+    case = case_of(*steps, x=f32(1, 2, 3, 4).reshape(2, 2), spec=Spec((Pass("relax", "AdjustMatmulOrder"),)))
+    (result,) = precision.expected(case)[0]
+    assert result.judged().all() and not result.error.any()

@@ -1,4 +1,4 @@
-"""The precision policy: how far conversion to float16, fast math and folded scales may move a result.
+"""The precision policy: how far conversion to float16, fast math and regrouped products may move a result.
 
 docs/specs.md states it. Each only widens the reference's bounds; the values stay the same.
 """
@@ -22,7 +22,7 @@ from difftest.ir.types import tensors_in
 from difftest.ops import bounds
 from difftest.ops.op import Named
 from difftest.ops.values import Value
-from difftest.oracle import reference
+from difftest.oracle import reference, regrouping
 
 # TVM's polynomials and LLVM's refined estimates are good to about 2**-20. The margin covers a few in one op.
 _FAST_ERROR = 2.0**-16
@@ -59,8 +59,17 @@ class _LooseRun(reference.Run):
         super().__init__(case.program.functions)
         self.half, self.fast = case.spec.converts(), approximates(case.spec)
         self.scaled = _moves_scales(case)
+        self.products = regrouping.Products(self.scaled) if regrouping.may_happen(case) else None
 
     def compute(self, binding: Binding, attrs: Named, args: Sequence[Value]) -> Any:
+        result = self.loosely(binding, attrs, args)
+        if self.products is None:
+            return result
+        first, *others = reference.leaves(result)
+        first = self.products.allowing_for(binding.op, args, first)
+        return first if isinstance(result, Value) else (first, *others)
+
+    def loosely(self, binding: Binding, attrs: Named, args: Sequence[Value]) -> Any:
         if self.half and binding.op in _SELECTING:
             return super().compute(binding, attrs, args)
         if self.half:
@@ -111,7 +120,9 @@ def _loose(case: Case) -> list[list[Value]] | str:
 
 @kept_with_case
 def _judgement(case: Case) -> list[list[Value]] | str:
-    loose = case.spec.converts() or approximates(case.spec) or _moves_scales(case)
+    loose = (
+        case.spec.converts() or approximates(case.spec) or _moves_scales(case) or regrouping.may_happen(case)
+    )
     return _loose(case) if loose else reference.expected(case)
 
 
