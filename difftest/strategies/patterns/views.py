@@ -66,9 +66,7 @@ def _temporary(g: Generator) -> Operand:
 def _view_of(g: Generator, x: Operand) -> Operand:
     if g.flag(10):
         return g.operand(g.builder.emit("item", [g.builder.emit("tuple", [x.name, x.name])], index=1))
-    return on(
-        g, "match_cast" if g.flag(30) else _VIEWS, x
-    )  # It alone is no call, so an analysis can miss it.
+    return on(g, "match_cast" if g.flag(30) else _VIEWS, x)
 
 
 def _twin_views(g: Generator) -> None:
@@ -104,6 +102,17 @@ def _reused_buffer(g: Generator) -> None:
     view = now_and_then(g, 30, _VIEWS, _view_of(g, structure.keeping_type(g, x, 1)))
     later = structure.keeping_type(g, x, 2)
     g.emit(g.pick(_IN_PLACE), view, g.emit("reshape", later, shape=view.shape))
+
+
+def _renamed_buffer(g: Generator) -> None:
+    """A value lives on under a name that no call gave it, while another of its size is computed."""
+    shape, dtype = g.shape(1, 3, static=True, filled=True), g.dtype(dtypes.NUMBERS)
+    x = structure.keeping_type(g, variable(g, shape, dtype), 1)
+    if g.flag(70):
+        alias = g.emit("match_cast", x, shape=shape, forget=g.pick([None, None, "shape", "rank"]))
+    else:
+        alias = g.operand(g.builder.emit("item", [g.builder.emit("tuple", [x.name])], index=0))
+    g.emit(g.pick(_IN_PLACE), alias, structure.keeping_type(g, variable(g, shape, dtype), 1))
 
 
 def _nested_tuples(g: Generator) -> None:
@@ -193,6 +202,7 @@ PATTERNS = (
     Pattern(_in_place_chain, "DataflowUseInplaceCalls FuseTIR"),
     Pattern(_reused_buffer, "StaticPlanBlockMemory", "ToANormalForm"),
     Pattern(_reused_buffer, "LowerRuntimeBuiltin", "ToBasicBlockNormalForm"),
+    Pattern(_renamed_buffer, "LowerRuntimeBuiltin", "ToANormalForm"),
     *[Pattern(_nested_tuples, "FuseTIR", "FuseOps")] * 2,
     Pattern(structure.tuples, "CanonicalizeBindings", "PartialEvaluate|FoldConstant"),
     Pattern(structure.forgetting, "CanonicalizeBindings|EliminateCommonSubexpr|FuseTIR"),
