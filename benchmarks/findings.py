@@ -26,13 +26,11 @@ def main() -> None:
     findings = [Finding.load(folder) for folder in sorted(Path(sys.argv[1]).glob("findings/[!.]*"))]
     bugs, causes = known.load(), Counter[str]()
     tvms = {name: profiles.profile(installs.find(name)) for name in installs.names()}
-    results: Counter[tuple[bool, bool]] = (
-        Counter()
-    )  # By whether it should fail, and whether it did as it should.
+    results = Counter[tuple[bool, bool]]()  # By whether it should fail, and whether it did as it should.
     with Session() as session:
         for finding in findings:
             case = read_case(documents.parse(str(finding.files["case.json"])), None)
-            verdict = Verdict(finding.paths[0], finding.symptom, message=finding.message)
+            verdict = Verdict(finding.paths[0], finding.symptom, finding.stage, finding.message)
             if cause := next((bug.name for bug in bugs if bug.matcher.recognises(case, verdict)), None):
                 causes[cause] += 1
             else:

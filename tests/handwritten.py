@@ -1,4 +1,4 @@
-"""A short way to write a case by hand."""
+"""Short ways to write a case, or a file, by hand."""
 
 import numpy as np
 
@@ -40,4 +40,9 @@ def value_of(*bindings, **inputs):
 
 def saved(case, file):
     documents.write(file, case.to_json())
+    return file
+
+
+def written(file, text, encoding="utf-8"):
+    file.write_bytes(text.encode(encoding))
     return file

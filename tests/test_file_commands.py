@@ -7,7 +7,7 @@ import time
 
 import numpy as np
 import pytest
-from handwritten import bind, case_of, f32, saved
+from handwritten import bind, case_of, f32, saved, written
 
 from difftest.dialects.source import Source
 from difftest.ir import archives, dtypes
@@ -65,11 +65,6 @@ def @main(%x: Tensor[(2, 3), float64], %w: Tensor[(4, 3), float64], %b: Tensor[(
 """
 CASE = case_of(bind("a = exp x"), bind("b = cos a"), bind("c = sum b"), x=f32(0.5, 1))
 PLANTED = ("--tvm", "planted", "--path", "relax.vm")
-
-
-def written(file, text, encoding="utf-8"):
-    file.write_bytes(text.encode(encoding))
-    return file
 
 
 @pytest.mark.parametrize(

@@ -136,16 +136,3 @@ def test_the_self_check_runs_again_when_the_install_changes(cli, tmp_path):
     wrapper.write_text("#!/bin/sh\nexit 1\n")
     done = cli("fuzz", "--tvm", "mine", home=tmp_path / "home")
     assert (done.returncode, "'mine' is broken" in done.stderr) == (3, True)
-
-
-def test_the_wheel_holds_the_known_bug_list_and_runs_outside_the_checkout(tmp_path, home):
-    root = Path(__file__).parent.parent
-    subprocess.run(
-        [sys.executable, "-m", "hatchling", "build", "-t", "wheel", "-d", tmp_path], cwd=root, check=True
-    )
-    install = ["install", "--no-deps", "--no-index", "--target", tmp_path / "site", *tmp_path.glob("*.whl")]
-    subprocess.run([sys.executable, "-m", "pip", *install], check=True, capture_output=True)
-    env = os.environ | {"DIFFTEST_HOME": str(tmp_path / "home")}
-    args = [sys.executable, "-m", "difftest", "run", "difftest/corpora/known/converter-astype.json", "--json"]
-    done = subprocess.run(args, cwd=tmp_path / "site", env=env, capture_output=True, text=True)
-    assert [f["known"] for f in json.loads(done.stdout)["findings"]] == ["converter-astype"]

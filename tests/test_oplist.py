@@ -6,7 +6,7 @@ from pathlib import Path
 
 import numpy as np
 import pytest
-from handwritten import bind, case_of, f32, saved
+from handwritten import bind, case_of, f32, saved, written
 
 from difftest.campaign import exporting
 from difftest.dialects import support
@@ -58,11 +58,6 @@ def one_session(session, monkeypatch):
 
 def export(file, names=(), values=None, info=None, dialect=None):
     return exporting.exported(file, None, dialect, names, values or {}, info)
-
-
-def written(file, text):
-    file.write_text(text)
-    return file
 
 
 def own_paths(tvm):

@@ -192,3 +192,9 @@ def test_the_wheel_holds_every_file_of_the_package(site):
     shipped = set(zipfile.ZipFile(next(site.parent.glob("*.whl"))).namelist())
     files = (file for file in (ROOT / "difftest").rglob("*.*") if "__pycache__" not in file.parts)
     assert {str(file.relative_to(ROOT)) for file in files} <= shipped
+
+
+def test_the_wheel_holds_the_known_bug_list_and_runs_outside_the_checkout(tmp_path, site):
+    entry = site / "difftest/corpora/known/converter-astype.json"
+    code, printed = python(tmp_path, site, "-m", "difftest", "run", entry, "--json")
+    assert code == 0 and '"known": "converter-astype"' in printed, printed
