@@ -16,7 +16,6 @@ import subprocess
 import sys
 import tempfile
 import time
-from collections import Counter
 from collections.abc import Sequence
 from dataclasses import dataclass
 from pathlib import Path
@@ -37,7 +36,8 @@ from difftest.strategies.cases import build_case
 from difftest.triage import known, presence
 from difftest.triage.triager import Triager
 
-SEED, BATCHES, SIZE_TURNS, SOAK_PROGRAMS = 0, 3, 15, 10_000
+SEED, BATCHES, SOAK_PROGRAMS = 0, 3, 10_000
+SIZES, SIZE_TURNS = (10, 100), 30
 FUZZ = [sys.executable, "-m", "difftest", "fuzz", "--json"]
 
 
@@ -122,21 +122,20 @@ def size() -> None:
     tvm = profiles.profile(installs.find("default"))
     with Session() as session:
         screener = Screener(session, {tvm.name: presence.present(session, tvm, known.load(), print)}, print)
-        ops, seconds = Counter[int](), Counter[int]()
+
+        def milliseconds(count: int, turn: int) -> float:
+            ops, start = 0, time.process_time()
+            for seed in range(100 * turn, 100 * turn + 100 // count):
+                case = build_case(random.Random(seed).randrange, min_ops=count, max_ops=count, spec=Spec())
+                check_program(screener, Tally(), {tvm: tvm.paths}, case, "fast", trim=True, avoid=True)
+                ops += len(calls(case.program))
+            return (time.process_time() - start) / ops * 1000
+
         # The sizes take turns, so that both meet the same machine. The first turn only warms up.
-        for turn in range(SIZE_TURNS + 1):
-            for count in (10, 100):
-                for seed in range(100 * turn, 100 * turn + 100 // count):
-                    start = time.process_time()
-                    case = build_case(
-                        random.Random(seed).randrange, min_ops=count, max_ops=count, spec=Spec()
-                    )
-                    check_program(screener, Tally(), {tvm: tvm.paths}, case, "fast", trim=True, avoid=True)
-                    if turn:
-                        ops[count] += len(calls(case.program))
-                        seconds[count] += time.process_time() - start
-    for count in ops:
-        print(f"  {count}-op programs: {seconds[count] / ops[count] * 1000:.2f} ms")
+        turns = [[milliseconds(count, turn) for count in SIZES] for turn in range(SIZE_TURNS + 1)][1:]
+    for count, times in zip(SIZES, zip(*turns)):
+        error = statistics.stdev(times) / SIZE_TURNS**0.5
+        print(f"  {count}-op programs: {statistics.mean(times):.2f} ms, with a standard error of {error:.2f}")
 
 
 def fuzz(*options: object) -> tuple[dict, float]:

@@ -39,7 +39,10 @@ def quantum(data: Array) -> Array:
 
 
 def _grid(value: Value) -> Array:
-    return np.minimum(quantum(value.data), quantum(value.scale))
+    """It is kept with the value, which many ops may read."""
+    if "_grid" not in vars(value):
+        vars(value)["_grid"] = np.minimum(quantum(value.data), quantum(value.scale))
+    return np.asarray(vars(value)["_grid"])
 
 
 def _rounding(dtype: str, scale: Array, grid: Any, carried: Array, steps: float = 1) -> Array:

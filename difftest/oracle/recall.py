@@ -13,7 +13,7 @@ from difftest.ops import values
 from difftest.ops.op import Named, Op
 from difftest.ops.values import Value
 
-_MOST_ELEMENTS = 1_000_000  # About 25 MB.
+_MOST_ELEMENTS = 1_000_000  # About 33 MB.
 _LEAST_COST = 200  # In elements, for what an entry takes besides them.
 
 

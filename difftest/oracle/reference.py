@@ -116,7 +116,10 @@ class Run:
         return recall.evaluate(OPS[binding.op], attrs, args)
 
     def call(self, binding: Binding, args: Sequence[Value]) -> Any:
-        attrs = Named(**{key: resolve(value, self.sizes) for key, value in binding.attrs.items()})
+        given = binding.attrs
+        attrs = Named(
+            **{key: resolve(value, self.sizes) for key, value in given.items()} if self.sizes else given
+        )
         declared = list(tensors_in(with_sizes(binding.type, self.sizes)))
         for tensor in declared:
             arrays.check_size(tensor)
@@ -134,6 +137,8 @@ class Run:
                 raise
             raise Undefined("an operand is empty") from None
         for tensor, value in zip(declared, leaves(result), strict=True):
+            if (tensor.shape, tensor.dtype) == (value.shape, value.dtype):
+                continue
             self.bind_sizes(tensor, value.shape)
             if with_sizes(tensor, self.sizes) != TensorType(value.shape, value.dtype):
                 if not {"shape", "count"} & binding.attrs.keys():

@@ -55,8 +55,11 @@ class Generator(Choices):
 
     def tensors(self, most: int | None = None) -> list[Operand]:
         """The tensors in scope, newest first."""
-        names = (name for name in self.builder.visible() if isinstance(self.builder.types[name], TensorType))
-        return list(map(self.operand, islice(names, most)))
+        types = self.builder.types
+        found = (
+            (name, type_) for name in self.builder.visible() if isinstance(type_ := types[name], TensorType)
+        )
+        return [Operand(name, type_.shape, type_.dtype) for name, type_ in islice(found, most)]
 
     def emit(self, op: str, /, *args: Operand, **attrs: Any) -> Operand:
         """Call an op with just these operands and attributes."""
