@@ -12,6 +12,7 @@ from difftest.campaign.results import Results
 from difftest.ir.dims import symbol
 from difftest.ir.outcome import Outcome
 from difftest.ir.spec import Pass, Spec
+from difftest.oracle import reference
 from difftest.oracle.verdicts import Verdict, judge
 from difftest.triage import blame, confirmation, identity, known, presence, steering
 from difftest.triage.investigation import Investigation
@@ -259,3 +260,19 @@ def test_an_operand_that_cannot_stand_alone_is_passed_over(session, current):
     case = case_of(*steps, bind("s = sum b"), bind("t = tuple u s"), x=X, y=f32(1), spec=Spec((sort,)))
     inquiry = Investigation(session, current, (), 0, print)
     assert inquiry.upstream(case, Verdict("relax.json", "error"), "fast") is None
+
+
+def test_an_overflow_inside_torch_is_no_finding_of_the_converter(triage, current):
+    """Torch's vectorized cosh overflows a little too soon."""
+    case = case_of(bind("y = cosh x"), x=np.full(64, 710.2))
+    assert triage(current, case, paths=["relax.pyfunc"]).findings == {}
+    infinite, off = (Outcome("ok", results=((np.full(64, value),),)) for value in (np.inf, 1.0))
+    assert not blame.is_torchs_own(case, judge("relax.pyfunc", off, reference.expected(case)))
+    assert not blame.is_torchs_own(case, judge("relax.vm", infinite, reference.expected(case)))
+
+
+def test_no_known_bug_of_the_converter_is_torchs_own(session, current):
+    bugs = [b for b in presence.candidates(current, known.load()) if b.matcher.paths == ("relax.pyfunc",)]
+    checked = {bug: session.check(current, bug.case, ["relax.pyfunc"])[0] for bug in bugs}
+    assert sum(verdict.status == "wrong-value" for verdict in checked.values()) > 5
+    assert [bug.name for bug, verdict in checked.items() if blame.is_torchs_own(bug.case, verdict)] == []

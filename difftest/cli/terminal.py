@@ -85,7 +85,7 @@ def _describe(finding: Finding, results: Results) -> None:
 def _warn(results: Results) -> None:
     totals = results.tally.totals
     for kind, text in (
-        ("unconfirmed", "failures did not recur in a fresh stock worker"),
+        ("unconfirmed", "failures did not recur in a fresh stock worker, or came from torch"),
         ("harness_errors", "faults in difftest itself"),
     ):
         if totals[kind]:

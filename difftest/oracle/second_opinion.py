@@ -339,14 +339,20 @@ _OPS: dict[str, Callable[..., Any]] = {
 }
 
 
-def ask_torch(binding: Binding, args: Sequence[Value], results: Sequence[Value], sizes: Any) -> list[Array]:
-    """Torch's result for one op. Of `results`, the reference's, only shapes and dtypes are used."""
+def ask_torch(
+    binding: Binding, args: Sequence[Value], results: Sequence[Value], sizes: Any, *, rounded: bool = False
+) -> list[Array]:
+    """Torch's result for one op. Of `results`, the reference's, only shapes and dtypes are used.
+
+    With `rounded`, floats are computed in their own dtypes.
+    """
     _only(
         binding.op in _OPS
         and all(v.is_float or v.data.max(initial=0) < 2**63 for v in (*args, *results) if v.dtype != "bool")
     )
     attrs = Named(**{key: resolve(value, sizes) for key, value in binding.attrs.items()})
-    tensors = [torch.tensor(np.array(v.data, np.int64 if v.dtype in dtypes.INTS else None)) for v in args]
+    given = (v.array() if rounded else v.data for v in args)
+    tensors = [torch.tensor(np.array(a, np.int64 if a.dtype.kind in "iu" else None)) for a in given]
     answer = _OPS[binding.op](attrs, *tensors)
     parts = answer if isinstance(answer, tuple) else (answer,)
     wide = [part.to(_wide(v.dtype)).numpy().reshape(v.shape) for part, v in zip(parts, results, strict=True)]

@@ -7,6 +7,8 @@ from collections.abc import Iterator, Sequence
 from dataclasses import replace
 from typing import Any
 
+import numpy as np
+
 from difftest.ir.case import Case
 from difftest.ir.outcome import dialect_of
 from difftest.ir.program import STRUCTURAL
@@ -69,6 +71,33 @@ def torch_opinion(case: Case) -> list[str]:
     return remarks or [
         "Every TVM path agrees against the reference; torch agrees with the reference."
     ] * bool(answers)
+
+
+def is_torchs_own(case: Case, failure: Verdict) -> bool:
+    """Whether the converter's wrong value is just what torch gives for the case's one op, when rightly called."""
+    ops = case.program.tensor_ops()
+    if (failure.path, failure.status, len(ops)) != (
+        "relax.pyfunc",
+        "wrong-value",
+        1,
+    ) or failure.place is None:
+        return False
+    from difftest.oracle import second_opinion
+
+    (binding,), (inputs, output) = ops, failure.place
+    run = reference.runs(case)[inputs]
+    if binding.name not in run.values:
+        return False
+    args, results = (
+        [run.values[name] for name in binding.args],
+        list(reference.leaves(run.values[binding.name])),
+    )
+    try:
+        answers = second_opinion.ask_torch(binding, args, results, run.sizes, rounded=True)
+    except (second_opinion.NoOpinion, RuntimeError):
+        return False
+    wrong = (answer for answer, value in zip(answers, results) if differs(answer, value).any())
+    return any(np.array_equal(answer, failure.results[inputs][output], equal_nan=True) for answer in wrong)
 
 
 def _cured(session: Session, tvm: Profile, case: Case, failure: Verdict, **settings: Any) -> bool:

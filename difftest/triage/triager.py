@@ -16,7 +16,7 @@ from difftest.oracle.verdicts import Verdict
 from difftest.reduce import edits
 from difftest.runner.profiles import Profile
 from difftest.runner.session import Route, Session
-from difftest.triage import confirmation, identity
+from difftest.triage import blame, confirmation, identity
 from difftest.triage.contrast import Contrast
 from difftest.triage.findings import Finding
 from difftest.triage.investigation import Failing, Investigation
@@ -44,7 +44,7 @@ class Pending:
 
 @dataclass(frozen=True, eq=False)
 class Unconfirmed:
-    """A failure that stock TVM did not repeat in a fresh process. It is counted, and is no finding."""
+    """A failure that stock TVM did not repeat in a fresh process, or that is torch's. It is counted, and is no finding."""
 
     case: Case
     description: str
@@ -167,7 +167,11 @@ class Triager:
             self.emit(Pending(key, None))
             self._peel(tvm, upstream[0], [upstream[1]], route, depth + 1)
             return upstream[0]
-        if not (confirmed and self._report(tvm, *confirmed, self.session.compiles - start)):
+        if confirmed and blame.is_torchs_own(*confirmed):
+            self.emit(
+                Unconfirmed(confirmed[0], f"{describe(tvm.name, confirmed[1])}; torch itself gives this")
+            )
+        elif not (confirmed and self._report(tvm, *confirmed, self.session.compiles - start)):
             self.emit(Unconfirmed(case, describe(tvm.name, failure)))
             confirmed = None
         self.emit(Pending(key, None))
