@@ -24,6 +24,8 @@ def test_known_bug(request, session, tvm, bug):
     if not set(bug.matcher.paths) & set(tvm.paths):
         assert presence.release_of(tvm) not in bug.versions
         return
+    if reason := presence.cannot_try(tvm, bug):
+        pytest.skip(reason)
     if bug in presence.candidates(tvm, BUGS):
         # A build of one's own may well have fixed it.
         strict = presence.release_of(tvm) is not None

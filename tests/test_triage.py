@@ -179,8 +179,11 @@ def test_a_build_of_ones_own_is_probed_and_fixes_are_announced(session, planted,
     monkeypatch.setenv("DIFFTEST_HOME", str(home))
     gone = replace(KNOWN_COS, name="exp", reproducer=case_of(bind("y = exp x"), x=X))
     ancient = replace(KNOWN_COS, name="ancient", versions=("0.19",))
-    said = []
-    assert presence.present(session, planted, [KNOWN_COS, gone, ancient], said.append) == [KNOWN_COS]
+    # No CPU has both AMD's old extensions and AVX-512.
+    foreign = replace(gone.reproducer, spec=Spec(target="llvm -mcpu=bdver2 -mattr=+avx512f"))
+    untried, said = replace(gone, name="untried", reproducer=foreign), []
+    listed = [KNOWN_COS, gone, ancient, untried]
+    assert presence.present(session, planted, listed, said.append) == [KNOWN_COS, untried]
     assert said[-1].startswith("Fixed on planted: exp")
 
 

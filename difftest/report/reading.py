@@ -136,7 +136,7 @@ class Report:
             pending
             and f"{counted(pending, 'failure')} in pending/ not yet explained. `difftest run` takes those files.",
             totals["unconfirmed"]
-            and f"{counted(totals['unconfirmed'], 'failure')} did not recur in a fresh stock worker, or came from torch: see unconfirmed/.",
+            and f"{counted(totals['unconfirmed'], 'failure')} did not recur in a fresh worker, or came from torch: see unconfirmed/.",
             totals["dropped"]
             and f"{counted(totals['dropped'], 'failure')} like a finding already made went unexplained, to let the search go on.",
             unchecked

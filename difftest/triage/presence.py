@@ -9,6 +9,7 @@ from difftest.runner import profiles
 from difftest.runner.environments import APACHE_PINS
 from difftest.runner.installs import DEFAULT, RELEASES
 from difftest.runner.profiles import Profile
+from difftest.runner.refusals import target_refusal
 from difftest.runner.session import Session
 from difftest.runner.snapshots import version_number
 from difftest.triage.known import KnownBug
@@ -49,6 +50,11 @@ def candidates(tvm: Profile, bugs: Sequence[KnownBug]) -> list[KnownBug]:
     return [bug for bug in bugs if nearby & set(bug.versions) and set(bug.matcher.paths) & set(tvm.paths)]
 
 
+def cannot_try(tvm: Profile, bug: KnownBug) -> str | None:
+    """Why this machine cannot run the reproducer, if it cannot. That says nothing about a fix."""
+    return target_refusal(bug.reproducer.spec.target, tvm)
+
+
 def reproduces(session: Session, tvm: Profile, bug: KnownBug) -> bool:
     path = next(path for path in bug.matcher.paths if path in tvm.paths)
     # A bug that reads stale memory can give the right answer by chance.
@@ -71,7 +77,7 @@ def present(
     keys = {bug: digest(bug.to_json()) for bug in listed}
     if untried := [bug for bug in listed if keys[bug] not in answers]:
         say(f"Trying the reproducers of {len(untried)} known bugs on {tvm.name} (TVM {tvm.version}).")
-        answers |= {keys[bug]: reproduces(session, tvm, bug) for bug in untried}
+        answers |= {keys[bug]: bool(cannot_try(tvm, bug)) or reproduces(session, tvm, bug) for bug in untried}
         profiles.write_cache(file, {"stamp": tvm.stamp, "answers": answers})
     for bug in untried:
         if not answers[keys[bug]]:
