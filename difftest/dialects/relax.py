@@ -78,6 +78,8 @@ def check(binding: Binding, types: Mapping[str, Type], abilities: Abilities) -> 
         raise Unsupported("this TVM cannot pass bfloat16 to and from NumPy")
     if binding.op == "lambda" and not abilities.captures_symbols and _outer_symbols(binding, types):
         raise Unsupported("here a local function has only the symbols of its own parameters")
+    if binding.op == "lambda" and any(inner.op == "call_tir" for inner in binding.walk()):
+        raise Unsupported("TVMScript's `emit_te` cannot add a kernel to the module from a local function")
     if binding.op == "reshape" and 0 in binding.attrs["shape"]:
         raise Unsupported("to Relax's reshape, a 0 means the operand's own dimension")
     if binding.op not in (*STRUCTURAL, *_OWN_SPELLING):
