@@ -1,16 +1,22 @@
 """Each op's type rule against TVM's own inference, and lifting against lowering."""
 
+import contextlib
+from dataclasses import replace
+
+import numpy as np
 import pytest
-from handwritten import bind, case_of, f32
+from handwritten import bind, block, case_of, f32
 
 from difftest.dialects import support
 from difftest.ir import arrays
 from difftest.ir.case import Case
 from difftest.ir.errors import BadInput
+from difftest.ir.program import Binding, Function, Param, Program
 from difftest.ir.types import parse_type, tensors_in
 from difftest.ops.registry import OPS
 from difftest.oracle import reference
 from difftest.oracle.verdicts import mismatch
+from difftest.reduce import edits
 from difftest.runner.session import source_for
 from difftest.strategies.sweep import RANKS, single
 from difftest.triage import lifting
@@ -93,3 +99,35 @@ def test_relay_is_given_a_stride_for_each_axis_of_a_slice(session, legacy):
     cut = bind("y = strided_slice x", axes=(2, 1, 0), begin=(0, 0, 1), end=(1, 1, 2))
     case = case_of(cut, x=f32(1, 2, 3, 4).reshape(2, 2, 1))
     assert session.check(legacy, case, ["relay.vm"], "fast")[0].status == "compared"
+
+
+def nested(case):
+    """The case's work in a local function, in a branch, and in a function of its own."""
+    main = case.program.main
+    body, result = replace(main, params=()), case.program.types()[main.result]
+    own = {p.name: Param(f"{p.name}_own", p.type) for p in main.params}
+    renamed = edits.renaming({name: p.name for name, p in own.items()})(body)
+    function = Function("work", replace(renamed, params=tuple(own.values())), result)
+    other = block(Binding("again", "call", tuple(own), {"function": "work"}))
+    twin = edits.renaming({b.name: f"{b.name}_twin" for b in body.walk()})(body)
+    twin = twin.map(lambda b: replace(b, name=f"{b.name}_twin"))
+    for steps, functions in (
+        ((bind("f = lambda", body), bind("y = apply f")), ()),
+        ((bind("c = const", value=np.array(True)), bind("y = if c", body, twin)), ()),
+        (other.bindings, (function,)),
+    ):
+        program = Program(replace(main, bindings=steps, result=steps[-1].name), functions)
+        with contextlib.suppress(BadInput):  # Only the top level of main may define a symbol.
+            yield reference.retyped(replace(case, program=program))
+
+
+def test_every_op_can_be_written_inside_every_structure(session, tvm):
+    built = 0
+    for op in OPS:
+        case = single(op, OPS[op].dtypes[0], 2, 0, plain=True)
+        if case and not session.check(tvm, case, ["relax.json"], "fast")[0].failed:
+            for inner in nested(case):
+                (verdict,) = session.check(tvm, inner, ["relax.json"], "fast")
+                assert not (verdict.failed and verdict.stage == "construct"), (op, verdict.message)
+                built += verdict.status == "compared"
+    assert built > 2 * len(OPS)
