@@ -131,3 +131,19 @@ def test_every_op_can_be_written_inside_every_structure(session, tvm):
                 assert not (verdict.failed and verdict.stage == "construct"), (op, verdict.message)
                 built += verdict.status == "compared"
     assert built > 2 * len(OPS)
+
+
+@pytest.mark.parametrize(
+    ("dims", "size", "status"),
+    [
+        ("n,m,1", "m*n", "compared"),
+        ("n,n,m", "m*n*n", "unsupported"),
+        ("m,n + 1,n", "m*n*n + m*n", "unsupported"),
+    ],
+)
+def test_relax_is_not_asked_to_prove_intricate_sizes_equal(session, current, dims, size, status):
+    sizes = {"n": 2, "m": 3}
+    x = np.ones(eval(dims, sizes), "float32")
+    types = {"x": f"float32[{dims}]", "y": f"float32[{size}]"}
+    case = case_of(bind("a = flatten x"), bind("b = add y a"), x=x, y=x.ravel(), types=types)
+    assert session.check(current, case, ["relax.vm"], "fast")[0].status == status

@@ -18,8 +18,8 @@ from difftest.dialects.source import (
     quoted,
     tuple_of,
 )
-from difftest.ir.dims import Dim, Shape, symbols_bound_by
-from difftest.ir.program import STRUCTURAL, Binding, Block, Program
+from difftest.ir.dims import Dim, Shape, Symbolic, symbols_bound_by
+from difftest.ir.program import CONTROL_FLOW, STRUCTURAL, Binding, Block, Program
 from difftest.ir.types import FunctionType, TensorType, TupleType, Type, symbols_of, tensors_in
 
 _TAKES_A_TUPLE = ("concat", "stack", "meshgrid", "einsum")
@@ -69,6 +69,25 @@ def _outer_symbols(function: Binding, types: Mapping[str, Type]) -> set[str]:
     return used.difference(*map(symbols_bound_by, own))
 
 
+def _is_intricate(dim: Dim) -> bool:
+    """Relax's analyzer may not see that two spellings of such a size are equal, and then forgets the shape."""
+    return (
+        isinstance(dim, Symbolic) and max(len(symbols) for symbols, _ in dim.terms) + (len(dim.terms) > 1) > 2
+    )
+
+
+def _equates_intricate_sizes(binding: Binding, types: Mapping[str, Type]) -> bool:
+    def intricate(type_: Type) -> set[Dim]:
+        return {dim for tensor in tensors_in(type_) for dim in tensor.shape if _is_intricate(dim)}
+
+    if binding.op in CONTROL_FLOW:
+        return any(map(intricate, (binding.type, *(types[name] for name in binding.args))))
+    if binding.op == "tuple" or len(operands := set(binding.args)) < 2:
+        return False
+    sizes = [dim for name in operands for dim in intricate(types[name])]
+    return len(set(sizes)) < len(sizes)
+
+
 def check(binding: Binding, types: Mapping[str, Type], abilities: Abilities) -> None:
     """Raise Unsupported unless this install's Relax can say the binding."""
     if binding.op.startswith("list") or binding.op == "match":
@@ -80,6 +99,8 @@ def check(binding: Binding, types: Mapping[str, Type], abilities: Abilities) -> 
         raise Unsupported("here a local function has only the symbols of its own parameters")
     if binding.op == "lambda" and any(inner.op == "call_tir" for inner in binding.walk()):
         raise Unsupported("TVMScript's `emit_te` cannot add a kernel to the module from a local function")
+    if _equates_intricate_sizes(binding, types):
+        raise Unsupported("Relax need not prove two products of several symbols equal")
     if binding.op == "reshape" and 0 in binding.attrs["shape"]:
         raise Unsupported("to Relax's reshape, a 0 means the operand's own dimension")
     if binding.op not in (*STRUCTURAL, *_OWN_SPELLING):
