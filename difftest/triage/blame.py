@@ -10,12 +10,13 @@ from typing import Any
 import numpy as np
 
 from difftest.ir.case import Case
+from difftest.ir.dtypes import Array
 from difftest.ir.outcome import dialect_of
-from difftest.ir.program import STRUCTURAL
+from difftest.ir.program import STRUCTURAL, Binding
 from difftest.ir.spec import LEVEL_3_PASSES, OPTIONAL_PASSES
 from difftest.ir.text import show_array
 from difftest.ir.types import is_data, tensors_in
-from difftest.ops.values import SURE
+from difftest.ops.values import SURE, Value
 from difftest.oracle import reference
 from difftest.oracle.verdicts import Verdict, differs
 from difftest.reduce import edits
@@ -43,21 +44,31 @@ def first_divergence(session: Session, tvm: Profile, case: Case, verdict: Verdic
     )
 
 
-def _torch_disagreements(case: Case) -> Iterator[str | None]:
-    """For each top-level op: None if torch agrees with the reference on it, otherwise what it says."""
+def _asked_of_torch(
+    b: Binding, run: reference.Run, rounded: bool = False
+) -> list[tuple[Array, Value]] | None:
+    """Each of torch's results for a top-level op, beside the reference's. None if torch has no such op."""
     from difftest.oracle import second_opinion
 
+    args = [run.values[name] for name in b.args]
+    results = list(reference.leaves(run.values[b.name]))
+    try:
+        answers = second_opinion.ask_torch(b, args, results, run.sizes, rounded=rounded)
+    except (second_opinion.NoOpinion, RuntimeError):
+        return None
+    return list(zip(answers, results))
+
+
+def _torch_disagreements(case: Case) -> Iterator[str | None]:
+    """For each top-level op: None if torch agrees with the reference on it, otherwise what it says."""
     run = reference.runs(case)[0]
     for b in case.program.main.bindings:
         if b.op in STRUCTURAL:
             continue
-        results = list(reference.leaves(run.values[b.name]))
-        try:
-            answers = second_opinion.ask_torch(b, [run.values[name] for name in b.args], results, run.sizes)
-        except (second_opinion.NoOpinion, RuntimeError):
+        if (pairs := _asked_of_torch(b, run)) is None:
             yield f"Torch has no op that matches {b.op} with these attributes."
             continue
-        wrong = [a for a, value in zip(answers, results) if (differs(a, value) & (value.doubt == SURE)).any()]
+        wrong = [a for a, value in pairs if (differs(a, value) & (value.doubt == SURE)).any()]
         yield (
             f"Torch disagrees with the reference on {b.op}: it gives {show_array(wrong[0])}."
             if wrong
@@ -75,28 +86,14 @@ def torch_opinion(case: Case) -> list[str]:
 
 def is_torchs_own(case: Case, failure: Verdict) -> bool:
     """Whether the converter's wrong value is just what torch gives for the case's one op, when rightly called."""
-    ops = case.program.tensor_ops()
-    if (failure.path, failure.status, len(ops)) != (
-        "relax.pyfunc",
-        "wrong-value",
-        1,
-    ) or failure.place is None:
+    if failure.path != "relax.pyfunc" or failure.status != "wrong-value" or failure.place is None:
         return False
-    from difftest.oracle import second_opinion
-
-    (binding,), (inputs, output) = ops, failure.place
+    ops, (inputs, output) = case.program.tensor_ops(), failure.place
     run = reference.runs(case)[inputs]
-    if binding.name not in run.values:
+    if len(ops) != 1 or ops[0].name not in run.values:
         return False
-    args, results = (
-        [run.values[name] for name in binding.args],
-        list(reference.leaves(run.values[binding.name])),
-    )
-    try:
-        answers = second_opinion.ask_torch(binding, args, results, run.sizes, rounded=True)
-    except (second_opinion.NoOpinion, RuntimeError):
-        return False
-    wrong = (answer for answer, value in zip(answers, results) if differs(answer, value).any())
+    pairs = _asked_of_torch(ops[0], run, rounded=True) or ()
+    wrong = (answer for answer, value in pairs if differs(answer, value).any())
     return any(np.array_equal(answer, failure.results[inputs][output], equal_nan=True) for answer in wrong)
 
 
