@@ -16,7 +16,7 @@ import subprocess
 import sys
 import tempfile
 import time
-from collections.abc import Sequence
+from collections.abc import Iterator, Sequence
 from dataclasses import dataclass
 from pathlib import Path
 
@@ -36,7 +36,9 @@ from difftest.strategies.cases import build_case
 from difftest.triage import known, presence
 from difftest.triage.triager import Triager
 
-SEED, BATCHES, SOAK_PROGRAMS = 0, 3, 10_000
+SEED, SOAK_PROGRAMS = 0, 10_000
+# Of eight batches, one avoids no known bug. A turn is counted in programs.
+BATCHES, TURN = 8, 12
 SIZES, SIZE_TURNS = (10, 100), 30
 FUZZ = [sys.executable, "-m", "difftest", "fuzz", "--json"]
 
@@ -59,58 +61,72 @@ def cpu(process: psutil.Process) -> float:
 
 @dataclass
 class Rate:
-    programs: int
-    ops: float
-    seconds: float
-    harness: float
+    programs: int = 0
+    ops: int = 0
+    seconds: float = 0
+    harness: float = 0
 
     def __str__(self) -> str:
-        return f"{self.speed:.2f} programs per CPU-second ({self.programs} programs of {self.ops:.1f} ops)"
+        size = self.ops / self.programs
+        return f"{self.speed:.2f} programs per CPU-second ({self.programs} programs of {size:.1f} ops)"
 
     @property
     def speed(self) -> float:
         return self.programs / self.seconds
 
 
-def screen(tvm: Profile, paths: Sequence[str], shortcuts: bool, batches: int) -> Rate:
-    """Generate and check whole batches as `fuzz` does, once the imports and three other programs are done."""
+def screen(tvm: Profile, paths: Sequence[str], shortcuts: bool, rate: Rate) -> Iterator[None]:
+    """Generate and check whole batches as `fuzz` does, once the imports and three other programs are done.
+
+    It pauses after every few programs, and what happens meanwhile is not counted.
+    """
+
+    @contextlib.contextmanager
+    def timed() -> Iterator[None]:
+        start, own = cpu(psutil.Process()), time.process_time()
+        yield
+        rate.harness += time.process_time() - own
+        rate.seconds += cpu(psutil.Process()) - start
+
     with Session() as session:
         bugs = {tvm.name: presence.present(session, tvm, known.load(), print)}
         plan = Plan(SEED, {tvm: paths}, tuple(OPS), bugs, shortcuts=shortcuts)
-        screener, sizes = Screener(session, bugs, print), []
-        for position, case in enumerate(plan.batch(batches)[:3]):
-            plan.check(screener, Tally(), case, batches, position)
-        session.worker(tvm).retire()
+        screener = Screener(session, bugs, print)
+        for position, case in enumerate(plan.batch(BATCHES)[:3]):
+            plan.check(screener, Tally(), case, BATCHES, position)
         session.ask(tvm, kind="script", code="")
-        start, own = cpu(psutil.Process()), time.process_time()
-        for index in range(batches):
-            for position, case in enumerate(plan.batch(index)):
-                plan.check(screener, Tally(), case, index, position)
-                sizes.append(len(calls(case.program)))
-        session.worker(tvm).retire()
-        return Rate(
-            len(sizes), statistics.mean(sizes), cpu(psutil.Process()) - start, time.process_time() - own
-        )
+        for index in range(BATCHES):
+            with timed():
+                cases = list(enumerate(plan.batch(index)))
+            for first in range(0, len(cases), TURN):
+                with timed():
+                    for position, case in cases[first : first + TURN]:
+                        plan.check(screener, Tally(), case, index, position)
+                yield
+            rate.programs += len(cases)
+            rate.ops += sum(len(calls(case.program)) for _, case in cases)
 
 
-def against_naive(name: str, paths: Sequence[str] | None, batches: int) -> Rate:
-    tvm = profiles.profile(installs.find(name))
-    fast, naive = (screen(tvm, paths or tvm.paths, shortcuts, batches) for shortcuts in (True, False))
-    print(
-        f"  one stock build for each path: {naive}\n  default: {fast}\n  ratio: {fast.speed / naive.speed:.1f}"
-    )
+def against_naive(name: str, paths: Sequence[str] | None) -> Rate:
+    """The two take turns, so that both meet the same machine. What the reference remembers helps the naive loop."""
+    tvm, fast, naive = profiles.profile(installs.find(name)), Rate(), Rate()
+    loops = screen(tvm, paths or tvm.paths, True, fast), screen(tvm, paths or tvm.paths, False, naive)
+    for _ in zip(*loops, strict=True):
+        pass
+    print(f"  one stock build for each path: {naive}\n  default: {fast}")
+    print(f"  ratio: {fast.speed / naive.speed:.1f}")
     print(f"  generation, reference, comparison and messaging: {fast.harness / fast.seconds:.1%} of CPU time")
     return fast
 
 
 def relax() -> None:
     print("The Relax paths, on the default install")
-    against_naive("default", None, BATCHES)
+    against_naive("default", None)
 
 
 def relay() -> None:
     print("Relay's graph executor and VM")
-    ours = against_naive("0.19", ["relay.graph", "relay.vm"], BATCHES)
+    ours = against_naive("0.19", ["relay.graph", "relay.vm"])
     theirs = peer.measure(seconds=100)
     speed = theirs["programs"] / theirs["seconds"]
     print(f"  NNSmith: {speed:.2f} programs per CPU-second ({theirs['programs']} programs of 5 ops)")

@@ -18,7 +18,7 @@ _READABLE_ELEMENTS = 4096
 
 
 def type_of(array: Array) -> TensorType:
-    return TensorType(array.shape, array.dtype.name)
+    return TensorType(array.shape, dtypes.name_of(array.dtype))
 
 
 def check_size(type_: TensorType) -> None:

@@ -5,9 +5,9 @@ from __future__ import annotations
 import hashlib
 import json
 import math
-from collections.abc import Callable, Mapping
+from collections.abc import Mapping
 from dataclasses import dataclass, field
-from functools import cached_property, wraps
+from functools import cached_property
 from typing import Any, TypeVar
 
 import numpy as np
@@ -94,19 +94,6 @@ class Case:
         with at("spec"):
             spec = Spec.from_json(fields["spec"]) if "spec" in fields else Spec()
         return Case(program, each(fields["inputs"], "inputs", _read_inputs), spec)
-
-
-def kept_with_case(derive: Callable[[Case], T]) -> Callable[[Case], T]:
-    """Like `cached_property`, for a function from another layer. A case never changes."""
-    key = f"{derive.__module__}.{derive.__name__}"
-
-    @wraps(derive)
-    def kept(case: Case) -> T:
-        if key not in vars(case):
-            vars(case)[key] = derive(case)
-        return vars(case)[key]
-
-    return kept
 
 
 def positional_inputs(case: Case) -> list[list[Array]]:

@@ -34,6 +34,12 @@ def numpy_dtype(dtype: str) -> np.dtype[Any]:
 
 
 @cache
+def name_of(dtype: np.dtype[Any]) -> str:
+    """NumPy works the name out anew each time, which shows in a profile."""
+    return dtype.name
+
+
+@cache
 def float_info(dtype: str) -> tuple[float, float, float]:
     """The spacing at 1, the least normal number and the greatest finite one."""
     import ml_dtypes

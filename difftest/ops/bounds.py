@@ -15,11 +15,13 @@ import numpy as np
 
 from difftest.ir import dtypes
 from difftest.ir.dtypes import Array
+from difftest.ir.memo import kept_with
 from difftest.ops.values import UNDEFINED, UNSETTLED, Value, doubt_of, literal, make, worst
 
 # glibc documents errors of up to 2 or 3 units in the last place, and TVM builds some functions out
 # of several such calls.
 LIBRARY_ULPS = 8
+_TINY = dtypes.float_info("float64")[1]
 
 
 def eps(dtype: str) -> float:
@@ -38,11 +40,14 @@ def quantum(data: Array) -> Array:
     return np.where(bits == 0, np.inf, np.ldexp((bits & -bits).astype(np.float64), exponent - 53))
 
 
+@kept_with
 def _grid(value: Value) -> Array:
-    """It is kept with the value, which many ops may read."""
-    if "_grid" not in vars(value):
-        vars(value)["_grid"] = np.minimum(quantum(value.data), quantum(value.scale))
-    return np.asarray(vars(value)["_grid"])
+    size = np.abs(value.data)
+    return (
+        quantum(size)
+        if np.array_equal(size, value.scale)
+        else np.minimum(quantum(size), quantum(value.scale))
+    )
 
 
 def _rounding(dtype: str, scale: Array, grid: Any, carried: Array, steps: float = 1) -> Array:
@@ -50,7 +55,7 @@ def _rounding(dtype: str, scale: Array, grid: Any, carried: Array, steps: float 
     epsilon, tiny, _ = dtypes.float_info(dtype)
     is_exact = (carried == 0) & (scale * epsilon <= grid) & (grid >= tiny)
     growth = np.expm1(min(steps * epsilon, 50.0))
-    return np.where(is_exact, 0.0, growth * (scale + carried) + np.finfo(np.float64).tiny)
+    return np.where(is_exact, 0.0, growth * (scale + carried) + _TINY)
 
 
 def _finish(data: Array, error: Array, scale: Array, *operands: Value) -> Value:
@@ -127,7 +132,7 @@ def smooth(function: Callable[..., Any], *operands: Value, floor: float = 0, slo
             change = np.maximum(*(np.abs(end - data) for end in ends))
             carried = carried + len(operands) * np.where(v.error > 0, change, 0.0)
     own = LIBRARY_ULPS * eps(operands[0].dtype) * (np.abs(data) + carried + floor)
-    return _finish(data, carried + own + np.finfo(np.float64).tiny, np.abs(data), *operands)
+    return _finish(data, carried + own + _TINY, np.abs(data), *operands)
 
 
 def monotone(function: Callable[..., Any], *operands: Value, doubt: Any = None) -> Value:

@@ -16,6 +16,7 @@ from difftest.ir import dtypes
 from difftest.ir.case import Case
 from difftest.ir.dims import substitute
 from difftest.ir.dtypes import Array
+from difftest.ir.memo import kept_with
 from difftest.ir.program import Binding, Block
 from difftest.ir.types import TupleType, Type, tensors_in
 from difftest.ops.registry import unusual_attrs
@@ -29,11 +30,9 @@ def _is_extreme(array: Array) -> bool:
     return not np.abs(array.astype(np.float64, copy=False)).max(initial=0) < limit
 
 
+@kept_with
 def _holds_extreme(value: Value) -> bool:
-    """The answer is kept with the value, which the versions of a case share."""
-    if "_extreme" not in vars(value):
-        vars(value)["_extreme"] = _is_extreme(value.data)
-    return bool(vars(value)["_extreme"])
+    return _is_extreme(value.data)
 
 
 def _of_attrs(binding: Binding) -> Iterator[str]:

@@ -51,12 +51,16 @@ class Value:
         return Value(self.dtype, *parts)  # type: ignore[arg-type]
 
     def doubting(self, where: Any, level: Any = UNDEFINED) -> Value:
+        if not np.count_nonzero(where):
+            return self
         return replace(self, doubt=np.asarray(np.maximum(self.doubt, where * level), np.uint8))
 
     def judged(self) -> Array:
         """The elements that a comparison really checks: sure, and bounded to within a tenth."""
         sure = self.doubt == SURE
-        return sure & (self.error <= 0.1 * np.maximum(np.abs(self.data), 1)) if self.is_float else sure
+        if not np.count_nonzero(self.error):
+            return sure & ~np.isnan(self.data) if self.is_float else sure
+        return np.asarray(sure & (self.error <= 0.1 * np.maximum(np.abs(self.data), 1)))
 
     def array(self) -> Array:
         with np.errstate(all="ignore"):
@@ -72,10 +76,10 @@ class Value:
 def exact(array: Any, dtype: str | None = None) -> Value:
     """A value known exactly, such as an input."""
     data = np.asarray(array, dtypes.numpy_dtype(dtype) if dtype else None)
-    name = dtype or data.dtype.name
+    name = dtype or dtypes.name_of(data.dtype)
     if name in dtypes.FLOATS:
         data = data.astype(np.float64)
-    scale = np.asarray(np.abs(data.astype(np.float64)))
+    scale = np.asarray(np.abs(data.astype(np.float64, copy=False)))
     return Value(name, data, np.zeros(data.shape), scale, np.zeros(data.shape, np.uint8))
 
 
@@ -97,8 +101,10 @@ def make(dtype: str, data: Any, error: Any = 0.0, scale: Any = None, doubt: Any 
     if dtype in dtypes.FLOATS:
         data = data.astype(np.float64)
         _, tiny, top = dtypes.float_info(dtype)
-        overflow = np.where(np.isinf(data), error != 0, ~(scale + error <= top))
-        doubt = np.maximum(doubt, np.where(np.isnan(data), UNSETTLED, overflow * UNDEFINED))
+        within = size + scale + error <= top
+        if np.count_nonzero(within) < within.size:
+            overflow = np.where(np.isinf(data), error != 0, ~(scale + error <= top))
+            doubt = np.maximum(doubt, np.where(np.isnan(data), UNSETTLED, overflow * UNDEFINED))
         # Where anything is rounded, results below the least normal number may be flushed to zero.
         error = np.where(np.isfinite(error) & (error > 0), error + tiny, 0.0)
     else:
@@ -114,7 +120,7 @@ def make(dtype: str, data: Any, error: Any = 0.0, scale: Any = None, doubt: Any 
 
 def _fill(part: Any, shape: tuple[int, ...], dtype: Any = np.float64) -> Array:
     part = np.asarray(part, dtype)
-    return part if part.shape == shape else np.broadcast_to(part, shape)
+    return part if part.shape == shape else np.full(shape, part, dtype)
 
 
 def doubt_of(*operands: Value) -> Array:

@@ -13,8 +13,9 @@ from typing import Any
 import numpy as np
 
 from difftest.ir import dtypes
-from difftest.ir.case import Case, kept_with_case
+from difftest.ir.case import Case
 from difftest.ir.errors import Undefined
+from difftest.ir.memo import kept_with
 from difftest.ir.program import Binding
 from difftest.ir.spec import Spec
 from difftest.ir.targets import FAST_MATH, parse_target
@@ -118,7 +119,7 @@ def _loose(case: Case) -> list[list[Value]] | str:
     return results
 
 
-@kept_with_case
+@kept_with
 def _judgement(case: Case) -> list[list[Value]] | str:
     loose = (
         case.spec.converts() or approximates(case.spec) or _moves_scales(case) or regrouping.may_happen(case)

@@ -11,11 +11,12 @@ from typing import Any
 import numpy as np
 
 from difftest.ir import arrays
-from difftest.ir.case import Case, Inputs, kept_with_case
+from difftest.ir.case import Case, Inputs
 from difftest.ir.dims import Symbolic, substitute
 from difftest.ir.documents import at
 from difftest.ir.errors import BadInput, Undefined, require, unknown
 from difftest.ir.limits import MAX_CALL_DEPTH, MAX_STEPS
+from difftest.ir.memo import kept_with
 from difftest.ir.program import UNTYPED, Binding, Block, Function, Program
 from difftest.ir.types import TensorType, Type, tensors_in, with_sizes
 from difftest.ops.facts import facts
@@ -156,7 +157,8 @@ def run(program: Program, inputs: Inputs, state: Run | None = None) -> Run:
         state.bind_sizes(param.type, inputs[param.name].shape)
     for param in program.main.params:
         given, wanted = arrays.type_of(inputs[param.name]), with_sizes(param.type, state.sizes)
-        require(given == wanted, f"{param.name} must be {wanted}, but the value given is {given}")
+        if given != wanted:
+            raise BadInput(f"{param.name} must be {wanted}, but the value given is {given}")
         state.values[param.name] = recall.exact(inputs[param.name])
     for binding in program.main.bindings:
         with at(f"{binding.name} = {binding.op}"):
@@ -164,7 +166,7 @@ def run(program: Program, inputs: Inputs, state: Run | None = None) -> Run:
     return state
 
 
-@kept_with_case
+@kept_with
 def runs(case: Case) -> list[Run]:
     """The case's runs, one for each input set."""
     require(case.inputs, "there must be at least one set of inputs")
@@ -198,7 +200,7 @@ def validated(case: Case) -> Case:
     return case
 
 
-@kept_with_case
+@kept_with
 def facts_of(case: Case) -> dict[str, frozenset[str]]:
     """See `ops.facts`."""
     return facts(case, [r.sizes for r in runs(case)], [r.values for r in runs(case)])

@@ -8,7 +8,7 @@ from dataclasses import dataclass, replace
 
 import numpy as np
 
-from difftest.ir.dtypes import Array
+from difftest.ir.dtypes import Array, name_of
 from difftest.ir.outcome import OWN_STAGE, RELOADS, SYMPTOMS, Outcome
 from difftest.ir.text import show_array
 from difftest.ops.values import SURE, UNSETTLED, Value
@@ -123,7 +123,7 @@ def mismatch(actual: Array, value: Value) -> tuple[str, str] | None:
     """The symptom and a description, if the tensor is wrong."""
     if actual.shape != value.shape:
         return "wrong-shape", f"expected shape {value.shape}, got {actual.shape}"
-    if actual.dtype.name != value.dtype:
+    if name_of(actual.dtype) != value.dtype:
         return "wrong-dtype", f"expected {value.dtype}, got {actual.dtype.name}"
     wrong = differs(actual, value) & (value.doubt == SURE)
     if wrong.any():
@@ -156,7 +156,7 @@ def judge(path: str, outcome: Outcome, expected: Sequence[Sequence[Value]]) -> V
         for j, (actual, value) in enumerate(zip(result, values)):
             if problem := mismatch(actual, value):
                 return replace(verdict, status=problem[0], message=problem[1], place=(i, j))
-            judged, elements = judged + int(value.judged().sum()), elements + actual.size
+            judged, elements = judged + int(np.count_nonzero(value.judged())), elements + actual.size
             unsettled |= bool(
                 value.doubt.any() and (differs(actual, value) & (value.doubt == UNSETTLED)).any()
             )

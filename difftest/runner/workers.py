@@ -10,15 +10,16 @@ import signal
 import socket
 import subprocess
 import tempfile
-from dataclasses import dataclass
+import time
+from dataclasses import dataclass, replace
 from pathlib import Path
-from typing import Any
+from typing import IO, Any
 
 import difftest.worker
 from difftest.ir.errors import HarnessError
 from difftest.ir.outcome import Outcome
 from difftest.runner.installs import LOCATING_VARIABLES, Install
-from difftest.worker.protocol import Channel, Message
+from difftest.worker.protocol import Channel, Journal, Message
 
 # Without the first, every Relay build tries to download tuning logs.
 ENVIRONMENT = {
@@ -29,7 +30,8 @@ ENVIRONMENT = {
 }
 
 _START_SECONDS = 300
-_REQUESTS_PER_CHILD = 120  # TVM leaks, and a wild write should not outlive many cases.
+_WATCH_SECONDS = 0.25
+_REQUESTS_PER_CHILD = 240  # TVM leaks, and a wild write should not outlive many cases.
 
 
 @dataclass(frozen=True)
@@ -52,6 +54,13 @@ class Reply:
         return {key: value for message in self.messages for key, value in message.items()}
 
 
+def _appended() -> IO[bytes]:
+    """A file that every process writes at the end of, so that truncating it starts it afresh."""
+    file = tempfile.TemporaryFile("a+b", buffering=0)  # noqa: SIM115
+    fcntl.fcntl(file, fcntl.F_SETFL, os.O_APPEND)
+    return file
+
+
 class Worker:
     """One server process, and at most one child of it."""
 
@@ -67,9 +76,9 @@ class Worker:
         if self._server is not None:
             return
         self._scratch = Path(tempfile.mkdtemp(prefix="difftest-"))
-        self._log = tempfile.TemporaryFile("a+b")  # noqa: SIM115
-        fcntl.fcntl(self._log, fcntl.F_SETFL, os.O_APPEND)  # So that truncating it starts it afresh.
+        self._log, self._journal = _appended(), Journal(_appended())
         ours, theirs = socket.socketpair()
+        shared = theirs.fileno(), self._journal.file.fileno()
         env = {name: value for name, value in os.environ.items() if name not in LOCATING_VARIABLES[:3]}
         env |= {**self.install.env, **ENVIRONMENT, "TMPDIR": str(self._scratch), "PYTHONHASHSEED": "0"}
         boot = Path(difftest.worker.__file__).with_name("boot.py")
@@ -77,8 +86,8 @@ class Worker:
         with theirs:
             try:
                 self._server = subprocess.Popen(
-                    [self.install.python, boot, str(theirs.fileno()), self._scratch],
-                    pass_fds=[theirs.fileno()],
+                    [self.install.python, boot, *map(str, shared), self._scratch],
+                    pass_fds=shared,
                     env=env,
                     cwd=self._scratch,
                     stdin=subprocess.DEVNULL,
@@ -136,24 +145,37 @@ class Worker:
         self._child = child = self._child or self._fork()
         self._served += 1
         self._log.truncate(0)
-        messages: list[Message] = []
-        stage, seconds = "start", self.limits.seconds * patience
+        self._journal.file.truncate(0)
+        seconds, ending, stopped = self.limits.seconds * patience, None, None
         try:
             child.socket.settimeout(seconds)
             child.send(**request)
-            while "done" not in (message := child.receive(seconds)):
-                if message.keys() == {"stage"}:
-                    stage = message["stage"]
-                else:
-                    messages.append(message)
+            ending = self._await_answer(child, seconds)["done"]
         except TimeoutError:
             self.retire()
-            return Reply(messages, Outcome("timeout", stage, f"no answer within {seconds:g} s"))
+            stopped = Outcome("timeout", message=f"no answer within {seconds:g} s")
         except (EOFError, ConnectionError):
             code = self.retire() or 0
             how = signal.Signals(-code).name if code < 0 else f"exit code {code}"
-            return Reply(messages, Outcome("crash", stage, f"{how}\n{self.output()}".strip()))
-        return Reply(messages, Outcome(**message["done"]) if message["done"] else None)
+            stopped = Outcome("crash", message=f"{how}\n{self.output()}".strip())
+        notes = self._journal.read()
+        messages = [note for note in notes if note.keys() != {"stage"}]
+        if stopped:
+            stages = ["start", *(note["stage"] for note in notes if note.keys() == {"stage"})]
+            return Reply(messages, replace(stopped, stage=stages[-1]))
+        return Reply(messages, Outcome(**ending) if ending else None)
+
+    def _await_answer(self, child: Channel, seconds: float) -> Message:
+        """The time limit starts again whenever the journal has grown."""
+        size, since = 0, time.monotonic()
+        while True:
+            try:
+                return child.receive(min(seconds, _WATCH_SECONDS))
+            except TimeoutError:
+                if size != (size := self._journal.size()):
+                    since = time.monotonic()
+                elif time.monotonic() - since >= seconds:
+                    raise
 
     def output(self, most: int = 4000) -> str:
         """The end of what TVM printed during the last request."""
@@ -178,4 +200,5 @@ class Worker:
     def _release(self) -> None:
         self._control.socket.close()
         self._log.close()
+        self._journal.file.close()
         shutil.rmtree(self._scratch, ignore_errors=True)

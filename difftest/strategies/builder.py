@@ -12,6 +12,8 @@ from contextlib import contextmanager
 from dataclasses import dataclass, field, replace
 from typing import Any
 
+import numpy as np
+
 from difftest.ir import arrays
 from difftest.ir.case import Case
 from difftest.ir.dims import Symbolic, symbol, symbols_bound_by
@@ -135,7 +137,7 @@ class Builder:
     def _useful(self, value: Value) -> bool:
         if value.data.size > MAX_ELEMENTS or value.data.ndim > 6:
             return False
-        return bool(value.judged().sum() >= self.least_judged * value.data.size)
+        return bool(np.count_nonzero(value.judged()) >= self.least_judged * value.data.size)
 
     def record(self, binding: Binding) -> None:
         """Add a binding without running it."""

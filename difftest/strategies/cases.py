@@ -108,13 +108,14 @@ def programs(
 
 @st.composite
 def _cases(draw: st.DrawFn, **options: Any) -> Case:
-    return build_case(lambda count: draw(_BELOW[count]), lambda step: draw(_units(step)), **options)
+    units = cache(lambda step: _units(st.just(step)))
+    return build_case(lambda count: draw(_BELOW[count]), lambda step: draw(units(step)), **options)
 
 
 @st.composite
-def _units(draw: st.DrawFn, step: Callable[[], bool]) -> bool:
+def _units(draw: st.DrawFn, step: st.SearchStrategy[Callable[[], bool]]) -> bool:
     """Tells Hypothesis that the draws made by `step` belong together."""
-    return draw(st.just(step))()
+    return draw(step)()
 
 
 def _favoured(seed_number: int, index: int, ops: Sequence[str]) -> list[str]:

@@ -11,7 +11,7 @@ import numpy as np
 
 from difftest.ir import dtypes
 from difftest.ir.dtypes import Array
-from difftest.ops.op import Domain
+from difftest.ops.op import ANY, Domain
 from difftest.ops.values import Value
 
 # The first three keep arithmetic exact, so that comparisons and ties downstream can be judged.
@@ -53,19 +53,22 @@ def fits(value: Value, domain: Domain) -> bool:
     return not value.doubt.any() and bool(within(value.data * 1.0, domain, value.error).all())
 
 
-def elements(shape: tuple[int, ...], dtype: str, domain: Domain, style: str, seed: tuple[int, ...]) -> Array:
-    rng, count = np.random.default_rng(seed), math.prod(shape)
-    if dtype == "bool":
-        return (rng.random(count) < 0.5).reshape(shape)
+def _plain(dtype: str, domain: Domain) -> Array:
+    """Small exact numbers, to stand in for those that are outside the domain."""
     if dtype in dtypes.FLOATS:
-        data = _floats(rng, count, dtype, style)
         grid: Array = np.arange(-256, 257) / 32
     else:
-        data = _integers(rng, count, dtype, style)
         low, high = dtypes.int_range(dtype)
         grid = np.arange(max(low, -8), min(high, 8 if math.isinf(domain.high) else int(domain.high)) + 1)
-    data = data.astype(dtypes.numpy_dtype(dtype))
-    outside = ~within(data.astype(np.float64), domain)
-    if outside.any():
-        data[outside] = rng.choice(grid[within(grid, domain)], int(outside.sum()))
+    return grid[within(grid, domain)]
+
+
+def elements(shape: tuple[int, ...], dtype: str, domain: Domain, style: str, seed: tuple[int, ...]) -> Array:
+    rng, count = np.random.default_rng(np.array(seed, np.uint32)), math.prod(shape)
+    if dtype == "bool":
+        return (rng.random(count) < 0.5).reshape(shape)
+    draw = _floats if dtype in dtypes.FLOATS else _integers
+    data = draw(rng, count, dtype, style).astype(dtypes.numpy_dtype(dtype))
+    if domain != ANY and (outside := ~within(data.astype(np.float64), domain)).any():
+        data[outside] = rng.choice(_plain(dtype, domain), int(outside.sum()))
     return data.reshape(shape)

@@ -10,9 +10,10 @@ from pathlib import Path
 from typing import Any
 
 from difftest.ir import documents
-from difftest.ir.case import Case, kept_with_case
+from difftest.ir.case import Case
 from difftest.ir.documents import at, each, string
 from difftest.ir.errors import BadInput, unknown
+from difftest.ir.memo import kept_with
 from difftest.ir.outcome import BUILT_ON, PATHS, SYMPTOMS, dialect_of
 from difftest.ops.facts import matches
 from difftest.oracle import reference
@@ -25,7 +26,7 @@ VERSION = 1
 CLASSES = ("defect", "unimplemented", "unsettled")
 
 
-@kept_with_case
+@kept_with
 def _names_by_op(case: Case) -> dict[str, list[str]]:
     names: dict[str, list[str]] = {}
     for binding in case.program.walk():

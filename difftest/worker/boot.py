@@ -15,4 +15,4 @@ if __name__ == "__main__":
         server = importlib.import_module("difftest.worker.server")
     except ImportError as error:  # Without NumPy it cannot even answer, so the harness reads its output.
         sys.exit(str(error))
-    server.main(int(sys.argv[1]), sys.argv[2])
+    server.main(int(sys.argv[1]), int(sys.argv[2]), sys.argv[3])

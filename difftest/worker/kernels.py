@@ -17,6 +17,8 @@ from difftest.worker.compat import optional, same_structure
 from difftest.worker.stages import current
 
 _MOST_KERNELS = 300
+# TVM always emits debug information, and LLVM would follow each variable in it through the machine code.
+_NO_VARIABLE_TRACKING = [f"-livedebugvalues-input-{what}-limit:uint=0" for what in ("bb", "dbg-value")]
 _register = getattr(tvm, "register_global_func", None) or tvm.register_func
 _hash = getattr(tvm.ir, "structural_hash", None) or optional("tvm_ffi").structural_hash
 _built: dict[tuple[int, str], tuple[Any, Any]] = {}
@@ -45,8 +47,7 @@ def _watched(lower: Any, call: Any, *others: Any) -> Any:
 
 
 def _unoptimized(build: Any, mod: Any, target: Any) -> Any:
-    if "opt-level" not in target.attrs:
-        target = tvm.target.Target({**target.export(), "opt-level": 0})
+    target = tvm.target.Target({"opt-level": 0, "cl-opt": _NO_VARIABLE_TRACKING, **target.export()})
     return build(argument_checks.without(mod, current.unchecked), target)
 
 

@@ -1,15 +1,20 @@
 """Speeds up the plain Python under TVM's two readers on the fast route.
 
-TVMScript's parser spends most of its time copying syntax trees, and compiling each subexpression in order to
-evaluate it. `load_json` writes the document out again with indentation, which JSON's fast encoder cannot do.
+TVMScript's parser spends most of its time copying syntax trees, compiling each subexpression in order to evaluate
+it, and keeping source positions and stack frames that only an error or a decorated function would need.
+`load_json` writes the document out again with indentation, which JSON's fast encoder cannot do.
 What the readers make of an expression or a node is left to them.
 """
 
 from __future__ import annotations
 
 import builtins
+import contextlib
+import inspect
 import json
+import sys
 from collections.abc import Callable
+from functools import cached_property
 from types import SimpleNamespace
 from typing import Any
 
@@ -17,10 +22,13 @@ from difftest.worker.compat import optional
 
 _DOC = optional("tvm.script.parser.core.doc")
 _EVALUATOR = optional("tvm.script.parser.core.evaluator")
+_PARSER = getattr(optional("tvm.script.parser.core.parser"), "Parser", None)
+_KERNEL_PARSER = optional("tvm.tirx.script.parser.parser")
+_DECORATORS = [optional(f"tvm.{dialect}.script.parser.entry") for dialect in ("relax", "tirx")]
 _UPGRADER = optional("tvm.ir.json_compact")
 _ATOMS = frozenset((type(None), str, int, float, bool))
 _LEAVES = frozenset(("Name", "Constant"))
-_BARE = _LEAVES | {"Load", "keyword"}
+_NO_SPAN = contextlib.nullcontext()
 
 
 def _copier(name: str, table: Any) -> Callable[[Any], Any]:
@@ -34,9 +42,41 @@ def _copier(name: str, table: Any) -> Callable[[Any], Any]:
             return [copy(item) for item in node]
         if (rule := plain.get(type(node).__name__)) is None:
             return stock(node)
-        return rule[0](**{f: v if type(v := getattr(node, f, None)) in _ATOMS else copy(v) for f in rule[1]})
+        made = rule[0].__new__(rule[0])
+        for field in rule[1]:
+            value = getattr(node, field, None)
+            setattr(made, field, value if type(value) in _ATOMS else copy(value))
+        return made
 
     return copy
+
+
+def _clone(node: Any) -> Any:
+    """`deepcopy`, for a syntax tree."""
+    if type(node) is list:
+        return [_clone(item) for item in node]
+    if not hasattr(node, "_FIELDS"):
+        return node
+    made = object.__new__(type(node))
+    vars(made).update({field: _clone(value) for field, value in vars(node).items()})
+    return made
+
+
+class _Stack:
+    """`inspect.stack`, read only when used. A decorator that is parsed from text asks for it, and drops it."""
+
+    def __init__(self) -> None:
+        self._frame = sys._getframe(1)
+
+    @cached_property
+    def _frames(self) -> list[inspect.FrameInfo]:
+        return inspect.getouterframes(self._frame)
+
+    def __len__(self) -> int:
+        return len(self._frames)
+
+    def __getitem__(self, index: Any) -> Any:
+        return self._frames[index]
 
 
 def _evaluator(stock: Callable[[Any, Any], Any]) -> Callable[[Any, Any], Any]:
@@ -71,10 +111,18 @@ def _evaluator(stock: Callable[[Any, Any], Any]) -> Callable[[Any, Any], Any]:
 
 
 def _visitor(stock: Callable[[Any, Any], Any]) -> Callable[[Any, Any], Any]:
-    """Later releases enter a source span for every node, though nothing is made of a leaf that could have one."""
+    """Most of a module's text is constants, shapes and names such as `R.Tensor`, in which nothing is left to visit."""
 
     def visit(evaluator: Any, node: Any) -> Any:
-        return evaluator._visit_node(node) if type(node).__name__ in _BARE else stock(evaluator, node)
+        match type(node).__name__:
+            case "Constant" | "Load":
+                return node
+            case "Tuple" if all(type(item).__name__ == "Constant" for item in node.elts):
+                return evaluator._add_intermediate_result(tuple(item.value for item in node.elts))
+            case "Attribute" if getattr(node.value, "id", None) in ("R", "T"):
+                if found := getattr(evaluator.value_table.get(node.value.id), node.attr, None):
+                    return evaluator._add_intermediate_result(found)
+        return stock(evaluator, node)
 
     return visit
 
@@ -99,8 +147,16 @@ def _stand_ins() -> list[tuple[Any, str, Any]]:
         found += [(_DOC, name, _copier(name, table)) for name in ("to_doc", "from_doc")]
     if hasattr(_EVALUATOR, "_eval_expr"):
         found.append((_EVALUATOR, "_eval_expr", _evaluator(_EVALUATOR._eval_expr)))
-    if hasattr(visiting := getattr(_EVALUATOR, "ExprEvaluator", None), "_visit_node"):
+    if hasattr(visiting := getattr(_EVALUATOR, "ExprEvaluator", None), "_add_intermediate_result"):
         found.append((visiting, "_visit", _visitor(visiting._visit)))  # type: ignore[union-attr]
+    if hasattr(_PARSER, "with_source_span"):
+        found.append((_PARSER, "with_source_span", lambda *_: _NO_SPAN))
+    if hasattr(_PARSER, "annotate_current_source_span"):
+        found.append((_PARSER, "annotate_current_source_span", lambda _, value: value))
+    if hasattr(_KERNEL_PARSER, "deepcopy"):
+        found.append((_KERNEL_PARSER, "deepcopy", _clone))
+    lazy = SimpleNamespace(**{**vars(inspect), "stack": _Stack})
+    found += [(module, "inspect", lazy) for module in _DECORATORS if hasattr(module, "inspect")]
     if hasattr(_DOC, "parse"):
         found.append((_DOC, "parse", _reader(_DOC.parse)))
     if hasattr(_UPGRADER, "json"):

@@ -28,7 +28,7 @@ from difftest.worker import (
     warming,
 )
 from difftest.worker.compat import same_structure
-from difftest.worker.protocol import Channel, Message
+from difftest.worker.protocol import Channel, Journal, Message
 from difftest.worker.stages import current, stage
 
 _STEPS = {f.__name__: f for f in (conventions.mark_weights, steps.unfuse_below, paths.through_json)}
@@ -88,7 +88,8 @@ def _transform(
         if " " not in name:
             yield {"pass": name, "changed": not same_structure(before, mod)}
         try:
-            steps.assert_type_kept(first, result(mod))
+            if not same_structure(first, now := result(mod)):
+                steps.assert_type_kept(first, now)
             mistyped = {}
         except AssertionError as error:
             mistyped = mistyped or {"stage": f"type after {name}", "message": describe(error)}
@@ -141,8 +142,8 @@ _KINDS: dict[str, Callable[[Message], Iterator[Message]]] = {
 warming.warm_parser()
 
 
-def serve(channel: Channel) -> None:
-    current.announce = lambda name: channel.send(stage=name)
+def serve(channel: Channel, journal: Journal) -> None:
+    current.announce = lambda name: journal.note(stage=name)
     root = tempfile.gettempdir()
     while True:
         request = channel.receive()
@@ -150,7 +151,7 @@ def serve(channel: Channel) -> None:
         ending: Message = {}
         try:
             for message in _KINDS[request["kind"]](request):
-                channel.send(**message)
+                journal.note(**message)
         except Exception as error:
             ending = _failure(error)
         current.builds = None

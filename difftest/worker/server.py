@@ -15,7 +15,7 @@ import sys
 import traceback
 from collections.abc import Callable
 
-from difftest.worker.protocol import Channel
+from difftest.worker.protocol import Channel, Journal
 
 _PR_SET_PDEATHSIG = 1
 
@@ -33,14 +33,15 @@ def _limit_memory(extra_bytes: int) -> None:
         resource.setrlimit(resource.RLIMIT_AS, (cap, cap))
 
 
-def _child(descriptor: int, memory: int, serve: Callable[[Channel], None]) -> None:
+def _child(descriptor: int, journal: int, memory: int, serve: Callable[[Channel, Journal], None]) -> None:
     try:
         os.setpgid(0, 0)
         die_with_parent()
         _limit_memory(memory)
         gc.set_threshold(100_000)  # Parsing makes many small objects, and a child is short-lived.
         os.set_inheritable(descriptor, False)
-        serve(Channel(socket.socket(fileno=descriptor)))
+        os.set_inheritable(journal, False)
+        serve(Channel(socket.socket(fileno=descriptor)), Journal(os.fdopen(journal, "ab")))
     except EOFError:
         pass
     except BaseException:
@@ -57,7 +58,7 @@ def _reap(pid: int) -> int:
     return os.waitstatus_to_exitcode(os.waitpid(pid, 0)[1])
 
 
-def main(descriptor: int, scratch: str) -> None:
+def main(descriptor: int, journal: int, scratch: str) -> None:
     """Serve until the harness closes the socket, as it does by dying."""
     control = socket.socket(fileno=descriptor)
     channel, child, forks = Channel(control), 0, 0
@@ -78,7 +79,7 @@ def main(descriptor: int, scratch: str) -> None:
                 child = os.fork()
                 if child == 0:
                     control.close()
-                    _child(descriptors[0], int(command[4:]), serve)
+                    _child(descriptors[0], journal, int(command[4:]), serve)
                 os.close(descriptors[0])
                 channel.send(pid=child)
             elif command == b"reap":

@@ -48,14 +48,20 @@ def _relax_builds(mod: Any, target: Any) -> dict[str, Any]:
         linked = relax._ffi_api.VMLink(builder, target, *imports_of(compiled.mod), [], {})
         builds["bytecode"] = type(compiled)(linked)
     stage("reload")
-    loaded = linking.linked(builds["bytecode"])
+    try:
+        loaded = {"loaded": linking.linked(builds["bytecode"])}
+        libraries = imports_of(loaded["loaded"])
+    except Exception:  # An executable that does not load again leaves only its own path to stock TVM.
+        loaded, libraries = {}, list(map(linking.linked, imports_of(compiled.mod)))
     for executable in builds.values():
-        linking.borrow(executable.mod, imports_of(loaded))
-    return builds | {"loaded": loaded}
+        linking.borrow(executable.mod, libraries)
+    return builds | loaded
 
 
 def _relax(which: str, stock: Path) -> Path:
-    return _or_stock(_relax_builds, lambda _, builds: paths.run_relax(builds[which]), stock)
+    return _or_stock(
+        lambda *both: _relax_builds(*both)[which], lambda _, built: paths.run_relax(built), stock
+    )
 
 
 def _relay_vm(build: Callable[[Any, Any], Any], stock: Path) -> Path:
@@ -84,4 +90,4 @@ RUNNERS: dict[str, Path] = {
 def work(mod: Any, target: Any) -> bool:
     """Whether the shortcuts can be taken in this install. Raises if a tool or a private API is missing."""
     current.paths = ["relax.vm-compiled"]
-    return bool(_relax_builds(mod, target))
+    return "loaded" in _relax_builds(mod, target)
