@@ -17,7 +17,7 @@ from difftest.ir.errors import BadInput
 from difftest.ops.registry import OPS, calls
 from difftest.oracle import reference
 from difftest.strategies.operands import Generator
-from difftest.strategies.sweep import pairs, singles
+from difftest.strategies.sweep import batched_tour, pairs, singles
 
 PLAN = Plan(7, {}, tuple(OPS), {})
 
@@ -86,3 +86,13 @@ def test_a_round_of_pairs_joins_every_two_ops():
         steps = [b for b in pairs(0, position, ops).program.walk() if b.op in ops]
         joined.update((a.op, b.op) for a, b in pairwise(steps) if a.name in b.args)
     assert len(joined) >= len(ops) ** 2 - 1
+
+
+def test_a_round_of_batched_tours_gives_ops_a_symbolic_batch():
+    batched = set()
+    for case in (batched_tour(0, position) for position in range(22)):
+        types = case.program.types()
+        calls = (b for b in case.program.walk() if b.op in OPS and b.args)
+        batched |= {b.op for b in calls if types[b.args[0]].shape[:1] == (symbol("n"),)}
+    assert {"nn.attention", "nn.conv2d", "nn.batch_norm", "sum", "exp"} <= batched
+    assert len(batched) > len(OPS) * 0.7

@@ -16,7 +16,7 @@ from difftest.strategies.cases import batch
 from difftest.strategies.groups import prescribed
 from difftest.strategies.pattern_sweep import patterned
 from difftest.strategies.specs import demanding
-from difftest.strategies.sweep import elementwise, pairs, singles, tour, variations
+from difftest.strategies.sweep import batched_tour, elementwise, pairs, singles, tour, variations
 from difftest.triage.known import KnownBug
 from difftest.triage.triager import Triager
 
@@ -64,7 +64,7 @@ class Plan:
         swept.append(tour(self.seed + 1, index, self.ops))
         swept += [patterned(self.seed, _PATTERNS * index + i, self.ops) for i in range(_PATTERNS)]
         swept += [demanding(self.seed, _DEMANDING * index + i, self.ops) for i in range(_DEMANDING)]
-        swept.append(pairs(self.seed, index, self.ops))
+        swept += [pairs(self.seed, index, self.ops), batched_tour(self.seed + 2, index, self.ops)]
         cases = [*filter(None, swept), *batch(self.seed, index, _RANDOM, self.ops)]
         cases[_STOCK_TOUR_AT:_STOCK_TOUR_AT] = filter(None, [tour(self.seed, index, self.ops, varied=True)])
         return list(prescribed(self.spec, cases, f"{self.seed}/{index}", self.ops)) if self.spec else cases

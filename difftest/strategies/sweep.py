@@ -13,7 +13,7 @@ from functools import cache
 
 from difftest.ir import dtypes
 from difftest.ir.case import Case
-from difftest.ir.dims import Shape
+from difftest.ir.dims import Shape, symbol
 from difftest.ir.spec import Spec
 from difftest.ops.op import ANY, Domain, Operand
 from difftest.ops.registry import COMMON, ELEMENTWISE, OPS
@@ -36,7 +36,7 @@ class _Directed(Generator):
         super().__init__(random.Random(seed).randrange, ops, ops, dtypes.ALL)
         self._dtype: str | None = None
         self._rank: int | None = None
-        self.always_broadcasts = False
+        self.always_broadcasts = self.always_batched = False
 
     def dtype(self, choices: Sequence[str] | None = None) -> str:
         chosen, self._dtype = self._dtype, None
@@ -44,9 +44,12 @@ class _Directed(Generator):
 
     def shape(self, low: int = 0, high: int = 5, *, static: bool = False, filled: bool = False) -> Shape:
         if self._rank is not None:
+            if static and self.always_batched:
+                raise Rejected("no symbol fits")  # An op on images may take one at the next try.
             low = high = min(max(self._rank, low), high)
             self._rank = None
-        return super().shape(low, high, static=static, filled=filled)
+        shape = super().shape(low, high, static=static, filled=filled)
+        return (symbol("n"), *shape[1:]) if shape and self.always_batched and not static else shape
 
     def beside(self, other: Operand, domain: Domain = ANY, dtype: str | None = None) -> Operand:
         operand = super().beside(other, domain, dtype)
@@ -125,13 +128,8 @@ def variations(seed: int, position: int, ops: Sequence[str] = tuple(OPS)) -> Cas
     return g.finished()
 
 
-def tour(seed: int, position: int, ops: Sequence[str] = tuple(OPS), varied: bool = False) -> Case | None:
-    """Independent calls of the next few ops, so that even a short run uses every one.
-
-    Each has its plainest dtype. In a `varied` tour, that holds only for the first round.
-    """
-    order = random.Random(seed).sample(list(ops), len(ops))
-    g = _Directed(f"{seed}/{position}", ops)
+def _toured(g: _Directed, seed: int, position: int, varied: bool) -> Case | None:
+    order = random.Random(seed).sample(list(g.ops), len(g.ops))
     g.symbolic = g.empty = g.special = False
     for i in range(position * _LINKS, position * _LINKS + min(_LINKS, len(order))):
         op = order[i % len(order)]
@@ -139,6 +137,23 @@ def tour(seed: int, position: int, ops: Sequence[str] = tuple(OPS), varied: bool
         dtype = g.pick(usual) if varied and i >= len(order) else usual[0]
         any(g.directed_call(op, dtype, rank) for rank in g.shuffled(RANKS[:3]))
     return g.finished()
+
+
+def tour(seed: int, position: int, ops: Sequence[str] = tuple(OPS), varied: bool = False) -> Case | None:
+    """Independent calls of the next few ops, so that even a short run uses every one.
+
+    Each has its plainest dtype. In a `varied` tour, that holds only for the first round.
+    """
+    return _toured(_Directed(f"{seed}/{position}", ops), seed, position, varied)
+
+
+def batched_tour(seed: int, position: int, ops: Sequence[str] = tuple(OPS)) -> Case | None:
+    """A tour in which the first dimension is symbolic wherever an op allows it, as in a model for any batch size."""
+    g = _Directed(f"{seed}/{position}/batched", ops)
+    g.always_batched = True
+    for run, size in zip(g.builder.runs, g.shuffled((2, 3, 1))):
+        run.sizes["n"] = size
+    return _toured(g, seed, position, varied=False)
 
 
 def elementwise(seed: int, position: int, ops: Sequence[str] = tuple(OPS)) -> Case | None:
