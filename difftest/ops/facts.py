@@ -35,6 +35,10 @@ def _holds_extreme(value: Value) -> bool:
     return _is_extreme(value.data)
 
 
+def _holds_infinity(value: Value) -> bool:
+    return value.is_float and bool(np.isinf(value.data).any())
+
+
 def _of_attrs(binding: Binding) -> Iterator[str]:
     yield from (f"attr:{key}" for key in unusual_attrs(binding))
     for key, value in binding.attrs.items():
@@ -96,6 +100,9 @@ def facts(
             return _is_extreme(producers[name].attrs["value"])
         return any(isinstance(value := known.get(name), Value) and _holds_extreme(value) for known in values)
 
+    def infinite(name: str) -> bool:
+        return any(isinstance(value := known.get(name), Value) and _holds_infinity(value) for known in values)
+
     def own(b: Binding) -> frozenset[str]:
         given = [types[name] for name in b.args], sizes, converted
         if vars(b).get("_facts", (None,))[0] != given:  # A cut leaves most bindings as they are.
@@ -109,6 +116,7 @@ def facts(
             "shared": readers[b.name] > 1,
             "unused": b.name not in readers,
             "extreme": any(map(extreme, (b.name, *b.args))),
+            "infinite": extreme(b.name) and infinite(b.name),
         }
         yield from (flag for flag, holds in flags.items() if holds)
 

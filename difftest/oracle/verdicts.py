@@ -100,9 +100,8 @@ def _gist(message: str, status: str) -> str:
     line = re.sub(
         r"\b(b?float|u?int|[fi])\d+\b|\b(bool|Float|Double|Half|Long|Int|Short|Char|Byte|Bool)\b", "", line
     )
-    line = line.replace(
-        "CodeGenVMTIR", "CodeGenVM"
-    )  # Both of the VM's modes meet an op that is left unlowered.
+    # Both of the VM's modes meet an op that is left unlowered.
+    line = line.replace("CodeGenVMTIR", "CodeGenVM")
     for _ in range(3):
         line = re.sub(r"\([^()]*\)|\[[^\[\]]*\]", "", line)
     words = re.findall(r"[A-Za-z][\w.]*", line.partition(" got ")[0])
