@@ -2,6 +2,7 @@
 
 import random
 
+import numpy as np
 import pytest
 from handwritten import bind, case_of, f32
 
@@ -159,3 +160,18 @@ def test_the_graph_compilers_own_bugs_show_on_the_fast_route(session, legacy, na
     (bug,) = (bug for bug in known.load() if bug.name == name)
     graph, vm = session.check(legacy, bug.case, ["relay.graph", "relay.vm"], "fast")
     assert graph.failed and vm.status == "compared"
+
+
+def test_an_executable_that_does_not_load_again_still_runs_on_the_fast_route(session, tvm):
+    steps = bind("k = const", value=np.zeros((1, 0), "float32")), bind("a = exp x"), bind("b = tuple k a")
+    case = case_of(*steps, x=f32(1, 2))
+    script = f"""
+import tvm
+from difftest.worker import assembly, shortcuts, stages
+stages.current.paths = ["relax.vm", "relax.vm-compiled", "relax.reload"]
+mod = assembly.construct({source_for(case, "relax.vm", tvm).code!r})
+assert {{"bytecode", "compiled"}} <= shortcuts._relax_builds(mod, tvm.target.Target("llvm")).keys()
+"""
+    assert session.ask(tvm, kind="script", code=script).ending is None
+    verdicts = session.check(tvm, case, ["relax.vm", "relax.vm-compiled"], "fast")
+    assert {verdict.status for verdict in verdicts} == {"compared"}
