@@ -39,6 +39,7 @@ def _child(descriptor: int, journal: int, memory: int, serve: Callable[[Channel,
         die_with_parent()
         _limit_memory(memory)
         gc.set_threshold(100_000)  # Parsing makes many small objects, and a child is short-lived.
+        gc.enable()
         os.set_inheritable(descriptor, False)
         os.set_inheritable(journal, False)
         serve(Channel(socket.socket(fileno=descriptor)), Journal(os.fdopen(journal, "ab")))
@@ -62,6 +63,7 @@ def main(descriptor: int, journal: int, scratch: str) -> None:
     """Serve until the harness closes the socket, as it does by dying."""
     control = socket.socket(fileno=descriptor)
     channel, child, forks = Channel(control), 0, 0
+    gc.disable()  # The imports make little garbage, and collecting would take a tenth of their time.
     try:
         try:
             serve = importlib.import_module("difftest.worker.requests").serve
