@@ -26,6 +26,7 @@ import psutil
 
 from difftest.campaign.checking import check_program
 from difftest.campaign.jobs import Plan
+from difftest.campaign.results import Results
 from difftest.campaign.tally import Tally
 from difftest.ir.spec import Spec
 from difftest.ops.registry import OPS, calls
@@ -36,7 +37,7 @@ from difftest.strategies.cases import build_case
 from difftest.triage import known, presence
 from difftest.triage.triager import Triager
 
-SEED, SOAK_PROGRAMS = 0, 10_000
+SEED, STARTS, SOAK_PROGRAMS = 0, 5, 10_000
 # Of eight batches, one avoids no known bug. A turn is counted in programs.
 BATCHES, TURN = 8, 12
 SIZES, SIZE_TURNS = (10, 100), 30
@@ -163,9 +164,23 @@ def fuzz(*options: object) -> tuple[dict, float]:
         return json.loads(done.stdout), time.monotonic() - start
 
 
+def has_checked(out: Path) -> bool:
+    return any(out.glob("shards/*.gz")) and Results(out).load().tally.totals["programs"] > 0
+
+
 def start() -> None:
     fuzz("--programs", 1)  # An install's self-check runs once, when it is added or has changed.
-    print(f"A run of one program, from the command's start to its end: {fuzz('--programs', 1)[1]:.1f} s")
+    print("From the start of a default run until its first program is checked and saved")
+    for seed in range(SEED, SEED + STARTS):
+        with tempfile.TemporaryDirectory() as out:
+            begun = time.monotonic()
+            with planted.interruptible([*FUZZ, "--seed", str(seed), "--out", out]) as run:
+                while run.poll() is None and not has_checked(Path(out)):
+                    time.sleep(0.1)
+                print(f"  seed {seed}: {time.monotonic() - begun:.1f} s")
+    begun = time.monotonic()
+    subprocess.run([sys.executable, "-c", "import os, tvm.relax; os._exit(0)"], check=True)
+    print(f"  importing TVM alone: {time.monotonic() - begun:.1f} s")
 
 
 def jobs() -> None:

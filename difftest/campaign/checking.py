@@ -45,7 +45,8 @@ def check_program(
     checked, any_steered = [], False
     compared = defaultdict[str, set[str]](set)
     session.passes.clear()
-    for tvm, paths in where.items():
+    # An install with the Relax converter imports torch, so at first it is the last to be ready.
+    for tvm, paths in sorted(where.items(), key=lambda target: "relax.pyfunc" in target[0].paths):
         matchers = [bug.matcher for bug in triager.known.get(tvm.name, ())] if avoid else []
         parts = (
             steering.variants(case, tvm, paths, matchers) if trim else [(case, dict.fromkeys(paths, False))]
@@ -61,6 +62,7 @@ def check_program(
                 routes["stock" if path in stock else route].append(path)
             for own, group in routes.items():
                 checked.append((tvm, variant, confirmation.check(session, tvm, variant, group, own), own))
+    checked.sort(key=lambda entry: list(where).index(entry[0]))
     for _, variant, verdicts, _ in checked:
         ops = ops_of(variant)
         for verdict in verdicts:

@@ -15,7 +15,7 @@ from multiprocessing.connection import Connection, wait
 from typing import Any, NoReturn, Protocol
 
 from difftest.campaign.jobs import Plan
-from difftest.campaign.tasks import Bench, Done, Task, session_for
+from difftest.campaign.tasks import Bench, Done, Generate, Task, session_for
 from difftest.campaign.usage import Usage
 from difftest.ir.errors import BadInput, HarnessError
 from difftest.triage.findings import Finding
@@ -125,10 +125,14 @@ class Job:
 
 
 class Pool:
-    """Jobs are forked as they are needed, and one that dies is replaced."""
+    """Jobs are forked as they are needed, and one that dies is replaced.
 
-    def __init__(self, plan: Plan, slots: int) -> None:
-        self.plan, self.slots = plan, slots
+    A job that starts keeps a core busy for each install, so some wait until the first program has been checked.
+    """
+
+    def __init__(self, plan: Plan, jobs: int) -> None:
+        self.plan, self.jobs = plan, jobs
+        self.slots = max(jobs // len(plan.targets), 1)
         self._idle: list[Job] = []
         self._busy: dict[Job, Task] = {}
 
@@ -147,6 +151,8 @@ class Pool:
         for job in [job for job in self._busy if job.pipe in ready]:
             answer = job.receive()
             answers.append((self._busy[job], answer))
+            if not isinstance(self._busy[job], Generate):
+                self.slots = self.jobs
             if not isinstance(answer, Finding):
                 del self._busy[job]
                 self._idle += [job] * isinstance(answer, Done)
