@@ -93,7 +93,7 @@ def search(judge: Judge, out: Path, cpu_seconds: float, *options: str) -> dict[s
     return found
 
 
-def compare(seed: int = 0, minutes: int = 20) -> None:
+def compare(seed: int = 0, minutes: int = 40) -> None:
     work, usual_home = Path(tempfile.mkdtemp(prefix="planted-")), str(installs.home())
     os.environ["DIFFTEST_HOME"] = str(work / "home")
     try:
