@@ -14,6 +14,7 @@ from markdown_it import MarkdownIt
 from difftest.campaign.results import Results
 from difftest.ir.errors import BadInput
 from difftest.report import markdown, reading, writing
+from difftest.report.text import percent
 from difftest.triage.findings import Finding
 
 ROOT = Path(__file__).parent.parent
@@ -298,3 +299,7 @@ def test_the_map_and_plots_are_drawn_and_fit_a_phone(page):
     page.set_viewport_size({"width": 360, "height": 700})
     page.click("#findings-aaa002 summary")
     assert page.evaluate("document.documentElement.scrollWidth") == 360
+
+
+def test_only_the_whole_is_a_hundred_per_cent():
+    assert [percent(share) for share in (0, 0.5, 0.99999, 1)] == ["0.0%", "50.0%", "99.9%", "100.0%"]

@@ -13,7 +13,7 @@ from rich import box
 from rich.console import Console
 from rich.table import Table
 
-from difftest.report.text import counted
+from difftest.report.text import counted, percent
 
 if TYPE_CHECKING:
     from difftest.campaign.results import Results
@@ -108,7 +108,7 @@ def _show_paths(summary: dict[str, Any]) -> None:
     table(["path", *columns], [[path, *(row[c] for c in columns)] for path, row in summary["paths"].items()])
     parts = [f"{counted(summary['programs'], 'program')}, {summary['cpu_seconds']:g} CPU-seconds"]
     if summary["judged_share"] is not None:
-        parts.append(f"{summary['judged_share']:.1%} of output elements judged")
+        parts.append(f"{percent(summary['judged_share'])} of output elements judged")
     if summary["unsettled"]:
         parts.append(f"{summary['unsettled']} results differ where TVM has fixed no rule")
     show(f"\n{'; '.join(parts)}.")

@@ -15,7 +15,7 @@ from difftest.ir import documents
 from difftest.ir.errors import BadInput
 from difftest.ops.registry import OPS
 from difftest.report.entries import FAILING, GROUPS, Entry
-from difftest.report.text import clipped, counted, duration
+from difftest.report.text import clipped, counted, duration, percent
 
 VERSION = 1
 
@@ -183,7 +183,7 @@ class Report:
                 (f"{sum(bool(row['changed']) for row in passes)} of {len(passes)}", "passes fired")
             )
         if (share := summary["judged_share"]) is not None:
-            figures.append((f"{min(share, 0.999) if share < 1 else 1:.1%}", "of output elements judged"))
+            figures.append((percent(share), "of output elements judged"))
         return figures
 
     @cached_property

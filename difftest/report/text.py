@@ -21,6 +21,11 @@ def counted(number: float, noun: str) -> str:
     return f"{number:,.0f} {noun if number == 1 else noun + 's'}"
 
 
+def percent(share: float) -> str:
+    """Only the whole is 100%."""
+    return f"{min(share, 0.999) if share < 1 else 1:.1%}"
+
+
 def duration(seconds: float) -> str:
     if seconds < 120:
         return f"{seconds:.0f} s"
