@@ -147,3 +147,15 @@ def test_relax_is_not_asked_to_prove_intricate_sizes_equal(session, current, dim
     types = {"x": f"float32[{dims}]", "y": f"float32[{size}]"}
     case = case_of(bind("a = flatten x"), bind("b = add y a"), x=x, y=x.ravel(), types=types)
     assert session.check(current, case, ["relax.vm"], "fast")[0].status == status
+
+
+@pytest.mark.parametrize("route", ["fast", "stock"])
+@pytest.mark.parametrize("branching", [False, True])
+def test_a_large_constant_is_kept_from_the_parser(session, tvm, route, branching):
+    """Written out at each use, it takes the parser longer than the time limit."""
+    values = np.random.default_rng(0).integers(-5, 6, (33_000, 2), "int32")
+    arms = block(bind("a = abs k")), block(bind("b = add k k"))
+    last = bind("y = if flag", *arms) if branching else bind("y = maximum k k")
+    case = case_of(bind("k = const", value=values), last, flag=True)
+    assert len(source_for(case, "relax.vm", tvm).code.partition("class Module")[2]) < 1000
+    assert session.check(tvm, case, ["relax.vm"], route)[0].status == "compared"

@@ -24,6 +24,8 @@ from difftest.ir.types import FunctionType, TensorType, TupleType, Type, symbols
 
 _TAKES_A_TUPLE = ("concat", "stack", "meshgrid", "einsum")
 _OWN_SPELLING = ("match_cast", "call_tir")
+# In characters. TVMScript's parser evaluates a literal number by number, at each use, which can look like a hang.
+_LONGEST_INLINE = 2000
 _KERNEL_STEPS = {
     "add": "({} + {})",
     "subtract": "({} - {})",
@@ -153,7 +155,7 @@ class _Writer:
     def block(self, block: Block) -> Iterator[str]:
         for b in block.bindings:
             if b.op == "const":
-                self.names[b.name] = self.constant(b.attrs["value"])
+                self.names[b.name] = self.constant(self.names[b.name], b.attrs["value"])
         bindings = [b for b in block.bindings if b.op != "const"]
         last_use = {name: i for i, b in enumerate(bindings) for name in b.uses()} | {
             block.result: len(bindings)
@@ -175,8 +177,11 @@ class _Writer:
             return False  # FuseOps works only inside them.
         return b.op not in ("if", "lambda") and b.attrs.get("function", "") != self.current
 
-    def constant(self, value: Any) -> str:
+    def constant(self, name: str, value: Any) -> str:
         text = array_literal(value)
+        if len(text) > _LONGEST_INLINE:
+            self.preamble.append(f"{name} = {text}\n")
+            text = name
         plain = re.fullmatch(r'np\.array\(([^n]*), "\w+"\)', text)
         # A bare Python number passes through a 64-bit signed or floating type.
         if plain and value.dtype.name not in ("uint64", "bfloat16"):

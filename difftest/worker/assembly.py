@@ -16,14 +16,15 @@ from difftest.worker.compat import TENSOR_TYPE, TIR
 _HEAD = "@I.ir_module\nclass Module:\n"
 _PARAM = r'(x\d+): R\.Tensor\((\([^()]*\)), "(\w+)"\)'
 _STRAIGHT = re.compile(
+    r"(?P<constants>(?:c\d+ = .*\n\n)*)"
     rf"{_HEAD}    @R\.function\n    def main\((?P<signature>(?:{_PARAM}(?:, )?)*)\):\n(?P<body>(?:        .*\n)+)\nmod = Module"
 )
 _NEEDS_PARSER = re.compile(r"^ *(if|def) |R\.(match_cast|emit_te)|^ *\w+: ", re.MULTILINE)
 
 
-def _assembled(signature: str, body: str) -> Any:
+def _assembled(constants: str, signature: str, body: str) -> Any:
     """A function with no branch and no cast, line by line as `dialects.relax` writes one."""
-    names = dict(modules.IMPORTS)
+    exec(constants, names := dict(modules.IMPORTS))
     names |= {symbol: TIR.Var(symbol, "int64") for symbol in set(re.findall(r"\bn\d+\b", signature))}
     for name, shape, dtype in re.findall(_PARAM, signature):
         names[name] = relax.Var(name, TENSOR_TYPE(eval(shape.replace('"', ""), names), dtype))
