@@ -1,13 +1,15 @@
 """Measures speed and memory. Every ratio compares runs made by this one command, on the same programs.
 
-    python benchmarks/speed.py [PART...]
+    python benchmarks/speed.py [--seed N] [PART...]
 
-The parts are relax, relay, size, start, jobs, faults and soak. The last two take 25 minutes each, the others 15 together.
-`relay` installs NNSmith into an environment of its own. Only `start` and `jobs` need a quiet machine.
+The parts are relax, relay, size, start, jobs, faults and soak. On a slow core, the last two take 45 minutes
+each, and the others 45 together. `relay` installs NNSmith into an environment of its own. Only `start` and `jobs` need a
+quiet machine.
 """
 
 from __future__ import annotations
 
+import argparse
 import contextlib
 import json
 import random
@@ -226,6 +228,13 @@ def soak() -> None:
 PARTS = {part.__name__: part for part in (relax, relay, size, start, jobs, faults, soak)}
 
 if __name__ == "__main__":
-    for part in sys.argv[1:] or PARTS:
+    parser = argparse.ArgumentParser(description="Measures speed and memory.")
+    parser.add_argument("parts", nargs="*", metavar="PART", help=", ".join(PARTS))
+    parser.add_argument("--seed", type=int, default=SEED)
+    arguments = parser.parse_args()
+    if unknown := set(arguments.parts) - set(PARTS):
+        parser.error(f"no such part: {', '.join(sorted(unknown))}")
+    SEED = arguments.seed
+    for part in arguments.parts or PARTS:
         PARTS[part]()
         sys.stdout.flush()
