@@ -197,3 +197,11 @@ def test_a_remembered_result_is_not_taken_for_another():
     assert padded(0.0, [2]).data[1] == 2
     assert value_of(bind("y = abs x"), x=np.ones(2, "int32").view("float32")).dtype == "float32"
     assert value_of(bind("y = abs x"), x=np.ones(2, "int32")).dtype == "int32"
+
+
+def test_a_recalled_step_teaches_its_sizes_again():
+    x = np.array([3, 1, 3], "int32")
+    case = case_of(bind("y = unique x", count=symbol("k")), x=x)
+    first, again = (reference.run(case.program, case.inputs[0]) for _ in range(2))
+    assert again.values["y"] is first.values["y"]
+    assert again.sizes == first.sizes == {"k": 2}

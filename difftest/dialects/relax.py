@@ -11,8 +11,8 @@ from difftest.dialects.source import (
     Abilities,
     Source,
     Unsupported,
-    array_literal,
     call,
+    constant_literal,
     fresh_names,
     literal,
     quoted,
@@ -155,7 +155,7 @@ class _Writer:
     def block(self, block: Block) -> Iterator[str]:
         for b in block.bindings:
             if b.op == "const":
-                self.names[b.name] = self.constant(self.names[b.name], b.attrs["value"])
+                self.names[b.name] = self.constant(b)
         bindings = [b for b in block.bindings if b.op != "const"]
         last_use = {name: i for i, b in enumerate(bindings) for name in b.uses()} | {
             block.result: len(bindings)
@@ -177,8 +177,8 @@ class _Writer:
             return False  # FuseOps works only inside them.
         return b.op not in ("if", "lambda") and b.attrs.get("function", "") != self.current
 
-    def constant(self, name: str, value: Any) -> str:
-        text = array_literal(value)
+    def constant(self, b: Binding) -> str:
+        name, value, text = self.names[b.name], b.attrs["value"], constant_literal(b)
         if len(text) > _LONGEST_INLINE:
             self.preamble.append(f"{name} = {text}\n")
             text = name

@@ -6,7 +6,7 @@ from collections.abc import Collection, Iterator, Mapping
 from typing import Any
 
 from difftest.dialects.relay_ops import SPELLINGS, Call, need
-from difftest.dialects.source import Abilities, Source, array_literal, call, fresh_names, quoted, tuple_of
+from difftest.dialects.source import Abilities, Source, call, constant_literal, fresh_names, quoted, tuple_of
 from difftest.ir.program import STRUCTURAL, Binding, Block, Function, Program
 from difftest.ir.types import FunctionType, ListType, TensorType, TupleType, Type, tensors_in
 
@@ -87,9 +87,7 @@ class _Writer:
         args = [self.names[name] for name in b.args]
         match b.op:
             case "const":
-                return (
-                    f"relay.const({array_literal(b.attrs['value'])}, {quoted(b.attrs['value'].dtype.name)})"
-                )
+                return f"relay.const({constant_literal(b)}, {quoted(b.attrs['value'].dtype.name)})"
             case "tuple":
                 return f"relay.Tuple([{', '.join(args)}])"
             case "item":

@@ -14,7 +14,8 @@ import numpy as np
 
 from difftest.ir import arrays, matching
 from difftest.ir.dtypes import Array
-from difftest.ir.program import Program
+from difftest.ir.memo import kept_with
+from difftest.ir.program import Binding, Program
 from difftest.ir.spec import CONVENTIONS, Spec
 from difftest.ir.targets import parse_target
 
@@ -110,6 +111,11 @@ def _implied(key: str, value: Any) -> bool:
     if key.endswith("layout") and value in ("NCW", "NCHW", "NCDHW"):
         return key != "out_layout"
     return value is None or (key in _IMPLIED and value == _IMPLIED[key])
+
+
+@kept_with
+def constant_literal(binding: Binding) -> str:
+    return array_literal(binding.attrs["value"])
 
 
 def array_literal(array: Array) -> str:

@@ -62,6 +62,10 @@ class _LooseRun(reference.Run):
         self.scaled = _moves_scales(case)
         self.products = regrouping.Products(self.scaled) if regrouping.may_happen(case) else None
 
+    def step(self, binding: Binding, args: Sequence[Value]) -> Any:
+        """Nothing is recalled, since the result depends on the whole case."""
+        return self.call(binding, args)
+
     def compute(self, binding: Binding, attrs: Named, args: Sequence[Value]) -> Any:
         result = self.loosely(binding, attrs, args)
         if self.products is None:

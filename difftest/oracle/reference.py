@@ -108,13 +108,20 @@ class Run:
                 return self.block(binding.blocks[1], scope, (args[0][0], args[0][1:]))
             case "match":
                 return self.block(binding.blocks[0], scope)
-        return self.call(binding, args)
+        return self.step(binding, args)
 
     def apply(self, closure: Closure, *args: Any) -> Any:
         return self.block(closure.body, closure.scope, args)
 
     def compute(self, binding: Binding, attrs: Named, args: Sequence[Value]) -> Any:
         return recall.evaluate(OPS[binding.op], attrs, args)
+
+    def step(self, binding: Binding, args: Sequence[Value]) -> Any:
+        """A cut leaves most calls as they are, and they give the same result and the same sizes again."""
+        key = binding, *args, *self.sizes.items()
+        result, sizes = recall.step(key, lambda: (self.call(binding, args), dict(self.sizes)))
+        self.sizes.update(sizes)
+        return result
 
     def call(self, binding: Binding, args: Sequence[Value]) -> Any:
         given = binding.attrs
