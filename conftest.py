@@ -76,7 +76,7 @@ def home(tmp_path_factory):
     folder = tmp_path_factory.mktemp("home")
     env = {
         "PYTHONPATH": str(PLANTED),
-        "PLANTED_FAULTS": "wrong-cos hang abort hog refuse flaky symbolic-flip bad-fusion",
+        "PLANTED_FAULTS": "wrong-cos wrong-argmax hang abort hog refuse flaky symbolic-flip bad-fusion",
     }
     with pytest.MonkeyPatch.context() as patch:
         patch.setenv("DIFFTEST_HOME", str(folder))

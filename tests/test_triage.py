@@ -14,6 +14,7 @@ from difftest.ir.outcome import Outcome
 from difftest.ir.spec import Pass, Spec
 from difftest.oracle import reference
 from difftest.oracle.verdicts import Verdict, judge
+from difftest.runner.snapshots import corpora_dir
 from difftest.triage import blame, confirmation, identity, known, presence, steering
 from difftest.triage.investigation import Investigation
 from difftest.triage.known import KnownBug, Matcher
@@ -25,6 +26,7 @@ COS = case_of(bind("y = cos x"), x=X)
 KNOWN_COS = KnownBug(
     "cos", "c05", "cos is off", ("0.27",), Matcher(tuple(PATHS), ("wrong-value",), ("op=cos",)), COS
 )
+ARGMAX = [known.read(corpora_dir() / "known" / "argmax-least-value.json")]
 
 
 @pytest.fixture
@@ -92,6 +94,17 @@ def test_a_new_fault_behind_a_known_bugs_trigger_is_new(triage, planted, order):
     results = triage(planted, case_of(*steps, x=X, types={"x": "float32[n]"}), bugs=[KNOWN_COS])
     assert [f.ops for f in results.new_findings()] == [["flip"]]
     assert results.exit_code() == 1
+
+
+def test_a_bug_that_needs_certain_values_hides_no_other_fault_of_its_op(triage, planted):
+    case = case_of(bind("y = argmax x"), x=np.arange(1, 38, dtype="uint8"))
+    assert [f.ops for f in triage(planted, case, bugs=ARGMAX).new_findings()] == [["argmax"]]
+
+
+def test_a_bug_that_needs_certain_values_is_known_inside_a_block(triage, current):
+    arms = [block(bind(f"{name} = {op} x")) for name, op in (("a", "argmax"), ("b", "argmin"))]
+    case = case_of(bind("y = if c", *arms), c=True, x=np.zeros(2, "uint8"), dataflow=False)
+    assert [f.known for f in triage(current, case, bugs=ARGMAX).findings.values()] == ["argmax-least-value"]
 
 
 def test_a_known_bug_is_avoided_on_its_own_paths_only(planted):

@@ -13,7 +13,7 @@ from difftest.oracle import reference
 _ONE_IN = 3
 _OVERHEAD = 6  # What a program costs before its first op, in ops.
 _MOST_PARENTS = 500
-_ASIDE = ("op=", "dtype=", "kind=", "from=", "to=")
+_ASIDE = ("op=", "dtype=", "kind=", "from=", "to=", "operand")
 
 
 def _sights(case: Case) -> Iterator[str]:

@@ -8,35 +8,20 @@ from __future__ import annotations
 from collections import Counter
 from collections.abc import Iterator, Mapping
 from functools import cache
+from itertools import pairwise
 from typing import Any
-
-import numpy as np
 
 from difftest.ir import dtypes
 from difftest.ir.case import Case
 from difftest.ir.dims import substitute
-from difftest.ir.dtypes import Array
-from difftest.ir.memo import kept_with
 from difftest.ir.program import Binding, Block
 from difftest.ir.types import TupleType, Type, tensors_in
+from difftest.ops import contents
 from difftest.ops.registry import unusual_attrs
-from difftest.ops.values import Value
+from difftest.ops.values import Value, exact
 
 LARGE = 128
-
-
-def _is_extreme(array: Array) -> bool:
-    limit = 2.0**31 if array.dtype.kind in "biu" else 2.0**15
-    return not np.abs(array.astype(np.float64, copy=False)).max(initial=0) < limit
-
-
-@kept_with
-def _holds_extreme(value: Value) -> bool:
-    return _is_extreme(value.data)
-
-
-def _holds_infinity(value: Value) -> bool:
-    return value.is_float and bool(np.isinf(value.data).any())
+_OF_OPERANDS = frozenset(("negative", "limit", "beyond-exp"))
 
 
 def _of_attrs(binding: Binding) -> Iterator[str]:
@@ -63,6 +48,8 @@ def _of_call(b: Binding, given: list[Type], sizes: list[Mapping[str, int]], conv
         f"rank={everything[0].rank}",
     )
     yield from _of_attrs(b)
+    if isinstance(axes := b.attrs.get("axes"), tuple) and (rank := everything[0].rank):
+        yield from ("unordered:axes",) * any(x % rank > y % rank for x, y in pairwise(axes))
     for t in everything:
         yield from (f"dtype={t.dtype}", f"kind={dtypes.kind(t.dtype)}")
         yield from ("dtype=float16",) * (converted and t.dtype == "float32")
@@ -95,13 +82,12 @@ def facts(
     converted = case.spec.converts()
 
     @cache
-    def extreme(name: str) -> bool:
-        if name in producers and producers[name].op == "const":
-            return _is_extreme(producers[name].attrs["value"])
-        return any(isinstance(value := known.get(name), Value) and _holds_extreme(value) for known in values)
-
-    def infinite(name: str) -> bool:
-        return any(isinstance(value := known.get(name), Value) and _holds_infinity(value) for known in values)
+    def held(name: str) -> frozenset[str]:
+        """Of what a block makes, only the constants are known."""
+        tensors = [value for known in values if isinstance(value := known.get(name), Value)]
+        if not tensors and name in producers and producers[name].op == "const":
+            tensors = [exact(producers[name].attrs["value"])]
+        return frozenset().union(*(contents.words(value, converted) for value in tensors))
 
     def own(b: Binding) -> frozenset[str]:
         given = [types[name] for name in b.args], sizes, converted
@@ -112,11 +98,14 @@ def facts(
 
     def in_context(b: Binding) -> Iterator[str]:
         yield from (f"producer={producers[name].op}" for name in b.args if name in producers)
+        yield from (
+            f"operand{i}={word}" for i, name in enumerate(b.args) for word in held(name) & _OF_OPERANDS
+        )
         flags = {
             "shared": readers[b.name] > 1,
             "unused": b.name not in readers,
-            "extreme": any(map(extreme, (b.name, *b.args))),
-            "infinite": extreme(b.name) and infinite(b.name),
+            "extreme": any("extreme" in held(name) for name in (b.name, *b.args)),
+            "infinite": "infinite" in held(b.name),
         }
         yield from (flag for flag, holds in flags.items() if holds)
 

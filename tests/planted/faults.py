@@ -136,6 +136,7 @@ KERNEL_FAULTS = {
 # These strike every time, for tests that must not search.
 CERTAIN_FAULTS = {
     "wrong-cos": ("cos", lambda s: True, OFF_BY_ONE),
+    "wrong-argmax": ("argmax", lambda s: s.shape() == [37], OFF_BY_ONE),
     "hang": ("sinh", lambda s: True, lambda *_: time.sleep(3600)),
     "abort": ("cosh", lambda s: True, lambda *_: os.abort()),
     "hog": ("asin", lambda s: True, lambda *_: bytearray(64 * 2**30)),
