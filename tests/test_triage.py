@@ -178,6 +178,24 @@ def test_the_name_of_a_fused_kernel_is_no_part_of_a_signature():
     assert len({judge("relay.vm", Outcome("error", "build", text), []).signature for text in messages}) == 1
 
 
+@pytest.mark.parametrize(
+    "one, other, state",
+    [
+        (
+            "TVMError: In-place index 0 is out of range",
+            "ValueError: In-place index 1 is out of range",
+            "affected",
+        ),
+        ("TypeError: the axis is not known", "ValueError: the axis is not known", "affected"),
+        ("TVMError: In-place index 0 is out of range", "TVMError: the axis is not known", "fails with error"),
+        ("KeyError: 3", "IndexError: 3", "fails with error"),
+    ],
+)
+def test_a_release_that_raises_the_same_words_under_another_class_is_affected(one, other, state):
+    verdicts = (Verdict("relax.vm", "error", "build", text) for text in (one, other))
+    assert confirmation.state_of(*verdicts) == state
+
+
 def test_a_segfault_keeps_the_branch_that_it_needs(triage, current):
     arms = (
         block(bind("a = negative x"), bind("b = add a x")),

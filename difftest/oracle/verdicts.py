@@ -67,6 +67,11 @@ class Verdict:
         gist = self.signature.partition(": ")[2]
         return len(gist.split()) >= 2 and not re.search(_COMMON_CHECKS, self.message.partition("\n")[0])
 
+    def is_worded_like(self, other: Verdict) -> bool:
+        """Releases raise the error of one check under different exception classes."""
+        own, theirs = (re.sub(r"^error: \w+Error ", "error: ", v.signature) for v in (self, other))
+        return self.signature == other.signature or (own == theirs and len(own.split()) > 3)
+
     @property
     def precedes_path(self) -> bool:
         """Whether it failed in making the module or in a pass, which the paths of a dialect have in common."""

@@ -107,7 +107,7 @@ def other_installs(tvm: Profile) -> list[Profile]:
 
 def state_of(verdict: Verdict, failure: Verdict) -> str:
     if verdict.failed:
-        return "affected" if verdict.signature == failure.signature else f"fails with {verdict.status}"
+        return "affected" if verdict.is_worded_like(failure) else f"fails with {verdict.status}"
     return "agrees" if verdict.status == "compared" else verdict.status
 
 
