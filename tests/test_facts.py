@@ -4,7 +4,9 @@ import numpy as np
 import pytest
 from handwritten import bind, block, case_of, f32
 
+from difftest.ir.program import Function
 from difftest.ir.spec import Pass, Spec
+from difftest.ir.types import parse_type
 from difftest.oracle import reference
 
 
@@ -40,10 +42,21 @@ def test_a_converted_operand_has_the_range_of_a_float16():
     assert held(case_of(bind("y = abs x"), x=f32(10), spec=spec)) == {"operand0=beyond-exp"}
 
 
-def test_inside_a_block_only_constants_and_outer_values_are_known():
+@pytest.mark.parametrize(
+    ("runs", "more"), [(False, set()), (True, {"operand1=negative", "operand1=beyond-exp"})]
+)
+def test_what_a_block_computes_is_known_if_it_runs(runs, more):
     arm = block(bind("k = const", value=f32(-1)), bind("n = negative x"), bind("y = add k n"))
-    case = case_of(bind("z = if c", arm, block(bind("e = abs x"))), c=True, x=f32(100), dataflow=False)
-    assert (held(case), held(case, "n")) == ({"operand0=negative"}, {"operand0=beyond-exp"})
+    case = case_of(bind("z = if c", arm, block(bind("e = abs x"))), c=runs, x=f32(100), dataflow=False)
+    assert (held(case), held(case, "n")) == ({"operand0=negative"} | more, {"operand0=beyond-exp"})
+
+
+def test_the_parameter_of_a_function_holds_what_any_call_gives_it():
+    body = block(bind("y = argmax p"), params={"p": "int8[1]"})
+    calls = bind("u = call a", function="f"), bind("v = call b", function="f")
+    a, b = np.array([-1], "int8"), np.array([127], "int8")
+    case = case_of(*calls, functions=[Function("f", body, parse_type("int64[]"))], a=a, b=b)
+    assert held(case) == {"operand0=negative", "operand0=limit"}
 
 
 @pytest.mark.parametrize(("axes", "unordered"), [((0, -1), False), ((-1, 0), True), ((-2, 1), False)])

@@ -6,10 +6,9 @@ docs/formats.md lists them.
 from __future__ import annotations
 
 from collections import Counter
-from collections.abc import Iterator, Mapping
+from collections.abc import Callable, Iterator, Mapping
 from functools import cache
 from itertools import pairwise
-from typing import Any
 
 from difftest.ir import dtypes
 from difftest.ir.case import Case
@@ -70,7 +69,7 @@ def _of_call(b: Binding, given: list[Type], sizes: list[Mapping[str, int]], conv
 
 
 def facts(
-    case: Case, sizes: list[Mapping[str, int]], values: list[Mapping[str, Any]]
+    case: Case, sizes: list[Mapping[str, int]], values: list[Callable[[str], list[Value]]]
 ) -> dict[str, frozenset[str]]:
     """The facts of every binding. For each input set, `sizes` and `values` come from the reference."""
     program, found = case.program, {}
@@ -83,8 +82,8 @@ def facts(
 
     @cache
     def held(name: str) -> frozenset[str]:
-        """Of what a block makes, only the constants are known."""
-        tensors = [value for known in values if isinstance(value := known.get(name), Value)]
+        """Of a block that never runs, only the constants are known."""
+        tensors = [value for named in values for value in named(name)]
         if not tensors and name in producers and producers[name].op == "const":
             tensors = [exact(producers[name].attrs["value"])]
         return frozenset().union(*(contents.words(value, converted) for value in tensors))

@@ -2,7 +2,7 @@
 
 from __future__ import annotations
 
-from collections import ChainMap
+from collections import ChainMap, deque
 from collections.abc import Iterator, Mapping, MutableMapping, Sequence
 from dataclasses import dataclass, replace
 from functools import reduce
@@ -28,6 +28,7 @@ from difftest.oracle import recall
 
 # A name stands for a Value, a tuple of such things, a Python list of Values, or a Closure.
 Scope = MutableMapping[str, Any]
+_KEPT_RUNS = 16  # Of one block, so that a long recursion does not keep all that it computes.
 
 
 @dataclass(frozen=True)
@@ -52,11 +53,16 @@ def resolve(attr: Any, sizes: Mapping[str, int]) -> Any:
 
 
 class Run:
-    """One run on one set of inputs. `values` holds everything named at the top level of `main`."""
+    """One run on one set of inputs.
+
+    values: everything named at the top level of `main`.
+    inner: what each name in a function or another block stood for, the last times that it ran.
+    """
 
     def __init__(self, functions: Sequence[Function] = ()) -> None:
         self.functions = {function.name: function for function in functions}
         self.values: Scope = {}
+        self.inner: dict[str, deque[Any]] = {}
         self.sizes: dict[str, int] = {}
         self._depth = self._steps = 0
 
@@ -67,7 +73,8 @@ class Run:
                     self.sizes.setdefault(dim.name, size)
 
     def block(self, block: Block, outer: Scope, args: Sequence[Any] = ()) -> Any:
-        scope: Scope = ChainMap({p.name: arg for p, arg in zip(block.params, args)}, outer)
+        own = {p.name: arg for p, arg in zip(block.params, args)}
+        scope: Scope = ChainMap(own, outer)
         self._depth += 1
         try:
             if self._depth > MAX_CALL_DEPTH:
@@ -76,7 +83,13 @@ class Run:
                 scope[binding.name] = self.evaluate(binding, scope)
         finally:
             self._depth -= 1
+        for name, value in own.items():
+            self.inner.setdefault(name, deque(maxlen=_KEPT_RUNS)).append(value)
         return scope[block.result]
+
+    def tensors(self, name: str) -> list[Value]:
+        """The tensors that a name stood for, at any depth."""
+        return [v for v in (self.values.get(name), *self.inner.get(name, ())) if isinstance(v, Value)]
 
     def evaluate(self, binding: Binding, scope: Scope) -> Any:
         self._steps += 1
@@ -210,4 +223,4 @@ def validated(case: Case) -> Case:
 @kept_with
 def facts_of(case: Case) -> dict[str, frozenset[str]]:
     """See `ops.facts`."""
-    return facts(case, [r.sizes for r in runs(case)], [r.values for r in runs(case)])
+    return facts(case, [r.sizes for r in runs(case)], [r.tensors for r in runs(case)])
