@@ -80,7 +80,7 @@ class Run:
             if self._depth > MAX_CALL_DEPTH:
                 raise Undefined(f"calls are nested deeper than the limit of {MAX_CALL_DEPTH}")
             for binding in block.bindings:
-                scope[binding.name] = self.evaluate(binding, scope)
+                own[binding.name] = self.evaluate(binding, scope)
         finally:
             self._depth -= 1
         for name, value in own.items():

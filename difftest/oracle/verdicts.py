@@ -68,7 +68,10 @@ class Verdict:
         return len(gist.split()) >= 2 and not re.search(_COMMON_CHECKS, self.message.partition("\n")[0])
 
     def is_worded_like(self, other: Verdict) -> bool:
-        """Releases raise the error of one check under different exception classes."""
+        """Releases raise the error of one check under different exception classes.
+
+        `signature` keeps the class, because the ids of stored findings are made from it.
+        """
         own, theirs = (re.sub(r"^error: \w+Error ", "error: ", v.signature) for v in (self, other))
         return self.signature == other.signature or (own == theirs and len(own.split()) > 3)
 
