@@ -72,7 +72,10 @@ def known_bugs(session, tvm):
 
 @pytest.fixture(scope="session")
 def home(tmp_path_factory):
-    """A DIFFTEST_HOME with no Relay, and an install named `planted` whose TVM has the certain faults."""
+    """A DIFFTEST_HOME with no Relay, and an install named `planted` whose TVM has the certain faults.
+
+    The install `quick` is the same without torch, which TVM would take seconds to import.
+    """
     folder = tmp_path_factory.mktemp("home")
     env = {
         "PYTHONPATH": str(PLANTED),
@@ -81,6 +84,7 @@ def home(tmp_path_factory):
     with pytest.MonkeyPatch.context() as patch:
         patch.setenv("DIFFTEST_HOME", str(folder))
         installs.save(Install("planted", sys.executable, env))
+        installs.save(Install("quick", sys.executable, env | {"PLANTED_WITHOUT": "torch"}))
     return folder
 
 

@@ -26,7 +26,7 @@ from difftest.triage.contrast import Contrast
 from difftest.triage.findings import Finding
 from difftest.triage.triager import Triager
 
-RELEASED = Path(__file__).parent / "released" / "campaign"
+RELEASED = Path(__file__).parent / "released" / "campaign-1"
 COS = case_of(bind("y = cos x"), x=f32(0.5, 2))
 
 

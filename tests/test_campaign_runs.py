@@ -22,7 +22,7 @@ from difftest.runner import installs
 from difftest.runner.installs import Install
 from difftest.strategies.cases import checked_names
 
-RELEASED = Path(__file__).parent / "released" / "campaign"
+RELEASED = Path(__file__).parent / "released" / "campaign-1"
 
 
 @cache
