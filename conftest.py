@@ -9,10 +9,10 @@ from pathlib import Path
 import pytest
 from hypothesis import HealthCheck, settings
 
-from difftest.runner import installs, profiles
+from difftest.bugs import known, presence
+from difftest.runner import installs, probing
 from difftest.runner.installs import Install
 from difftest.runner.session import Session
-from difftest.triage import known, presence
 
 settings.register_profile(
     "seeded", derandomize=True, database=None, deadline=None, suppress_health_check=list(HealthCheck)
@@ -39,7 +39,7 @@ def _profile(name):
     if name == "0.19" and name not in installs.names():
         # A skip would let CI pass without comparing anything on the Relay paths.
         (pytest.fail if os.environ.get("CI") else pytest.skip)("needs `difftest tvm add 0.19`")
-    return profiles.profile(installs.find(name))
+    return probing.probe(installs.find(name))
 
 
 @pytest.fixture(scope="session")
@@ -92,7 +92,7 @@ def home(tmp_path_factory):
 def planted(home):
     with pytest.MonkeyPatch.context() as patch:
         patch.setenv("DIFFTEST_HOME", str(home))
-        return profiles.profile(installs.find("planted"))
+        return probing.probe(installs.find("planted"))
 
 
 @pytest.fixture

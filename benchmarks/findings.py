@@ -13,19 +13,19 @@ import sys
 from collections import Counter
 from pathlib import Path
 
-from difftest.ir import documents
+from difftest.base import documents
+from difftest.bugs import known
+from difftest.inputs.userfiles import read_case
 from difftest.oracle.verdicts import Verdict
-from difftest.runner import installs, profiles
+from difftest.runner import installs, probing
 from difftest.runner.session import Session
-from difftest.triage import known
 from difftest.triage.findings import Finding
-from difftest.triage.userfiles import read_case
 
 
 def main() -> None:
     findings = [Finding.load(folder) for folder in sorted(Path(sys.argv[1]).glob("findings/[!.]*"))]
     bugs, causes = known.load(), Counter[str]()
-    tvms = {name: profiles.profile(installs.find(name)) for name in installs.names()}
+    tvms = {name: probing.probe(installs.find(name)) for name in installs.names()}
     results = Counter[tuple[bool, bool]]()  # By whether it should fail, and whether it did as it should.
     with Session() as session:
         for finding in findings:

@@ -20,22 +20,22 @@ from pathlib import Path
 from guided.mutation import mutant
 from guided.novelty import Guide, sights
 
+from difftest.bugs import known, presence
 from difftest.campaign import usage
-from difftest.campaign.jobs import Plan
-from difftest.campaign.tasks import Bench, Check, Memory
+from difftest.campaign.plan import Plan
+from difftest.campaign.tasks import Check, Memory, TaskRunner
 from difftest.ops.registry import OPS
-from difftest.runner import installs, profiles
+from difftest.runner import installs, probing
 from difftest.runner.installs import Install
 from difftest.runner.session import Session
-from difftest.triage import known, presence
 
 PLANTED = Path(__file__).resolve().parent.parent / "tests" / "planted"
 MUTANTS = 12  # In each batch.
 
 
-def search(bench: Bench, guide: Guide | None) -> Iterator[bool]:
+def search(task_runner: TaskRunner, guide: Guide | None) -> Iterator[bool]:
     """For each program checked, whether it failed."""
-    plan = bench.plan
+    plan = task_runner.plan
     memory = Memory(made=frozenset(f"known/{bug.name}" for bugs in plan.known.values() for bug in bugs))
     for index in count():
         cases, key = plan.batch(index), f"{plan.seed}/{index}"
@@ -45,7 +45,7 @@ def search(bench: Bench, guide: Guide | None) -> Iterator[bool]:
             )
         shown = [sights(case) for case in cases] if guide else []
         for position in guide.choose(cases, shown) if guide else range(len(cases)):
-            done = bench.run(Check(index, position, cases[position], memory))
+            done = task_runner.run(Check(index, position, cases[position], memory))
             if guide:
                 errors = (failure.verdicts[0].signature for failure, _ in done.failures)
                 guide.observe(
@@ -54,10 +54,10 @@ def search(bench: Bench, guide: Guide | None) -> Iterator[bool]:
             yield bool(done.failures)
 
 
-def arm(bench: Bench, guide: Guide | None, log: Path, seconds: float) -> tuple[int, set[str]]:
+def arm(task_runner: TaskRunner, guide: Guide | None, log: Path, seconds: float) -> tuple[int, set[str]]:
     start, found = usage.measure().cpu_seconds, set[str]()
     log.write_text("")
-    for programs, failed in enumerate(search(bench, guide), 1):
+    for programs, failed in enumerate(search(task_runner, guide), 1):
         found.update(log.read_text().split() if failed else ())
         log.write_text("")
         if programs % 5 == 0 and usage.measure().cpu_seconds > start + seconds:
@@ -74,13 +74,13 @@ def main() -> None:
         os.environ["DIFFTEST_HOME"], log = work, Path(work, "struck")
         env = {"PYTHONPATH": str(PLANTED), "PLANTED_FAULTS": " ".join(SEARCHED_FOR), "PLANTED_LOG": str(log)}
         installs.save(Install("planted", sys.executable, env))
-        tvm = profiles.profile(installs.find("planted"))
+        tvm = probing.probe(installs.find("planted"))
         bugs = {tvm.name: presence.candidates(tvm, known.load())}
         session.ask(tvm, kind="script", code="")  # TVM starts before the clock does.
         for seed in seeds:
-            bench = Bench(Plan(seed, {tvm: tvm.paths}, tuple(OPS), bugs), session)
+            task_runner = TaskRunner(Plan(seed, {tvm: tvm.paths}, tuple(OPS), bugs), session)
             for name, guide in (("unguided", None), ("guided", Guide())):
-                programs, found = arm(bench, guide, log, seconds)
+                programs, found = arm(task_runner, guide, log, seconds)
                 print(
                     f"seed {seed} {name:9}{len(found):3} of {len(SEARCHED_FOR)} in {programs} programs:",
                     end=" ",

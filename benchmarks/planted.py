@@ -22,7 +22,7 @@ from pathlib import Path
 import numpy as np
 
 from difftest.campaign.results import Results
-from difftest.runner import installs, profiles
+from difftest.runner import installs, probing
 from difftest.runner.installs import Install
 from difftest.runner.session import Session
 from difftest.triage.findings import Finding
@@ -55,7 +55,7 @@ class Judge:
     def __init__(self, session: Session, planted: Install, log: Path) -> None:
         self.session, self.log = session, log
         logging = Install("logging", planted.python, {**planted.env, "PLANTED_LOG": str(log)})
-        self.planted, self.clean = map(profiles.profile, (logging, installs.find("default")))
+        self.planted, self.clean = map(probing.probe, (logging, installs.find("default")))
 
     def fault(self, folder: Path) -> str | None:
         script = (folder / "repro.py").read_text()

@@ -17,12 +17,12 @@ from pathlib import Path
 
 import numpy as np
 
+from difftest.base import documents
+from difftest.bugs import known
+from difftest.bugs.known import KnownBug
 from difftest.campaign.results import Results
-from difftest.ir import documents
+from difftest.inputs.userfiles import read_case
 from difftest.oracle.verdicts import Verdict
-from difftest.triage import known
-from difftest.triage.known import KnownBug
-from difftest.triage.userfiles import read_case
 
 # By the number of the report. The generator was written with these in mind.
 CALIBRATION = {

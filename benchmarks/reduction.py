@@ -18,20 +18,20 @@ from dataclasses import replace
 from hypothesis import HealthCheck, find, settings
 from hypothesis import strategies as st
 
+from difftest.bugs import known
+from difftest.bugs.known import KnownBug
+from difftest.edit import edits
+from difftest.generate import structure
+from difftest.generate.operands import Generator
 from difftest.ir.case import Case
 from difftest.ir.program import Binding
 from difftest.ops.registry import calls
 from difftest.oracle import reference
 from difftest.oracle.verdicts import Verdict
-from difftest.reduce import edits
 from difftest.reduce.problem import Problem
 from difftest.reduce.reducer import reduce
-from difftest.runner import installs, profiles
+from difftest.runner import installs, probing
 from difftest.runner.session import Session
-from difftest.strategies import structure
-from difftest.strategies.operands import Generator
-from difftest.triage import known
-from difftest.triage.known import KnownBug
 
 BUGS = """
     if-arm-storage fuse-nested-tuple combine-parallel-matmul-vector empty-slice norm-ignores-flags eye-like-dtype
@@ -116,7 +116,7 @@ def shrink_with_hypothesis(bug: Case, fails: Callable[[Case], bool]) -> tuple[in
 
 
 def measure(session: Session, bug: KnownBug, size: int) -> tuple[int, int, int, str]:
-    tvm = profiles.profile(installs.find("default" if "0.27" in bug.versions else bug.versions[0]))
+    tvm = probing.probe(installs.find("default" if "0.27" in bug.versions else bug.versions[0]))
 
     def check(case: Case) -> Verdict:
         return session.check(tvm, case, bug.matcher.paths[:1], "fast")[0]

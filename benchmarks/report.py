@@ -21,17 +21,18 @@ from collections.abc import Iterator
 from dataclasses import replace
 from pathlib import Path
 
+from difftest.base import documents
+from difftest.bugs import known
 from difftest.campaign.results import Results
 from difftest.campaign.shards import Shard
 from difftest.campaign.tally import FEATURES
-from difftest.dialects import support
-from difftest.dialects.source import Abilities, Unsupported
-from difftest.ir import documents
 from difftest.ir.outcome import PATHS, dialect_of
+from difftest.languages import support
+from difftest.languages.source import Abilities, Unsupported
 from difftest.ops.registry import COMMON, OPS, calls
 from difftest.oracle.verdicts import Verdict
 from difftest.runner.session import positional_inputs
-from difftest.triage import known, repro
+from difftest.subjects import repro
 from difftest.triage.findings import Finding
 
 BATCH = 28

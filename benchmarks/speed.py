@@ -26,17 +26,17 @@ import peer
 import planted
 import psutil
 
+from difftest.bugs import known, presence
 from difftest.campaign.checking import check_program
-from difftest.campaign.jobs import Plan
+from difftest.campaign.plan import Plan
 from difftest.campaign.results import Results
 from difftest.campaign.tally import Tally
+from difftest.generate.cases import build_case
 from difftest.ir.spec import Spec
 from difftest.ops.registry import OPS, calls
-from difftest.runner import installs, profiles
-from difftest.runner.profiles import Profile
+from difftest.runner import installs, probing
+from difftest.runner.probing import ProbedInstall
 from difftest.runner.session import Session
-from difftest.strategies.cases import build_case
-from difftest.triage import known, presence
 from difftest.triage.triager import Triager
 
 SEED, STARTS, SOAK_PROGRAMS = 0, 5, 10_000
@@ -78,7 +78,7 @@ class Rate:
         return self.programs / self.seconds
 
 
-def screen(tvm: Profile, paths: Sequence[str], shortcuts: bool, rate: Rate) -> Iterator[None]:
+def screen(tvm: ProbedInstall, paths: Sequence[str], shortcuts: bool, rate: Rate) -> Iterator[None]:
     """Generate and check whole batches as `fuzz` does, once the imports and three other programs are done.
 
     It pauses after every few programs, and what happens meanwhile is not counted.
@@ -112,7 +112,7 @@ def screen(tvm: Profile, paths: Sequence[str], shortcuts: bool, rate: Rate) -> I
 
 def against_naive(name: str, paths: Sequence[str] | None) -> Rate:
     """The two take turns, so that both meet the same machine. What the reference remembers helps the naive loop."""
-    tvm, fast, naive = profiles.profile(installs.find(name)), Rate(), Rate()
+    tvm, fast, naive = probing.probe(installs.find(name)), Rate(), Rate()
     loops = screen(tvm, paths or tvm.paths, True, fast), screen(tvm, paths or tvm.paths, False, naive)
     for _ in zip(*loops, strict=True):
         pass
@@ -138,7 +138,7 @@ def relay() -> None:
 
 def size() -> None:
     print("The harness's own time for each op")
-    tvm = profiles.profile(installs.find("default"))
+    tvm = probing.probe(installs.find("default"))
     with Session() as session:
         screener = Screener(session, {tvm.name: presence.present(session, tvm, known.load(), print)}, print)
 

@@ -10,7 +10,7 @@ import importlib
 from typing import TYPE_CHECKING, Any
 
 if TYPE_CHECKING:
-    from difftest.strategies.cases import programs
+    from difftest.generate.cases import programs
     from difftest.testing.checker import Checker
     from difftest.testing.failures import Failure, Untested
 
@@ -20,7 +20,7 @@ _HOMES = {
     "Checker": "testing.checker",
     "Failure": "testing.failures",
     "Untested": "testing.failures",
-    "programs": "strategies.cases",
+    "programs": "generate.cases",
 }
 
 

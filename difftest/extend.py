@@ -1,6 +1,6 @@
 """What another package needs to declare an op. It lists its ops under the entry point `difftest.ops`."""
 
-from difftest.ir.errors import require
+from difftest.base.errors import require
 from difftest.ir.types import TensorType
 from difftest.ops.bounds import add, divide, monotone, multiply, smooth, subtract
 from difftest.ops.op import Domain, Op, Sampler

@@ -62,7 +62,7 @@ def pytest_runtest_call(item: pytest.Item) -> Generator[None, Any, Any]:
     checker = item.config.stash.get(_CHECKER, None)
     if checker is None or not any(value is checker for value in getattr(item, "funcargs", {}).values()):
         return (yield)
-    from difftest.ir.errors import BadInput, HarnessError
+    from difftest.base.errors import BadInput, HarnessError
     from difftest.testing.examples import tuned
     from difftest.testing.failures import Failure
 
@@ -127,7 +127,7 @@ class CaseItem(pytest.Item):
         checker._conclude()
 
     def repr_failure(self, excinfo: pytest.ExceptionInfo[BaseException], style: Any = None) -> Any:
-        from difftest.ir.errors import BadInput, HarnessError
+        from difftest.base.errors import BadInput, HarnessError
 
         if isinstance(excinfo.value, AssertionError | BadInput | HarnessError):
             return str(excinfo.value)

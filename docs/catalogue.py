@@ -4,8 +4,8 @@ from __future__ import annotations
 
 from pathlib import Path
 
-from difftest.triage import known
-from difftest.triage.known import KnownBug
+from difftest.bugs import known
+from difftest.bugs.known import KnownBug
 
 FILE = Path(__file__).with_name("known-bugs.md")
 CURRENT = "0.27"

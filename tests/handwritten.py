@@ -2,7 +2,8 @@
 
 import numpy as np
 
-from difftest.ir import arrays, documents
+from difftest.base import documents
+from difftest.ir import arrays
 from difftest.ir.case import Case
 from difftest.ir.program import Binding, Block, Param, Program
 from difftest.ir.spec import Spec

@@ -11,7 +11,7 @@ from handwritten import bind, case_of, f32
 import difftest
 import difftest.extend
 from difftest import Checker, Failure, Untested
-from difftest.ir.errors import BadInput
+from difftest.base.errors import BadInput
 from difftest.ops.registry import calls
 
 OUTSIDE = Path(__file__).parent / "outside"

@@ -9,17 +9,17 @@ from pathlib import Path
 import pytest
 from handwritten import bind, case_of, f32
 
+from difftest.base.errors import BadInput
 from difftest.campaign import baseline, builds, merging, settings, timeline
 from difftest.campaign.backlog import Backlog
 from difftest.campaign.feed import Feed, Part
-from difftest.campaign.jobs import Plan
+from difftest.campaign.plan import Plan
 from difftest.campaign.request import Request
 from difftest.campaign.results import POINT, Results
-from difftest.campaign.shards import Failure
+from difftest.campaign.shards import PendingFailure
 from difftest.campaign.store import Campaign
 from difftest.campaign.tally import Tally
-from difftest.campaign.tasks import Bench, Done, Explain, Generate, Memory
-from difftest.ir.errors import BadInput
+from difftest.campaign.tasks import Done, Explain, Generate, Memory, TaskRunner
 from difftest.oracle.verdicts import Verdict
 from difftest.triage import confirmation
 from difftest.triage.contrast import Contrast
@@ -35,7 +35,7 @@ def cos_finding():
 
 
 def failure(*ops):
-    return Failure("planted", "fast", (Verdict("relax.vm", "wrong-value"),), ops)
+    return PendingFailure("planted", "fast", (Verdict("relax.vm", "wrong-value"),), ops)
 
 
 def begun(out, seed=1, **state):
@@ -167,7 +167,9 @@ def test_a_common_bug_takes_half_of_the_time_and_little_disk_and_a_rare_one_goes
 def test_only_one_job_is_taken_from_the_search_to_reduce_hangs(tmp_path):
     campaign = begun(tmp_path)
     for key in ("0-0-0", "0-1-0"):
-        campaign.postpone(key, Failure("planted", "fast", (Verdict("relax.vm", "timeout"),), ("sinh",)), {})
+        campaign.postpone(
+            key, PendingFailure("planted", "fast", (Verdict("relax.vm", "timeout"),), ("sinh",)), {}
+        )
     backlog = Backlog(campaign)
     assert [backlog.take(), backlog.take(), backlog.take(idle=True)] == ["0-0-0", None, "0-1-0"]
 
@@ -185,12 +187,12 @@ def test_what_a_reduction_teaches_does_not_depend_on_who_made_the_finding_first(
     session, planted, monkeypatch
 ):
     monkeypatch.setattr(confirmation, "other_installs", lambda tvm: [])
-    bench = Bench(Plan(1, {planted: ["relax.vm"]}, (), {}, repeatable=True), session)
+    task_runner = TaskRunner(Plan(1, {planted: ["relax.vm"]}, (), {}, repeatable=True), session)
     task = Explain("0-0-0", case_of(bind("a = cosh x"), bind("b = exp a"), x=f32(1)), None)
-    first = bench.run(task)
-    second = bench.run(replace(task, memory=Memory(made=frozenset(first.hits))))
+    first = task_runner.run(task)
+    second = task_runner.run(replace(task, memory=Memory(made=frozenset(first.hits))))
     assert (len(first.findings), second.findings) == (1, [])
-    assert (first.hits, first.lessons) == (second.hits, second.lessons)
+    assert (first.hits, first.learned) == (second.hits, second.learned)
 
 
 def test_night_over_night_a_finding_is_still_there_then_fixed_then_back(session, planted, current, tmp_path):
@@ -206,7 +208,7 @@ def test_night_over_night_a_finding_is_still_there_then_fixed_then_back(session,
 
     first = night("1", planted, RELEASED)
     assert seen(first) == ({"findings/999253": "still there"}, 0)
-    assert [folder for folder, _ in baseline.lessons(first)] == ["findings/999253"]
+    assert [folder for folder, _ in baseline.learned(first)] == ["findings/999253"]
     second = night("2", current, first.out)
     assert seen(second) == ({"fixed/999253": "fixed"}, 0)
     third = night("3", current, second.out)

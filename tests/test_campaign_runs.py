@@ -15,12 +15,12 @@ import pytest
 from processes import marked_processes, wait_until
 
 from difftest.campaign import shards
-from difftest.campaign.jobs import Plan
+from difftest.campaign.plan import Plan
 from difftest.campaign.results import Results, saved_folders
+from difftest.generate.cases import checked_names
 from difftest.ops.registry import OPS
 from difftest.runner import installs
 from difftest.runner.installs import Install
-from difftest.strategies.cases import checked_names
 
 RELEASED = Path(__file__).parent / "released" / "campaign-1"
 

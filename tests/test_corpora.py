@@ -2,13 +2,13 @@
 
 import pytest
 
-from difftest.campaign import support
-from difftest.ir import documents
+from difftest.base import documents
+from difftest.bugs import known, presence
+from difftest.commands import support
+from difftest.inputs.userfiles import read_case
 from difftest.ir.outcome import CALIBRATION, OPLISTS
 from difftest.ops.registry import OPS
 from difftest.runner import snapshots
-from difftest.triage import known, presence
-from difftest.triage.userfiles import read_case
 
 BUGS = known.load()
 SCENARIOS = sorted((snapshots.corpora_dir() / "scenarios").glob("*.json"))

@@ -9,18 +9,19 @@ import numpy as np
 import pytest
 from handwritten import bind, block, case_of, f32
 
-from difftest.campaign import models
+from difftest.bugs import known, steering
+from difftest.bugs.known import Matcher
 from difftest.campaign.results import Results
-from difftest.dialects.partition import partition
-from difftest.dialects.source import Abilities
+from difftest.commands import models
 from difftest.ir.outcome import CALIBRATION, OWN_STAGE
 from difftest.ir.program import Function
 from difftest.ir.types import parse_type
+from difftest.languages.partition import partition
+from difftest.languages.source import Abilities
 from difftest.oracle.verdicts import Verdict
-from difftest.runner import installs, profiles
+from difftest.runner import installs, probing
 from difftest.runner.installs import Install
-from difftest.triage import confirmation, known, steering
-from difftest.triage.known import Matcher
+from difftest.triage import confirmation
 from difftest.triage.triager import Triager
 
 X = f32(1, -2)
@@ -58,7 +59,7 @@ def faulty(tmp_path_factory):
     with pytest.MonkeyPatch.context() as patch:
         patch.setenv("DIFFTEST_HOME", str(folder))
         installs.save(Install("faulty", sys.executable, env))
-        return profiles.profile(installs.find("faulty"))
+        return probing.probe(installs.find("faulty"))
 
 
 @pytest.fixture

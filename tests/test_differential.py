@@ -5,7 +5,7 @@ from hypothesis import Phase, given, seed, settings
 
 from difftest import programs
 from difftest.campaign.checking import check_program
-from difftest.campaign.jobs import Plan
+from difftest.campaign.plan import Plan
 from difftest.campaign.results import Results
 from difftest.ops.registry import OPS
 from difftest.runner.session import Session

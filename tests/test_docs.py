@@ -5,10 +5,10 @@ import re
 import runpy
 from pathlib import Path
 
+from difftest.inputs.userfiles import read_case
 from difftest.ir.spec import Spec
 from difftest.ops import unary
 from difftest.ops.values import exact
-from difftest.triage.userfiles import read_case
 
 DOCS = Path(__file__).parent.parent / "docs"
 

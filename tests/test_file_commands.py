@@ -9,13 +9,14 @@ import numpy as np
 import pytest
 from handwritten import bind, case_of, f32, saved, written
 
-from difftest.dialects.source import Source
+from difftest.base.errors import BadInput
+from difftest.inputs import userfiles
 from difftest.ir import archives, dtypes
-from difftest.ir.errors import BadInput
 from difftest.ir.spec import Spec
+from difftest.languages.source import Source
 from difftest.ops.registry import calls
 from difftest.runner import installs
-from difftest.triage import foreign, userfiles
+from difftest.triage import foreign
 
 SCRIPT = """\
 @I.ir_module

@@ -9,16 +9,16 @@ from handwritten import bind, case_of, f32
 from hypothesis import given, settings
 from hypothesis import strategies as st
 
-from difftest.dialects import support
-from difftest.dialects.source import Abilities, array_literal
+from difftest.base.errors import BadInput
+from difftest.bugs.known import Matcher
+from difftest.generate.cases import batch
+from difftest.inputs.userfiles import read_case
 from difftest.ir import arrays, dtypes
 from difftest.ir.dims import parse_dim, symbol
-from difftest.ir.errors import BadInput
 from difftest.ir.spec import Spec
 from difftest.ir.types import parse_type
-from difftest.strategies.cases import batch
-from difftest.triage.known import Matcher
-from difftest.triage.userfiles import read_case
+from difftest.languages import support
+from difftest.languages.source import Abilities, array_literal
 
 GOOD = case_of(bind("y = sum x", axis=(0,)), x=f32(1, 2)).to_json()
 

@@ -8,15 +8,16 @@ import numpy as np
 import pytest
 from handwritten import bind, case_of, f32, saved, written
 
-from difftest.campaign import exporting
-from difftest.dialects import support
-from difftest.ir import documents
-from difftest.ir.errors import BadInput
+from difftest.base import documents
+from difftest.base.errors import BadInput
+from difftest.commands import exporting
+from difftest.generate.sweep import single
+from difftest.inputs import userfiles
 from difftest.ir.outcome import OPLISTS, OWN_STAGE
+from difftest.languages import support
 from difftest.ops.registry import OPS
 from difftest.runner import snapshots
-from difftest.strategies.sweep import single
-from difftest.triage import foreign, userfiles
+from difftest.triage import foreign
 
 TANGLED = case_of(
     bind("c = const", value=np.array(-np.inf, "float32")),

@@ -6,15 +6,15 @@ import numpy as np
 import pytest
 from handwritten import bind, case_of, f32
 
-from difftest.ir.errors import BadInput
+from difftest.base.errors import BadInput
+from difftest.generate.choices import Choices
+from difftest.generate.passes import draw_passes, drawn, why_not_drawn
+from difftest.generate.pattern_sweep import patterned, planted
+from difftest.generate.patterns import PATTERNS, Pattern
+from difftest.generate.patterns.steps import chain, variable
+from difftest.generate.sweep import single
 from difftest.ir.spec import DIALECTS, Pass, Spec
 from difftest.oracle import preconditions, reference
-from difftest.strategies.choices import Choices
-from difftest.strategies.passes import draw_passes, drawn, why_not_drawn
-from difftest.strategies.pattern_sweep import patterned, planted
-from difftest.strategies.patterns import PATTERNS, Pattern
-from difftest.strategies.patterns.steps import chain, variable
-from difftest.strategies.sweep import single
 
 DRAWS = 8
 # A module that comes from TVM's parser is already normal.

@@ -6,13 +6,13 @@ import numpy as np
 import pytest
 from handwritten import bind, block, case_of, f32
 
+from difftest.edit import edits
+from difftest.generate.cases import build_case
 from difftest.ir.spec import Pass, Spec
 from difftest.ops.registry import calls
 from difftest.oracle import reference
-from difftest.reduce import edits
 from difftest.reduce.problem import Problem
 from difftest.reduce.reducer import reduce
-from difftest.strategies.cases import build_case
 
 
 def reduced(case, holds, budget=300):

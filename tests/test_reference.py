@@ -4,14 +4,14 @@ import numpy as np
 import pytest
 from handwritten import bind, case_of, f32, value_of
 
+from difftest.base.errors import BadInput, Undefined
+from difftest.generate.sweep import RANKS, single
 from difftest.ir.dims import symbol
-from difftest.ir.errors import BadInput, Undefined
 from difftest.ir.outcome import Outcome
 from difftest.ops.registry import OPS
 from difftest.ops.values import SURE, UNDEFINED, UNSETTLED
 from difftest.oracle import reference
 from difftest.oracle.verdicts import differs, judge, judge_all, mismatch
-from difftest.strategies.sweep import RANKS, single
 
 
 @pytest.mark.parametrize("op", OPS)

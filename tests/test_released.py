@@ -12,12 +12,14 @@ import numpy as np
 import pytest
 from handwritten import bind, case_of, f32, saved
 
-from difftest.campaign.jobs import Plan
+from difftest.bugs import known
+from difftest.campaign.plan import Plan
 from difftest.campaign.results import Results
+from difftest.inputs import userfiles
 from difftest.ops.registry import OPS
 from difftest.oracle.verdicts import Verdict
 from difftest.runner import installs
-from difftest.triage import identity, known, userfiles
+from difftest.triage import identity
 
 RELEASED = Path(__file__).parent / "released"
 

@@ -11,8 +11,8 @@ import pytest
 from browser import CHROMIUM, chromium
 from markdown_it import MarkdownIt
 
+from difftest.base.errors import BadInput
 from difftest.campaign.results import Results
-from difftest.ir.errors import BadInput
 from difftest.report import markdown, reading, writing
 from difftest.report.text import percent
 from difftest.triage.findings import Finding

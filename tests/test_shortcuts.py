@@ -6,11 +6,11 @@ import numpy as np
 import pytest
 from handwritten import bind, case_of, f32
 
-from difftest.dialects import support
+from difftest.bugs import known
+from difftest.generate.cases import build_case
 from difftest.ir.spec import Spec
+from difftest.languages import support
 from difftest.runner.session import source_for
-from difftest.strategies.cases import build_case
-from difftest.triage import known
 
 
 def test_a_module_made_without_the_parser_is_the_one_that_the_parser_makes(session, tvm):

@@ -10,20 +10,21 @@ from handwritten import bind, case_of, f32, saved
 from hypothesis import given
 from hypothesis import strategies as st
 
-from difftest.dialects import source as sources
+from difftest.base.errors import BadInput
+from difftest.generate import groups
 from difftest.ir.dims import symbol
-from difftest.ir.errors import BadInput
 from difftest.ir.groups import Group, Input
 from difftest.ir.spec import CONVENTIONS, OPTIONAL_PASSES, Pass, Spec
 from difftest.ir.types import TensorType
+from difftest.languages import source as sources
 from difftest.oracle import precision, preconditions, reference
 from difftest.oracle.verdicts import Verdict
 from difftest.reduce.problem import Problem
 from difftest.reduce.reducer import reduce
 from difftest.runner.refusals import target_refusal
 from difftest.runner.session import source_for, spec_for
-from difftest.strategies import groups
-from difftest.triage import confirmation, excerpts, repro
+from difftest.subjects import excerpts, repro
+from difftest.triage import confirmation
 
 X = np.arange(16, dtype="float32").reshape(4, 4) / 3
 STEPS = bind("a = exp x"), bind("b = negative a"), bind("c = abs b"), bind("d = sqrt c")

@@ -9,15 +9,15 @@ import pytest
 from hypothesis import find, given, settings
 
 from difftest import programs
-from difftest.campaign.jobs import Plan
+from difftest.base.errors import BadInput
+from difftest.campaign.plan import Plan
 from difftest.campaign.tally import FEATURES, Tally
+from difftest.generate.operands import Generator
+from difftest.generate.sweep import batched_tour, pairs, singles
 from difftest.ir.case import Case
 from difftest.ir.dims import symbol
-from difftest.ir.errors import BadInput
 from difftest.ops.registry import OPS, calls
 from difftest.oracle import reference
-from difftest.strategies.operands import Generator
-from difftest.strategies.sweep import batched_tour, pairs, singles
 
 PLAN = Plan(7, {}, tuple(OPS), {})
 

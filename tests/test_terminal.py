@@ -3,7 +3,7 @@
 import pytest
 
 from difftest.campaign.results import Results
-from difftest.cli import terminal
+from difftest.report import terminal
 
 
 @pytest.mark.parametrize(("count", "ending"), [(1, ""), (2, "s")])

@@ -7,6 +7,8 @@ import numpy as np
 import pytest
 from handwritten import bind, block, case_of, f32
 
+from difftest.bugs import known, presence, steering
+from difftest.bugs.known import KnownBug, Matcher
 from difftest.campaign.checking import check_program
 from difftest.campaign.results import Results
 from difftest.ir.dims import symbol
@@ -15,9 +17,8 @@ from difftest.ir.spec import Pass, Spec
 from difftest.oracle import reference
 from difftest.oracle.verdicts import Verdict, judge
 from difftest.runner.snapshots import corpora_dir
-from difftest.triage import blame, confirmation, identity, known, presence, steering
+from difftest.triage import blame, confirmation, identity
 from difftest.triage.investigation import Investigation
-from difftest.triage.known import KnownBug, Matcher
 from difftest.triage.triager import Triager
 
 PATHS = ["relax.vm", "relax.reload"]

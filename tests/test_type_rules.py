@@ -7,19 +7,18 @@ import numpy as np
 import pytest
 from handwritten import bind, block, case_of, f32
 
-from difftest.dialects import support
+from difftest.base.errors import BadInput
+from difftest.edit import edits
+from difftest.generate.sweep import RANKS, single
 from difftest.ir import arrays
 from difftest.ir.case import Case
-from difftest.ir.errors import BadInput
 from difftest.ir.program import Binding, Function, Param, Program
 from difftest.ir.types import parse_type, tensors_in
+from difftest.languages import lifting, support
 from difftest.ops.registry import OPS
 from difftest.oracle import reference
 from difftest.oracle.verdicts import mismatch
-from difftest.reduce import edits
 from difftest.runner.session import source_for
-from difftest.strategies.sweep import RANKS, single
-from difftest.triage import lifting
 
 
 def read_back(session, tvm, dialect, op):

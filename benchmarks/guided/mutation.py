@@ -7,6 +7,11 @@ from collections.abc import Sequence
 from dataclasses import replace
 from functools import partial
 
+from difftest.edit import edits
+from difftest.generate import structure
+from difftest.generate.builder import Rejected
+from difftest.generate.operands import Generator
+from difftest.generate.specs import draw_spec
 from difftest.ir import dtypes
 from difftest.ir.case import Case
 from difftest.ir.program import Binding
@@ -14,11 +19,6 @@ from difftest.ir.spec import Spec
 from difftest.ir.types import TensorType
 from difftest.ops.registry import OPS
 from difftest.oracle import reference
-from difftest.reduce import edits
-from difftest.strategies import structure
-from difftest.strategies.builder import Rejected
-from difftest.strategies.operands import Generator
-from difftest.strategies.specs import draw_spec
 
 
 class _Rebuilder(Generator):

@@ -9,7 +9,7 @@ from __future__ import annotations
 from collections.abc import Callable, Iterable
 
 from difftest.campaign import shards
-from difftest.campaign.shards import Failure
+from difftest.campaign.shards import PendingFailure
 from difftest.campaign.store import Campaign
 
 _HEAD_START_SECONDS = 30
@@ -17,7 +17,7 @@ _FRUITFUL_RATE = 0.25
 _MOST_FAMILIAR, _MOST_PENDING = 50, 500
 
 
-def _kind(failure: Failure | None) -> tuple[str, str] | None:
+def _kind(failure: PendingFailure | None) -> tuple[str, str] | None:
     return (failure.verdicts[0].path, failure.verdicts[0].signature) if failure else None
 
 
@@ -28,10 +28,10 @@ class Backlog:
         self.campaign, self._reached = campaign, reached
         self._credit: float = _HEAD_START_SECONDS
         self._busy: set[str] = set()
-        self._familiar: dict[Failure, bool] = {}
+        self._familiar: dict[PendingFailure, bool] = {}
         self._findings = 0
 
-    def _is_familiar(self, failure: Failure | None) -> bool:
+    def _is_familiar(self, failure: PendingFailure | None) -> bool:
         """Whether it holds the ops of some finding with its symptom and path."""
         findings = self.campaign.findings.values()
         if failure is None:
@@ -44,7 +44,7 @@ class Backlog:
             self._familiar[failure] = any(not f.known and ops.issuperset(f.ops) for f in alike)
         return self._familiar[failure]
 
-    def has_room_for(self, failure: Failure) -> bool:
+    def has_room_for(self, failure: PendingFailure) -> bool:
         waiting = self.campaign.failures.values()
         if self._reached or len(waiting) < _MOST_FAMILIAR or not self._is_familiar(failure):
             return True

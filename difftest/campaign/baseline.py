@@ -9,21 +9,21 @@ from collections.abc import Callable, Mapping, Sequence
 from dataclasses import replace
 from pathlib import Path
 
+from difftest.base import documents
+from difftest.base.errors import BadInput
+from difftest.bugs.known import KnownBug
 from difftest.campaign import builds
-from difftest.campaign.checking import Targets
+from difftest.campaign.checking import PathsByInstall
 from difftest.campaign.results import Results
-from difftest.campaign.store import lessons_of
-from difftest.ir import documents
+from difftest.campaign.store import learned_from
 from difftest.ir.case import Case
-from difftest.ir.errors import BadInput
 from difftest.oracle import reference
 from difftest.oracle.verdicts import Verdict
-from difftest.runner.profiles import Profile
+from difftest.runner.probing import ProbedInstall
 from difftest.runner.session import Session
 from difftest.triage import confirmation
 from difftest.triage.findings import Finding
-from difftest.triage.known import KnownBug
-from difftest.triage.triager import Lesson
+from difftest.triage.triager import LearnedMatcher
 
 _RUNS, _FLAKY_RUNS = 3, 30  # That must all pass before a finding is called fixed.
 _MOST_REMEMBERED = 200  # Fixed findings, the latest first.
@@ -42,7 +42,7 @@ def _case_of(finding: Finding) -> Case | None:
         return reference.validated(Case.from_json(documents.parse(str(finding.files["case.json"]))))
 
 
-def _fails(session: Session, tvm: Profile, finding: Finding, case: Case | None) -> bool | None:
+def _fails(session: Session, tvm: ProbedInstall, finding: Finding, case: Case | None) -> bool | None:
     """None if it cannot be run. The case goes before the script, which is written for one version's API."""
     failure = Verdict(finding.paths[0], finding.symptom)
     for _ in range(_FLAKY_RUNS if finding.rate < 1 else _RUNS):
@@ -59,10 +59,10 @@ def _is_known(finding: Finding, case: Case | None, bugs: Sequence[KnownBug]) -> 
     return case is not None and any(bug.matcher.recognises(case, verdict) for bug in bugs)
 
 
-def _install_for(finding: Finding, where: Targets, baseline: Results) -> Profile | None:
+def _install_for(finding: Finding, where: PathsByInstall, baseline: Results) -> ProbedInstall | None:
     """Its own, or else the first that has its path. One that ran beside its own and never had it shows no fix."""
 
-    def never_had_it(tvm: Profile) -> bool:
+    def never_had_it(tvm: ProbedInstall) -> bool:
         spared = finding.versions.get(f"{tvm.name} ({tvm.version})") == "not affected"
         return spared and not finding.fixed and builds.label(tvm) in baseline.state.get("builds", ())
 
@@ -82,7 +82,7 @@ def carry_over(
     session: Session,
     results: Results,
     baseline: Results,
-    where: Targets,
+    where: PathsByInstall,
     known: Mapping[str, Sequence[KnownBug]],
     say: Callable[[str], None],
 ) -> None:
@@ -108,7 +108,7 @@ def carry_over(
     results.save()
 
 
-def lessons(results: Results) -> list[Lesson]:
+def learned(results: Results) -> list[LearnedMatcher]:
     """From the baseline's findings that still fail, so that each cause keeps its id and is not reduced again."""
     standing = (results.findings.get(f"findings/{id_}") for id_ in sorted(results.state.get("standing", ())))
-    return lessons_of([finding for finding in standing if finding])
+    return learned_from([finding for finding in standing if finding])

@@ -8,9 +8,9 @@ from functools import cache
 from pathlib import Path
 
 from difftest.ir.case import digest
-from difftest.runner import profiles
+from difftest.runner import probing
 from difftest.runner.installs import LOCATING_VARIABLES
-from difftest.runner.profiles import Profile
+from difftest.runner.probing import ProbedInstall
 
 
 def _contents(places: Iterable[Path]) -> list[str]:
@@ -28,22 +28,22 @@ def _of_difftest() -> str:
     return digest(_contents([Path(__file__).parent.parent]))[:8]
 
 
-def _of_tvm(tvm: Profile) -> str:
-    file = profiles.cache_file(tvm.install, "build")
-    cached = profiles.read_cache(file)
+def _of_tvm(tvm: ProbedInstall) -> str:
+    file = probing.cache_file(tvm.install, "build")
+    cached = probing.read_cache(file)
     if cached.get("stamp") != tvm.stamp:
         env = {name: value for name, value in tvm.install.env.items() if name not in LOCATING_VARIABLES}
         contents = _contents(map(Path, tvm.facts["locations"]))
         cached = {"stamp": tvm.stamp, "build": digest([contents, tvm.facts["llvm"], env])[:8]}
-        profiles.write_cache(file, cached)
+        probing.write_cache(file, cached)
     return f"{tvm.version}, build {cached['build']}"
 
 
-def label(tvm: Profile) -> str:
+def label(tvm: ProbedInstall) -> str:
     return f"TVM {tvm.name!r}"
 
 
-def fingerprints(installs: Iterable[Profile]) -> dict[str, str]:
+def fingerprints(installs: Iterable[ProbedInstall]) -> dict[str, str]:
     return {"difftest": f"build {_of_difftest()}"} | {label(tvm): _of_tvm(tvm) for tvm in installs}
 
 

@@ -5,20 +5,21 @@ from __future__ import annotations
 from collections import defaultdict
 from collections.abc import Collection, Mapping, Sequence
 
+from difftest.base.errors import unknown
+from difftest.bugs import steering
 from difftest.campaign.tally import Tally, ops_of
 from difftest.ir.case import Case
-from difftest.ir.errors import unknown
 from difftest.ir.outcome import PATHS
 from difftest.oracle.verdicts import Verdict
-from difftest.runner.profiles import Profile
+from difftest.runner.probing import ProbedInstall
 from difftest.runner.session import Route
-from difftest.triage import confirmation, steering
+from difftest.triage import confirmation
 from difftest.triage.triager import Triager
 
-Targets = Mapping[Profile, Sequence[str]]
+PathsByInstall = Mapping[ProbedInstall, Sequence[str]]
 
 
-def targets(installs: Sequence[Profile], paths: Sequence[str] | None) -> Targets:
+def paths_by_install(installs: Sequence[ProbedInstall], paths: Sequence[str] | None) -> PathsByInstall:
     """The paths to run on each install: those asked for, or all that it has."""
     for path in set(paths or ()) - set(PATHS):
         raise unknown("path", path, PATHS)
@@ -29,14 +30,14 @@ def targets(installs: Sequence[Profile], paths: Sequence[str] | None) -> Targets
 def check_program(
     triager: Triager,
     tally: Tally,
-    where: Targets,
+    where: PathsByInstall,
     case: Case,
     route: Route,
     *,
     stock: Collection[str] = (),
     trim: bool = False,
     avoid: bool = False,
-) -> list[tuple[Profile, Verdict]]:
+) -> list[tuple[ProbedInstall, Verdict]]:
     """With `trim`, a path runs the part that it can take; with `avoid`, less the known bugs' triggers.
 
     The paths in `stock` take the stock route, whatever the others take.

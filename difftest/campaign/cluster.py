@@ -11,12 +11,12 @@ import time
 from itertools import count
 from typing import Any
 
+from difftest.base.errors import BadInput, HarnessError
 from difftest.campaign import remote
-from difftest.campaign.jobs import Plan
+from difftest.campaign.plan import Plan
 from difftest.campaign.pool import Answer, Lost
 from difftest.campaign.tasks import Task
 from difftest.campaign.usage import Usage
-from difftest.ir.errors import BadInput, HarnessError
 
 _PATIENCE_SECONDS = 600  # For a cluster with no worker.
 _CENSUS_SECONDS = 2

@@ -8,19 +8,19 @@ from collections import Counter
 from collections.abc import Callable, Sequence
 from dataclasses import replace
 
+from difftest.base import documents
+from difftest.base.errors import HarnessError
 from difftest.campaign import shards, usage
 from difftest.campaign.backlog import Backlog
 from difftest.campaign.feed import Feed
-from difftest.campaign.jobs import Plan
+from difftest.campaign.plan import Plan
 from difftest.campaign.pool import Answer, Executor
 from difftest.campaign.store import Campaign
 from difftest.campaign.tasks import Check, Done, Explain, Generate, Memory, Task, harness_error
-from difftest.ir import documents
 from difftest.ir.case import Case
-from difftest.ir.errors import HarnessError
 from difftest.oracle import reference
 from difftest.triage.findings import Finding
-from difftest.triage.triager import Lesson
+from difftest.triage.triager import LearnedMatcher
 
 # When time is up, reductions still begin for a while, and those under way get a while longer.
 _LAST_CALL_SECONDS, _GRACE_SECONDS = 10, 30
@@ -30,10 +30,15 @@ _ABANDONED = 3  # Tasks in a row that no job survived: it is not the tasks that 
 
 
 class Coordinator:
-    """`given` are lessons that hold from the start, in every shard."""
+    """`given` are learned that hold from the start, in every shard."""
 
     def __init__(
-        self, plan: Plan, campaign: Campaign, feed: Feed, executor: Executor, given: Sequence[Lesson] = ()
+        self,
+        plan: Plan,
+        campaign: Campaign,
+        feed: Feed,
+        executor: Executor,
+        given: Sequence[LearnedMatcher] = (),
     ) -> None:
         self.plan, self.campaign, self.feed, self.executor, self.given = plan, campaign, feed, executor, given
         self.backlog = Backlog(campaign, feed.reached if plan.repeatable else None)
@@ -83,9 +88,9 @@ class Coordinator:
     def _memory(self, shard: str | None) -> Memory:
         """In a repeatable campaign a lesson stays in its shard, and serves only reductions."""
         campaign = self.campaign
-        lessons = campaign.lessons_in(shard or "") if self.plan.repeatable else campaign.lessons
+        learned = campaign.learned_in(shard or "") if self.plan.repeatable else campaign.learned
         made = frozenset((*campaign.findings, *campaign.fixed))
-        return Memory([*self.given, *(lesson for lesson in lessons if lesson[0] in made)], made)
+        return Memory([*self.given, *(lesson for lesson in learned if lesson[0] in made)], made)
 
     def _search(self) -> Task | None:
         task = self.feed.next_task(self.executor.slots)

@@ -11,10 +11,10 @@ from collections import deque
 from itertools import count
 from typing import NamedTuple
 
+from difftest.base.errors import BadInput
 from difftest.campaign.store import Campaign
 from difftest.campaign.tasks import Check, Generate
 from difftest.ir.case import Case
-from difftest.ir.errors import BadInput
 
 _BARREN_BATCHES = 200  # In a row with no new program: the ops chosen allow no more.
 _USUAL_BATCH = 20

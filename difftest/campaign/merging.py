@@ -7,12 +7,12 @@ from collections.abc import Sequence
 from pathlib import Path
 from typing import Any
 
+from difftest.base import durable
+from difftest.base.errors import BadInput
 from difftest.campaign import builds, shards, timeline
 from difftest.campaign.feed import Part
 from difftest.campaign.results import MOST_KEPT, Results, read_record
 from difftest.campaign.store import Campaign
-from difftest.ir import durable
-from difftest.ir.errors import BadInput
 
 # The options that decide what a shard holds.
 _SHARED_OPTIONS = ("path", "op", "no-known", "no-shortcuts", "against")

@@ -14,10 +14,10 @@ from multiprocessing import Pipe
 from multiprocessing.connection import Connection, wait
 from typing import Any, NoReturn, Protocol
 
-from difftest.campaign.jobs import Plan
-from difftest.campaign.tasks import Bench, Done, Generate, Task, session_for
+from difftest.base.errors import BadInput, HarnessError
+from difftest.campaign.plan import Plan
+from difftest.campaign.tasks import Done, Generate, Task, TaskRunner, session_for
 from difftest.campaign.usage import Usage
-from difftest.ir.errors import BadInput, HarnessError
 from difftest.triage.findings import Finding
 from difftest.worker.server import die_with_parent
 
@@ -60,11 +60,11 @@ def serve(pipe: Connection, get_plan: Callable[[], Plan]) -> NoReturn:
         plan = get_plan()
         with session_for(plan) as session:
             try:
-                for tvm in plan.targets:
+                for tvm in plan.paths:
                     session.worker(tvm).start()
-                bench = Bench(plan, session, pipe.send)
+                task_runner = TaskRunner(plan, session, pipe.send)
                 while True:
-                    pipe.send(bench.run(pipe.recv()))
+                    pipe.send(task_runner.run(pipe.recv()))
             finally:
                 signal.signal(signal.SIGTERM, signal.SIG_IGN)
     except (HarnessError, BadInput, OSError) as error:
@@ -132,7 +132,7 @@ class Pool:
 
     def __init__(self, plan: Plan, jobs: int) -> None:
         self.plan, self.jobs = plan, jobs
-        self.slots = max(jobs // len(plan.targets), 1)
+        self.slots = max(jobs // len(plan.paths), 1)
         self._idle: list[Job] = []
         self._busy: dict[Job, Task] = {}
 

@@ -11,13 +11,13 @@ from collections.abc import Mapping, Sequence
 from dataclasses import dataclass, field, replace
 from multiprocessing.connection import Connection
 
+from difftest.base.errors import BadInput, HarnessError
 from difftest.campaign import builds, usage
-from difftest.campaign.jobs import Plan
+from difftest.campaign.plan import Plan
 from difftest.campaign.pool import Job, Lost, serve
 from difftest.campaign.tasks import Done, Task
 from difftest.campaign.usage import Usage
-from difftest.ir.errors import BadInput, HarnessError
-from difftest.runner import installs, profiles
+from difftest.runner import installs, probing
 from difftest.triage.findings import Finding
 
 _IDLE_SECONDS = 30  # A job that gets no task for this long ends, since its coordinator may have been killed.
@@ -34,18 +34,18 @@ class Order:
 
     @staticmethod
     def of(plan: Plan) -> Order:
-        paths = {tvm.name: own for tvm, own in plan.targets.items()}
-        return Order(replace(plan, targets={}), paths, builds.fingerprints(plan.targets))
+        paths = {tvm.name: own for tvm, own in plan.paths.items()}
+        return Order(replace(plan, paths={}), paths, builds.fingerprints(plan.paths))
 
     def local_plan(self) -> Plan:
         worker = f"a Dask worker on {socket.gethostname()}"
         try:
-            targets = {profiles.profile(installs.find(name)): own for name, own in self.paths.items()}
+            where = {probing.probe(installs.find(name)): own for name, own in self.paths.items()}
         except (BadInput, HarnessError) as error:
             raise HarnessError(f"{worker}: {error}") from None
-        if difference := builds.difference(self.fingerprints, builds.fingerprints(targets)):
+        if difference := builds.difference(self.fingerprints, builds.fingerprints(where)):
             raise HarnessError(f"{worker} does not match this machine: {difference}")
-        return replace(self.plan, targets=targets)
+        return replace(self.plan, paths=where)
 
 
 @dataclass(eq=False)

@@ -6,10 +6,10 @@ from dataclasses import dataclass, field, fields
 from pathlib import Path
 from typing import Any
 
+from difftest.base import documents
+from difftest.base.errors import BadInput
 from difftest.campaign import settings
 from difftest.campaign.feed import Part
-from difftest.ir import documents
-from difftest.ir.errors import BadInput
 
 _DEFAULT_SECONDS = 60
 # These belong to the machine, or are kept elsewhere in the record.

@@ -12,18 +12,18 @@ from typing import Any, Self
 
 from filelock import FileLock, Timeout
 
+from difftest.base import documents, durable
+from difftest.base.errors import BadInput
 from difftest.campaign import shards
 from difftest.campaign.shards import Shard
 from difftest.campaign.tally import Tally
-from difftest.ir import documents, durable
-from difftest.ir.errors import BadInput
 from difftest.triage.findings import Finding
 from difftest.triage.triager import Event, Hit, Pending, Unconfirmed
 
 VERSION = 2
 POINT = ("seconds", "cpu_seconds", "programs", "findings", "ops", "passes", "memory_mib")
 CHANGES = ("new", "back again", "still there", "fixed")
-SHELVES = ("findings", "fixed", "known")
+SECTIONS = ("findings", "fixed", "known")
 MOST_KEPT = 50  # Of unconfirmed failures, and of harness errors.
 
 
@@ -33,7 +33,7 @@ def default_dir() -> Path:
 
 
 def saved_folders(out: Path) -> list[str]:
-    records = (file for shelf in SHELVES for file in out.glob(f"{shelf}/[!.]*/finding.json"))
+    records = (file for section in SECTIONS for file in out.glob(f"{section}/[!.]*/finding.json"))
     return sorted(str(file.parent.relative_to(out)) for file in records)
 
 
@@ -93,7 +93,7 @@ class Results:
             if (self.out / folder).exists():  # The user may have thrown it away.
                 finding = Finding.load(self.out / folder)
                 finding.hits = hits.get(folder, 0 if "run" in self.state else 1)
-                self._shelve(finding)
+                self._register(finding)
         for file in sorted(self.out.glob("pending/[!.]*.json")):
             if not shards.is_key(file.stem):
                 self.pending[file.stem] = "not yet explained"
@@ -105,7 +105,7 @@ class Results:
         self.tally.add(shard.tally.counts)
         self.pending |= {key: failure.describe() for key, failure in shard.failures.items()}
 
-    def _shelve(self, finding: Finding) -> None:
+    def _register(self, finding: Finding) -> None:
         (self.fixed if finding.fixed else self.findings)[finding.folder] = finding
 
     def find(self, folder: str) -> Finding | None:
@@ -156,7 +156,7 @@ class Results:
         if not self.find(finding.folder):
             finding.hits = 0
             finding.save(self.out)
-            self._shelve(finding)
+            self._register(finding)
             if finding.folder in self.state.get("older", ()):
                 self.state["older"].remove(finding.folder)
             if not quietly:

@@ -7,8 +7,8 @@ import tomllib
 from pathlib import Path
 from typing import Any
 
-from difftest.ir import documents
-from difftest.ir.errors import BadInput, unknown
+from difftest.base import documents
+from difftest.base.errors import BadInput, unknown
 
 # What a profile changes, before the project's own settings and the flags have their say.
 PROFILES: dict[str, dict[str, Any]] = {

@@ -12,21 +12,21 @@ from dataclasses import asdict, dataclass, field
 from pathlib import Path
 from typing import Any, get_args
 
+from difftest.base import documents, durable
+from difftest.base.errors import BadInput
+from difftest.base.limits import MAX_FILE_BYTES
+from difftest.bugs.known import Matcher
 from difftest.campaign.tally import Tally
-from difftest.ir import documents, durable
-from difftest.ir.errors import BadInput
-from difftest.ir.limits import MAX_FILE_BYTES
 from difftest.oracle.verdicts import Verdict
 from difftest.runner.session import Route
-from difftest.triage.known import Matcher
-from difftest.triage.triager import Lesson, describe
+from difftest.triage.triager import LearnedMatcher, describe
 
 VERSION = 1
 _SUFFIX = ".json.gz"
 
 
 @dataclass(frozen=True, eq=False)
-class Failure:
+class PendingFailure:
     """One that waits to be explained. Its case is in `pending/`."""
 
     tvm: str
@@ -42,7 +42,7 @@ class Failure:
         return asdict(self) | {"verdicts": [{key: getattr(v, key) for key in kept} for v in self.verdicts]}
 
     @staticmethod
-    def from_json(data: object) -> Failure:
+    def from_json(data: object) -> PendingFailure:
         def verdict(item: object) -> Verdict:
             texts = dict.fromkeys(("path", "status", "stage", "message"), str)
             fields = documents.record(item, texts, {"place": object})
@@ -52,7 +52,7 @@ class Failure:
         if record["route"] not in get_args(Route) or not record["verdicts"]:
             raise BadInput("a failure needs a route and a verdict")
         verdicts = documents.each(record["verdicts"], "verdicts", verdict)
-        return Failure(record["tvm"], record["route"], verdicts, tuple(record["ops"]))
+        return PendingFailure(record["tvm"], record["route"], verdicts, tuple(record["ops"]))
 
 
 @dataclass
@@ -68,8 +68,8 @@ class Shard:
     searched: bool = False
     tally: Tally = field(default_factory=Tally)
     hits: Counter[str] = field(default_factory=Counter)
-    failures: dict[str, Failure] = field(default_factory=dict)
-    lessons: list[Lesson] = field(default_factory=list)
+    failures: dict[str, PendingFailure] = field(default_factory=dict)
+    learned: list[LearnedMatcher] = field(default_factory=list)
 
     @property
     def index(self) -> int | None:
@@ -87,7 +87,7 @@ class Shard:
             "counts": self.tally.counts,
             "hits": self.hits,
             "failures": {key: failure.to_json() for key, failure in self.failures.items()},
-            "lessons": [{"folder": folder, "matcher": matcher.to_json()} for folder, matcher in self.lessons],
+            "lessons": [{"folder": folder, "matcher": matcher.to_json()} for folder, matcher in self.learned],
         }
         packed = gzip.compress(json.dumps(record).encode(), compresslevel=6, mtime=0)
         durable.write(out / "shards" / f"{self.name}{_SUFFIX}", packed)
@@ -103,7 +103,7 @@ def place_of(key: str) -> tuple[str, int, int]:
     return name, int(position), int(number)
 
 
-def _lesson(data: object) -> Lesson:
+def _learned_matcher(data: object) -> LearnedMatcher:
     record = documents.record(data, {"folder": str, "matcher": dict})
     return record["folder"], Matcher.from_json(record["matcher"])
 
@@ -120,8 +120,8 @@ def _parse(name: str, data: Any) -> Shard:
         data["searched"],
         Tally(data["counts"]),
         Counter({folder: int(hits) for folder, hits in data["hits"].items()}),
-        {key: Failure.from_json(failure) for key, failure in data["failures"].items()},
-        list(documents.each(data["lessons"], "lessons", _lesson)),
+        {key: PendingFailure.from_json(failure) for key, failure in data["failures"].items()},
+        list(documents.each(data["lessons"], "lessons", _learned_matcher)),
     )
 
 

@@ -13,31 +13,31 @@ from collections import Counter
 from collections.abc import Callable, Iterator, Mapping
 from pathlib import Path
 
+from difftest.base import documents, durable
+from difftest.base.errors import BadInput
+from difftest.bugs.known import Matcher
 from difftest.campaign import shards, timeline
-from difftest.campaign.results import SHELVES, Results, saved_folders
-from difftest.campaign.shards import Failure, Shard
+from difftest.campaign.results import SECTIONS, Results, saved_folders
+from difftest.campaign.shards import PendingFailure, Shard
 from difftest.campaign.tally import Tally
 from difftest.campaign.tasks import Done
-from difftest.ir import documents, durable
 from difftest.ir.case import digest
-from difftest.ir.errors import BadInput
 from difftest.triage.findings import Finding
-from difftest.triage.known import Matcher
-from difftest.triage.triager import Lesson
+from difftest.triage.triager import LearnedMatcher
 
 
 class Campaign(Results):
     """seen: the digests of the programs checked. searched: the batches that have no more to check.
 
-    failures: those that wait, by key. lessons: from every shard.
+    failures: those that wait, by key. learned: from every shard.
     """
 
     def __init__(self, out: Path, announce: Callable[[Finding], None] = lambda _: None) -> None:
         super().__init__(out, announce)
         self.seen: set[str] = set()
         self.searched: set[int] = set()
-        self.failures: dict[str, Failure] = {}
-        self.lessons: list[Lesson] = []
+        self.failures: dict[str, PendingFailure] = {}
+        self.learned: list[LearnedMatcher] = []
         self._open: dict[str, Shard] = {}  # A shard that is over is not kept in memory.
         self._changed: set[str] = set()
         self._obsolete: list[Path] = []
@@ -61,7 +61,7 @@ class Campaign(Results):
         super()._take(shard)
         self.seen.update(shard.programs.values())
         self.failures |= shard.failures
-        self.learn(shard.lessons)
+        self.learn(shard.learned)
         if shard.searched and shard.index is not None:
             self.searched.add(shard.index)
         if shard.failures or not shard.searched:
@@ -70,7 +70,7 @@ class Campaign(Results):
     def _sweep(self) -> None:
         """Remove what a killed run had half written, and the cases of failures that no shard lists."""
         for draft in (*self.out.glob(".campaign.json.*"), *self.out.glob("*/.*.[0-9]*")):
-            if draft.parent == self.out or draft.parent.name in ("shards", "pending", *SHELVES):
+            if draft.parent == self.out or draft.parent.name in ("shards", "pending", *SECTIONS):
                 shutil.rmtree(draft) if draft.is_dir() else draft.unlink()
         for file in self.out.glob("pending/*.json"):
             if shards.is_key(file.stem) and file.stem not in self.failures:
@@ -83,14 +83,14 @@ class Campaign(Results):
         self.state["first"] = old.get("next", 0)
         self.rest.tally = Tally(self.tally.counts)
         self.rest.hits.update({folder: finding.hits for folder, finding in self.findings.items()})
-        self.rest.lessons = lessons_of(list(self.findings.values()))
-        self.learn(self.rest.lessons)
+        self.rest.learned = learned_from(list(self.findings.values()))
+        self.learn(self.rest.learned)
         for name, positions in old.get("open", {}).items():
             self.shard(str(int(name))).programs = dict.fromkeys(positions, "")
         self.save()
 
-    def learn(self, lessons: list[Lesson]) -> None:
-        self.lessons += [lesson for lesson in lessons if lesson not in self.lessons]
+    def learn(self, learned: list[LearnedMatcher]) -> None:
+        self.learned += [lesson for lesson in learned if lesson not in self.learned]
 
     def is_searched(self, index: int) -> bool:
         """Batches before `first` were run by a release that kept no shards."""
@@ -101,8 +101,8 @@ class Campaign(Results):
         self._changed.add(name)
         return self._open.setdefault(name, Shard(name))
 
-    def lessons_in(self, name: str) -> list[Lesson]:
-        return self._open[name].lessons if name in self._open else []
+    def learned_in(self, name: str) -> list[LearnedMatcher]:
+        return self._open[name].learned if name in self._open else []
 
     @property
     def rest(self) -> Shard:
@@ -124,10 +124,10 @@ class Campaign(Results):
             if found := self.find(folder):
                 shard.hits[folder] += hits
                 found.hits += hits
-        shard.lessons += done.lessons
-        self.learn(done.lessons)
+        shard.learned += done.learned
+        self.learn(done.learned)
 
-    def postpone(self, key: str, failure: Failure, case: object) -> None:
+    def postpone(self, key: str, failure: PendingFailure, case: object) -> None:
         durable.write(self.pending_file(key), documents.dumps(case) + "\n")
         self.shard(shards.place_of(key)[0]).failures[key] = self.failures[key] = failure
         self.pending[key] = failure.describe()
@@ -176,5 +176,5 @@ class Campaign(Results):
         super().save()
 
 
-def lessons_of(findings: list[Finding]) -> list[Lesson]:
+def learned_from(findings: list[Finding]) -> list[LearnedMatcher]:
     return [(f.folder, Matcher.from_json(f.matcher)) for f in findings if f.matcher and not f.known]

@@ -6,13 +6,13 @@ from collections import Counter, defaultdict
 from collections.abc import Iterator, Mapping
 from typing import Any
 
+from difftest.edit import edits
 from difftest.ir.case import Case
 from difftest.ir.outcome import PATHS
 from difftest.ir.types import TupleType
 from difftest.ops.registry import OPS
 from difftest.oracle import reference
 from difftest.oracle.verdicts import Verdict
-from difftest.reduce import edits
 
 STATUSES = ("compared", "inconclusive", "unsupported", "failed", "avoided")
 _FACTS = (

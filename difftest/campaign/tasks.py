@@ -12,20 +12,20 @@ from dataclasses import dataclass, field, replace
 from functools import cache
 from typing import Any
 
+from difftest.base.errors import HarnessError
 from difftest.campaign.checking import check_program
-from difftest.campaign.jobs import Plan
-from difftest.campaign.shards import Failure
+from difftest.campaign.plan import Plan
+from difftest.campaign.shards import PendingFailure
 from difftest.campaign.tally import Tally, ops_of
 from difftest.ir.case import Case
-from difftest.ir.errors import HarnessError
 from difftest.oracle import reference
 from difftest.oracle.verdicts import Verdict
-from difftest.runner.profiles import Profile
+from difftest.runner.probing import ProbedInstall
 from difftest.runner.session import Route, Session
 from difftest.triage import confirmation
 from difftest.triage.contrast import Contrast
 from difftest.triage.findings import Finding
-from difftest.triage.triager import Event, Hit, Lesson, Triager, Unconfirmed
+from difftest.triage.triager import Event, Hit, LearnedMatcher, Triager, Unconfirmed
 
 _LEAST_SCRATCH = 16 * 2**20
 _SPARE_SECONDS = 30  # How long after a finding the other installs that tried it keep their workers.
@@ -35,7 +35,7 @@ _SPARE_SECONDS = 30  # How long after a finding the other installs that tried it
 class Memory:
     """What a task is told of the findings so far. See `Triager`."""
 
-    lessons: Sequence[Lesson] = ()
+    learned: Sequence[LearnedMatcher] = ()
     made: frozenset[str] = frozenset()
 
 
@@ -60,7 +60,7 @@ class Explain:
 
     key: str
     case: Case
-    failure: Failure | None
+    failure: PendingFailure | None
     memory: Memory = Memory()
 
 
@@ -75,8 +75,8 @@ class Done:
     tally: Tally = field(default_factory=Tally)
     findings: list[Finding] = field(default_factory=list)
     hits: Counter[str] = field(default_factory=Counter)
-    lessons: list[Lesson] = field(default_factory=list)
-    failures: list[tuple[Failure, Any]] = field(default_factory=list)
+    learned: list[LearnedMatcher] = field(default_factory=list)
+    failures: list[tuple[PendingFailure, Any]] = field(default_factory=list)
     kept: list[tuple[str, str, Any, str]] = field(default_factory=list)
     seconds: float = 0
 
@@ -90,7 +90,7 @@ def harness_error(task: Task, description: str) -> tuple[str, str, Any, str]:
 def session_for(plan: Plan) -> Session:
     if plan.against is None:
         return Session(plan.limits)
-    tested, against = sorted(plan.targets, key=lambda tvm: tvm.name == plan.against)
+    tested, against = sorted(plan.paths, key=lambda tvm: tvm.name == plan.against)
     return Contrast(tested, against, plan.limits)
 
 
@@ -100,17 +100,17 @@ def _require_scratch() -> None:
         raise HarnessError(f"{folder}: the disk is full; make room there, and go on with --resume")
 
 
-class Bench:
+class TaskRunner:
     """Runs tasks with the workers of one session. `early` gets each finding as soon as it is made."""
 
     def __init__(
         self, plan: Plan, session: Session, early: Callable[[Finding], None] = lambda _: None
     ) -> None:
         self.plan, self.session, self.early = plan, session, early
-        self._installs = {tvm.name: tvm for tvm in plan.targets}
+        self._installs = {tvm.name: tvm for tvm in plan.paths}
         self._known = {f"known/{bug.name}" for bugs in plan.known.values() for bug in bugs}
         self._listed = cache(confirmation.other_installs)
-        self._spare: dict[Profile, float] = {}
+        self._spare: dict[ProbedInstall, float] = {}
 
     def run(self, task: Task) -> Done:
         done, start = Done(), time.monotonic()
@@ -131,7 +131,7 @@ class Bench:
         done.seconds = time.monotonic() - start
         return done
 
-    def _other_installs(self, tvm: Profile) -> list[Profile]:
+    def _other_installs(self, tvm: ProbedInstall) -> list[ProbedInstall]:
         others = self._listed(tvm)
         self._spare |= {other: time.monotonic() for other in others if other.name not in self._installs}
         return others
@@ -144,7 +144,7 @@ class Bench:
                 del self._spare[tvm]
 
     def _retire(self) -> None:
-        for tvm in self.plan.targets:
+        for tvm in self.plan.paths:
             self.session.worker(tvm).retire()
 
     def _triage(self, task: Check | Explain, done: Done) -> None:
@@ -158,8 +158,8 @@ class Bench:
             tvm, case = self._installs[task.failure.tvm], reference.validated(task.case)
             triager.explain(tvm, case, task.failure.verdicts, task.failure.route)
         else:
-            check_program(triager, Tally(), plan.targets, reference.validated(task.case), "stock", trim=True)
-        done.lessons = triager.lessons[len(task.memory.lessons) :]
+            check_program(triager, Tally(), plan.paths, reference.validated(task.case), "stock", trim=True)
+        done.learned = triager.learned[len(task.memory.learned) :]
         for folder, (tvm, bug) in sorted(triager.credited.items()):
             if folder not in task.memory.made:
                 done.findings.append(confirmation.known_finding(self.session, tvm, bug))
@@ -175,16 +175,16 @@ class Bench:
             elif isinstance(event, Unconfirmed):
                 done.kept.append(("unconfirmed", event.case.digest, event.case.to_json(), event.description))
 
-        def defer(tvm: Profile, case: Case, failures: list[Verdict], route: Route) -> None:
+        def defer(tvm: ProbedInstall, case: Case, failures: list[Verdict], route: Route) -> None:
             verdicts = tuple(replace(verdict, results=()) for verdict in failures)
             done.failures.append(
-                (Failure(tvm.name, route, verdicts, tuple(sorted(ops_of(case)))), case.to_json())
+                (PendingFailure(tvm.name, route, verdicts, tuple(sorted(ops_of(case)))), case.to_json())
             )
 
         triager = Triager(
             self.session, self.plan.known, emit, defer=defer if isinstance(task, Check) else None
         )
         # Known bugs are written up afterwards, so that meeting one first changes nothing in the worker.
-        triager.lessons, triager.made = list(task.memory.lessons), self._known | task.memory.made
+        triager.learned, triager.made = list(task.memory.learned), self._known | task.memory.made
         triager.other_installs = self._other_installs
         return triager

@@ -1,1 +1,1 @@
-"""The command line."""
+"""The command line: its options, and nothing of the work."""

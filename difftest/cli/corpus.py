@@ -16,7 +16,7 @@ def promote(
     upstream: Annotated[str, Option(help="The number of TVM's issue.")] = "",
 ) -> None:
     """Make a finding a known bug, whose reproducer is also a regression test."""
-    from difftest.triage import promotion
+    from difftest.commands import promotion
 
     print(promotion.promote(finding, corpus, name, cause, upstream))
 
@@ -29,10 +29,11 @@ def known(
     ] = False,
 ) -> None:
     """List the known bugs of each install."""
-    from difftest.cli import setup, terminal
+    from difftest.bugs import presence
+    from difftest.bugs.known import load
+    from difftest.commands import setup
+    from difftest.report import terminal
     from difftest.runner.session import Session
-    from difftest.triage import presence
-    from difftest.triage.known import load
 
     bugs = load(extra or ())
     with Session() as session:

@@ -5,7 +5,7 @@ from typing import Annotated
 
 from typer import Argument, Option
 
-from difftest.ir.errors import BadInput, unknown
+from difftest.base.errors import BadInput, unknown
 
 
 def export(
@@ -35,11 +35,11 @@ def export(
     ] = None,
 ) -> None:
     """Write a program as a flat list of ops, with its manifest and its parameters in files beside it."""
-    from difftest.campaign import exporting
-    from difftest.cli import terminal
+    from difftest.commands import exporting
+    from difftest.inputs import oplists
     from difftest.ir import archives
     from difftest.ir.spec import DIALECTS
-    from difftest.triage import oplists
+    from difftest.report import terminal
 
     if form != "oplist":
         raise unknown("format", form, ["oplist"])

@@ -6,8 +6,8 @@ from typing import Annotated, Any
 import typer
 from typer import Argument, Option
 
+from difftest.base.errors import BadInput, HarnessError, unknown
 from difftest.cli import options
-from difftest.ir.errors import BadInput, HarnessError, unknown
 
 _FILE = "A case file, TVMScript (which is Python, and is run as such), Relay text, TVM's JSON or an op list."
 
@@ -15,10 +15,10 @@ _FILE = "A case file, TVMScript (which is Python, and is run as such), Relay tex
 def _subjects(
     session: Any, where: Any, file: Path, inputs: Path | None, spec: Path | None, passes: list[str] | None
 ) -> Any:
-    from difftest.campaign import replay
-    from difftest.cli import setup, terminal
-    from difftest.ir import documents
-    from difftest.triage import userfiles
+    from difftest.base import documents
+    from difftest.commands import replay, setup
+    from difftest.inputs import userfiles
+    from difftest.report import terminal
 
     subjects = userfiles.read(session, list(where), file, inputs)
     for obstacle in {getattr(subject, "obstacle", "") for subject in subjects} - {""}:
@@ -46,8 +46,9 @@ def run(
     as_json: options.Json = False,
 ) -> None:
     """Run files on every path with stock builds, and explain each failure."""
-    from difftest.campaign import replay, results
-    from difftest.cli import setup, terminal
+    from difftest.campaign import results
+    from difftest.commands import replay, setup
+    from difftest.report import terminal
     from difftest.runner.session import Session
     from difftest.runner.workers import Limits
     from difftest.triage.triager import Triager
@@ -96,8 +97,9 @@ def reduce(
     as_json: options.Json = False,
 ) -> None:
     """Reduce a failing file to a few lines, and name what is to blame. The file itself is left as it is."""
-    from difftest.campaign import replay, results
-    from difftest.cli import setup, terminal
+    from difftest.campaign import results
+    from difftest.commands import replay, setup
+    from difftest.report import terminal
     from difftest.runner.session import Session
     from difftest.runner.workers import Limits
     from difftest.triage.triager import Triager
@@ -144,7 +146,7 @@ def show(
     ] = "text",
 ) -> None:
     """Print a case as difftest's own text, as TVMScript or as Relay."""
-    from difftest.campaign.showing import FORMS, shown
+    from difftest.commands.showing import FORMS, shown
 
     if form not in FORMS:
         raise unknown("format", form, FORMS)

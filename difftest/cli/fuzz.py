@@ -54,7 +54,7 @@ def fuzz(
     as_json: options.Json = False,
 ) -> None:
     """Generate programs, run each on every path that can take it, and report where they disagree."""
-    from difftest.cli import campaigns
+    from difftest.commands import campaigns
 
     flags = {
         "time": duration, "programs": programs, "seed": seed, "tvm": tvms or None, "path": paths or None,
@@ -72,6 +72,6 @@ def merge(
     as_json: options.Json = False,
 ) -> None:
     """Join the folders of `fuzz --shard` into one campaign. Only --baseline needs TVM."""
-    from difftest.cli import campaigns
+    from difftest.commands import campaigns
 
     raise typer.Exit(campaigns.merge(folders, out, baseline, as_json))

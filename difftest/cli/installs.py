@@ -5,7 +5,7 @@ from typing import Annotated
 import typer
 from typer import Argument, Option
 
-from difftest.ir.errors import HarnessError
+from difftest.base.errors import HarnessError
 
 app = typer.Typer(
     help="Add, list, check and remove TVM installs.", no_args_is_help=True, rich_markup_mode=None
@@ -24,25 +24,25 @@ def add(
     ] = None,
 ) -> None:
     """Build a pinned environment for a release, or register your own build. Nothing is installed into yours."""
-    from difftest.cli import terminal
-    from difftest.runner import environments, profiles
+    from difftest.report import terminal
+    from difftest.runner import environments, probing
 
     install = (
         environments.add_interpreter(name, python) if python else environments.add_release(name, terminal.say)
     )
-    terminal.show(f"{name}: {profiles.profile(install).describe()}")
+    terminal.show(f"{name}: {probing.probe(install).describe()}")
 
 
 @app.command("list")
 def list_() -> None:
     """List the installs."""
-    from difftest.cli import terminal
-    from difftest.runner import installs, profiles
+    from difftest.report import terminal
+    from difftest.runner import installs, probing
 
     rows = []
     for install in map(installs.find, installs.names()):
         try:
-            tvm = profiles.profile(install)
+            tvm = probing.probe(install)
             rows.append(
                 [install.name, tvm.version, "Relax, Relay" if tvm.facts["relay"] else "Relax", install.python]
             )
@@ -54,13 +54,13 @@ def list_() -> None:
 @app.command()
 def check(name: Annotated[str | None, Argument(help="Default: every install.")] = None) -> None:
     """Run the self-check again."""
-    from difftest.cli import terminal
-    from difftest.runner import installs, profiles
+    from difftest.report import terminal
+    from difftest.runner import installs, probing
 
     broken = False
     for install in map(installs.find, [name] if name else installs.names()):
         try:
-            terminal.show(f"{install.name}: ok: {profiles.profile(install, again=True).describe()}")
+            terminal.show(f"{install.name}: ok: {probing.probe(install, again=True).describe()}")
         except HarnessError as error:
             terminal.say(f"difftest: {error}")
             broken = True

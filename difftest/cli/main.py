@@ -8,8 +8,8 @@ import traceback
 
 import typer
 
+from difftest.base.errors import BadInput, HarnessError
 from difftest.cli import corpus, export, files, fuzz, installs, models, ops, report
-from difftest.ir.errors import BadInput, HarnessError
 
 app = typer.Typer(
     help="Differential testing for the TVM compiler.\n\n"

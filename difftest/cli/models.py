@@ -6,8 +6,8 @@ from typing import Annotated
 import typer
 from typer import Argument, Option
 
+from difftest.base.errors import unknown
 from difftest.cli import options
-from difftest.ir.errors import unknown
 
 
 def models(
@@ -23,8 +23,9 @@ def models(
 ) -> None:
     """Run whole models with stock builds, against NumPy or torch."""
     from difftest.campaign import results
-    from difftest.campaign.models import MODELS, check_models
-    from difftest.cli import setup, terminal
+    from difftest.commands import setup
+    from difftest.commands.models import MODELS, check_models
+    from difftest.report import terminal
     from difftest.runner.session import Session
 
     for name in set(names or ()) - set(MODELS):

@@ -33,12 +33,12 @@ def ops(
     as_json: options.Json = False,
 ) -> None:
     """Run each op with each dtype on each path. Exits 1 if something in the committed snapshot is now unsupported."""
-    from difftest.campaign import support
-    from difftest.cli import setup, terminal
+    from difftest.commands import setup, support
+    from difftest.generate.cases import checked_names
     from difftest.ops.registry import OPS
+    from difftest.report import terminal
     from difftest.runner import snapshots
     from difftest.runner.session import Session
-    from difftest.strategies.cases import checked_names
 
     names = checked_names("op", only, list(OPS))
     ((install, chosen),) = setup.choose([tvm], paths).items()

@@ -13,8 +13,7 @@ def report(
     ] = None,
 ) -> None:
     """Write report.html, report.md, junit.xml and report.json for a run, finished or not."""
-    from difftest.cli import terminal
-    from difftest.report import reading, writing
+    from difftest.report import reading, terminal, writing
     from difftest.report.text import visible
 
     made = reading.read(folder)

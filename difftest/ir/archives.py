@@ -9,10 +9,11 @@ from pathlib import Path
 
 import numpy as np
 
-from difftest.ir import documents, dtypes
+from difftest.base import documents
+from difftest.base.errors import BadInput, require
+from difftest.base.limits import MAX_TENSOR_BYTES
+from difftest.ir import dtypes
 from difftest.ir.dtypes import Array
-from difftest.ir.errors import BadInput, require
-from difftest.ir.limits import MAX_TENSOR_BYTES
 
 
 def read(file: Path) -> dict[str, Array]:

@@ -8,10 +8,11 @@ from typing import Any
 
 import numpy as np
 
-from difftest.ir import documents, dtypes
+from difftest.base import documents
+from difftest.base.errors import BadInput
+from difftest.base.limits import MAX_TENSOR_BYTES
+from difftest.ir import dtypes
 from difftest.ir.dtypes import Array
-from difftest.ir.errors import BadInput
-from difftest.ir.limits import MAX_TENSOR_BYTES
 from difftest.ir.types import TensorType, parse_type
 
 _READABLE_ELEMENTS = 4096

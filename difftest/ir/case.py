@@ -12,12 +12,13 @@ from typing import Any, TypeVar
 
 import numpy as np
 
-from difftest.ir import arrays, documents
+from difftest.base import documents
+from difftest.base.documents import at, each, identifier, record
+from difftest.base.errors import BadInput
+from difftest.base.limits import MAX_BINDINGS, MAX_NESTING
+from difftest.ir import arrays
 from difftest.ir.dims import Symbolic, parse_dim
-from difftest.ir.documents import at, each, identifier, record
 from difftest.ir.dtypes import Array
-from difftest.ir.errors import BadInput
-from difftest.ir.limits import MAX_BINDINGS, MAX_NESTING
 from difftest.ir.program import UNTYPED, Binding, Block, Function, Param, Program
 from difftest.ir.spec import Spec
 from difftest.ir.types import parse_type

@@ -8,7 +8,7 @@ from collections import Counter
 from collections.abc import Mapping
 from dataclasses import dataclass
 
-from difftest.ir.errors import BadInput
+from difftest.base.errors import BadInput
 
 Monomial = tuple[str, ...]
 

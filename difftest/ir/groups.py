@@ -6,10 +6,11 @@ from collections.abc import Mapping
 from dataclasses import dataclass
 from typing import Any
 
-from difftest.ir import arrays, documents, dtypes
-from difftest.ir.documents import each
-from difftest.ir.errors import BadInput, unknown
-from difftest.ir.limits import MAX_RANK
+from difftest.base import documents
+from difftest.base.documents import each
+from difftest.base.errors import BadInput, unknown
+from difftest.base.limits import MAX_RANK
+from difftest.ir import arrays, dtypes
 from difftest.ir.types import TensorType
 
 GROUP_SETTINGS: dict[str, type] = {"float16": bool, "clip_float16": bool, "backend_options": dict}

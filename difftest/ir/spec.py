@@ -8,11 +8,12 @@ from dataclasses import dataclass, field, fields, replace
 from functools import cached_property
 from typing import Any
 
-from difftest.ir import documents, matching
-from difftest.ir.documents import at, each
-from difftest.ir.errors import BadInput, unknown
+from difftest.base import documents
+from difftest.base.documents import at, each
+from difftest.base.errors import BadInput, unknown
+from difftest.catalog.targets import parse_target
+from difftest.ir import call_patterns
 from difftest.ir.groups import GROUP_SETTINGS, Group, InputSet, read_settings
-from difftest.ir.targets import parse_target
 
 VERSION = 1
 DIALECTS = ("relax", "relay")
@@ -273,6 +274,6 @@ def _read_pass(data: object) -> Pass:
         raise BadInput(f"{record['name']!r} is not the name of a pass")
     for name in args:
         documents.identifier(name)
-    if record["name"] == matching.PASS:
-        matching.check(args.get("patterns"))
+    if record["name"] == call_patterns.PASS:
+        call_patterns.check(args.get("patterns"))
     return Pass(record["dialect"], record["name"], args)

@@ -6,10 +6,10 @@ import re
 from collections.abc import Iterator, Mapping
 from dataclasses import dataclass
 
+from difftest.base.errors import BadInput, unknown
+from difftest.base.limits import MAX_NESTING, MAX_RANK
 from difftest.ir import dtypes
 from difftest.ir.dims import Shape, Symbolic, parse_dim, substitute, symbols_in
-from difftest.ir.errors import BadInput, unknown
-from difftest.ir.limits import MAX_NESTING, MAX_RANK
 
 
 @dataclass(frozen=True)

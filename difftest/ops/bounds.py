@@ -13,9 +13,9 @@ from typing import Any
 
 import numpy as np
 
+from difftest.base.memo import kept_with
 from difftest.ir import dtypes
 from difftest.ir.dtypes import Array
-from difftest.ir.memo import kept_with
 from difftest.ops.values import UNDEFINED, UNSETTLED, Value, doubt_of, literal, make, worst
 
 # glibc documents errors of up to 2 or 3 units in the last place, and TVM builds some functions out

@@ -6,8 +6,8 @@ import math
 
 import numpy as np
 
+from difftest.base.memo import kept_with
 from difftest.ir import dtypes
-from difftest.ir.memo import kept_with
 from difftest.ops.values import Value
 
 

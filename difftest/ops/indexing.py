@@ -8,8 +8,8 @@ from typing import Any
 
 import numpy as np
 
+from difftest.base.errors import Undefined, require
 from difftest.ir.dtypes import INDICES, INTS, NUMBERS, Array
-from difftest.ir.errors import Undefined, require
 from difftest.ir.types import TensorType
 from difftest.ops import bounds
 from difftest.ops.op import ANY, REQUIRED, Domain, Named, Op, Operand, Sample, Sampler

@@ -8,9 +8,9 @@ from typing import Any
 
 import numpy as np
 
+from difftest.base.errors import require
 from difftest.ir.dims import Dim, Shape, volume
 from difftest.ir.dtypes import FLOATS, NUMBERS, int_range
-from difftest.ir.errors import require
 from difftest.ir.types import TensorType, TupleType
 from difftest.ops.op import REQUIRED, Named, Op, Operand, Sample, Sampler
 from difftest.ops.shapes import (

@@ -6,8 +6,8 @@ from typing import Any
 
 import numpy as np
 
+from difftest.base.errors import require
 from difftest.ir.dtypes import FLOATS
-from difftest.ir.errors import require
 from difftest.ir.types import TensorType, TupleType
 from difftest.ops import bounds
 from difftest.ops.op import POSITIVE, REQUIRED, Named, Op, Sample, Sampler

@@ -6,9 +6,9 @@ from typing import Any
 
 import numpy as np
 
+from difftest.base.errors import require
 from difftest.ir.dims import Shape
 from difftest.ir.dtypes import FLOATS, INDICES
-from difftest.ir.errors import require
 from difftest.ir.types import TensorType, TupleType
 from difftest.ops import bounds
 from difftest.ops.indexing import in_range

@@ -8,9 +8,9 @@ from functools import partial
 
 import numpy as np
 
+from difftest.base.errors import require
 from difftest.ir.dims import Dim
 from difftest.ir.dtypes import NUMBERS, float_info, int_range
-from difftest.ir.errors import require
 from difftest.ir.types import TensorType
 from difftest.ops import bounds
 from difftest.ops.op import REQUIRED, Named, Op, Sample, Sampler

@@ -9,9 +9,9 @@ from typing import Any
 
 import numpy as np
 
+from difftest.base.errors import Undefined, require
 from difftest.ir.dims import volume
 from difftest.ir.dtypes import FLOATS, NUMBERS, float_info, int_range
-from difftest.ir.errors import Undefined, require
 from difftest.ir.types import TensorType
 from difftest.ops import bounds
 from difftest.ops.op import REQUIRED, Named, Op, Sample, Sampler

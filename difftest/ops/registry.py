@@ -5,7 +5,7 @@ from __future__ import annotations
 import re
 from importlib.metadata import entry_points
 
-from difftest.ir.errors import HarnessError
+from difftest.base.errors import HarnessError
 from difftest.ir.program import STRUCTURAL, Binding, Program
 from difftest.ops import (
     binary,

@@ -6,8 +6,8 @@ from typing import Any
 
 import numpy as np
 
+from difftest.base.errors import require
 from difftest.ir.dtypes import FLOATS, Array
-from difftest.ir.errors import require
 from difftest.ir.types import TensorType
 from difftest.ops import bounds, spatial
 from difftest.ops.op import REQUIRED, Named, Op, Sample, Sampler

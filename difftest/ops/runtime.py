@@ -4,9 +4,9 @@ from __future__ import annotations
 
 import numpy as np
 
+from difftest.base.errors import Undefined, require
 from difftest.ir.dims import Symbolic, volume
 from difftest.ir.dtypes import NUMBERS
-from difftest.ir.errors import Undefined, require
 from difftest.ir.types import TensorType
 from difftest.ops import bounds
 from difftest.ops.layout import regrouped

@@ -6,9 +6,9 @@ from collections.abc import Sequence
 from itertools import zip_longest
 from typing import Any, TypeVar
 
+from difftest.base.errors import IllTyped, require
 from difftest.ir import dtypes
 from difftest.ir.dims import Dim, Shape, Symbolic
-from difftest.ir.errors import IllTyped, require
 from difftest.ir.types import TensorType
 
 T = TypeVar("T")

@@ -7,9 +7,9 @@ from typing import Any
 
 import numpy as np
 
+from difftest.base.errors import Undefined, require
 from difftest.ir.dims import volume
 from difftest.ir.dtypes import ALL, FLOATS, INDICES, NUMBERS, numpy_dtype
-from difftest.ir.errors import Undefined, require
 from difftest.ir.types import TensorType, TupleType, Type
 from difftest.ops.bounds import monotone, stepwise
 from difftest.ops.op import REQUIRED, Named, Op, Sample, Sampler

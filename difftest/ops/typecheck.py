@@ -9,11 +9,11 @@ from typing import Any
 
 import numpy as np
 
+from difftest.base.documents import at
+from difftest.base.errors import BadInput, IllTyped, require, unknown
+from difftest.base.limits import MAX_RANK
 from difftest.ir import arrays
 from difftest.ir.dims import symbols_bound_by
-from difftest.ir.documents import at
-from difftest.ir.errors import BadInput, IllTyped, require, unknown
-from difftest.ir.limits import MAX_RANK
 from difftest.ir.program import STRUCTURAL, Attrs, Binding, Block, Param, Program
 from difftest.ir.types import (
     FunctionType,

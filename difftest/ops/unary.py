@@ -9,8 +9,8 @@ from typing import Any
 
 import numpy as np
 
+from difftest.base.errors import require
 from difftest.ir.dtypes import ALL, BOOL, FLOATS, INTS, NUMBERS, SIGNED, int_range
-from difftest.ir.errors import require
 from difftest.ir.types import TensorType
 from difftest.ops import bounds
 from difftest.ops.bounds import add, finite_only, monotone, multiply, plus, smooth, stepwise, times

@@ -9,9 +9,9 @@ from typing import Any
 
 import numpy as np
 
+from difftest.base.errors import Undefined
 from difftest.ir import dtypes
 from difftest.ir.dtypes import Array
-from difftest.ir.errors import Undefined
 
 # How much is in doubt about an element. Where two meet, the greater wins.
 SURE, UNSETTLED, UNDEFINED = 0, 1, 2

@@ -12,13 +12,13 @@ from typing import Any
 
 import numpy as np
 
+from difftest.base.errors import Undefined
+from difftest.base.memo import kept_with
+from difftest.catalog.targets import FAST_MATH, parse_target
 from difftest.ir import dtypes
 from difftest.ir.case import Case
-from difftest.ir.errors import Undefined
-from difftest.ir.memo import kept_with
 from difftest.ir.program import Binding
 from difftest.ir.spec import Spec
-from difftest.ir.targets import FAST_MATH, parse_target
 from difftest.ir.types import tensors_in
 from difftest.ops import bounds
 from difftest.ops.op import Named

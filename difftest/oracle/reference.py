@@ -10,13 +10,13 @@ from typing import Any
 
 import numpy as np
 
+from difftest.base.documents import at
+from difftest.base.errors import BadInput, Undefined, require, unknown
+from difftest.base.limits import MAX_CALL_DEPTH, MAX_STEPS
+from difftest.base.memo import kept_with
 from difftest.ir import arrays
 from difftest.ir.case import Case, Inputs
 from difftest.ir.dims import Symbolic, substitute
-from difftest.ir.documents import at
-from difftest.ir.errors import BadInput, Undefined, require, unknown
-from difftest.ir.limits import MAX_CALL_DEPTH, MAX_STEPS
-from difftest.ir.memo import kept_with
 from difftest.ir.program import UNTYPED, Binding, Block, Function, Program
 from difftest.ir.types import TensorType, Type, tensors_in, with_sizes
 from difftest.ops.facts import facts

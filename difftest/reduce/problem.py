@@ -7,10 +7,10 @@ from itertools import islice
 
 import numpy as np
 
+from difftest.base.errors import BadInput
 from difftest.ir import dtypes
 from difftest.ir.case import Case
 from difftest.ir.dtypes import Array
-from difftest.ir.errors import BadInput
 from difftest.ir.program import CONTROL_FLOW
 from difftest.ir.types import symbols_of, tensors_in
 from difftest.ops.registry import unusual_attrs

@@ -6,9 +6,10 @@ import contextlib
 from collections.abc import Callable, Collection, Iterable
 from dataclasses import replace
 
+from difftest.edit import edits
 from difftest.ir.case import Case
 from difftest.ir.types import tensors_in
-from difftest.reduce import bisection, edits, structure, tensors
+from difftest.reduce import bisection, structure, tensors
 from difftest.reduce.problem import Candidates, OutOfBudget, Problem
 
 _CUTS = (structure.drop_outputs, structure.drop_steps, structure.bypass_bindings, structure.drop_settings)

@@ -5,13 +5,13 @@ from __future__ import annotations
 from dataclasses import replace
 from itertools import count
 
+from difftest.base.errors import BadInput
+from difftest.edit import edits
 from difftest.ir.case import Case
-from difftest.ir.errors import BadInput
 from difftest.ir.program import CONTROL_FLOW, Binding, Block, Program
 from difftest.ir.spec import Spec
 from difftest.ir.types import TensorType, with_sizes
 from difftest.oracle import reference
-from difftest.reduce import edits
 from difftest.reduce.problem import PLAIN_OPS, Candidates, plain_values
 
 

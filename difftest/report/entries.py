@@ -6,9 +6,9 @@ import re
 from dataclasses import dataclass
 from functools import cached_property
 
-from difftest.ir import documents
+from difftest.base import documents
+from difftest.base.errors import BadInput
 from difftest.ir.case import Case
-from difftest.ir.errors import BadInput
 from difftest.ir.outcome import PATHS
 from difftest.ir.text import show_case
 from difftest.report.text import clipped, counted

@@ -10,9 +10,9 @@ from functools import cached_property
 from pathlib import Path
 from typing import Any
 
+from difftest.base import documents
+from difftest.base.errors import BadInput
 from difftest.campaign.results import Results
-from difftest.ir import documents
-from difftest.ir.errors import BadInput
 from difftest.ops.registry import OPS
 from difftest.report.entries import FAILING, GROUPS, Entry
 from difftest.report.text import clipped, counted, duration, percent

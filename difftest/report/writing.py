@@ -5,8 +5,8 @@ from __future__ import annotations
 import json
 from pathlib import Path
 
-from difftest.ir import documents
-from difftest.ir.errors import BadInput
+from difftest.base import documents
+from difftest.base.errors import BadInput
 from difftest.report import junit, markdown, page
 from difftest.report.reading import Report
 

@@ -9,16 +9,16 @@ from collections.abc import Sequence
 from dataclasses import replace
 from typing import TYPE_CHECKING
 
-from difftest.dialects import support
-from difftest.dialects.partition import partition
-from difftest.dialects.source import Source, Unsupported
 from difftest.ir.case import Case, positional_inputs
 from difftest.ir.outcome import BUILT_ON, CALIBRATION, OPLISTS
 from difftest.ir.spec import Spec
+from difftest.languages import support
+from difftest.languages.partition import partition
+from difftest.languages.source import Source, Unsupported
 from difftest.ops.values import Value
 from difftest.oracle import reference
 from difftest.oracle.verdicts import StandIn, Verdict, judge
-from difftest.runner.profiles import Profile
+from difftest.runner.probing import ProbedInstall
 
 if TYPE_CHECKING:
     from difftest.runner.session import Route, Session
@@ -27,7 +27,7 @@ if TYPE_CHECKING:
 _REPEATED_CALL = "Repeated function call"
 
 
-def calibrated(session: Session, tvm: Profile, case: Case, route: Route, patience: float) -> Verdict:
+def calibrated(session: Session, tvm: ProbedInstall, case: Case, route: Route, patience: float) -> Verdict:
     """Check every subgraph's inputs and outputs against the reference's intermediate values.
 
     A function that is called twice is offered as it is. Once TVM has declined it, each call gets a copy.
@@ -51,7 +51,7 @@ def calibrated(session: Session, tvm: Profile, case: Case, route: Route, patienc
     return replace(verdict, place=None, stand_in=stand_in)
 
 
-def with_imported(session: Session, tvm: Profile, source: Source, verdict: Verdict) -> Verdict:
+def with_imported(session: Session, tvm: ProbedInstall, source: Source, verdict: Verdict) -> Verdict:
     """A failure on an op-list path is one of the VM, on the module that was imported."""
     if not verdict.failed or verdict.path not in OPLISTS:
         return verdict

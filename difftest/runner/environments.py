@@ -11,8 +11,8 @@ import sysconfig
 from collections.abc import Callable
 from pathlib import Path
 
-from difftest.ir.errors import BadInput, HarnessError, unknown
-from difftest.runner import installs, profiles
+from difftest.base.errors import BadInput, HarnessError, unknown
+from difftest.runner import installs, probing
 from difftest.runner.installs import RELEASES, Install
 
 # Each TVM release works with one ffi release, although its metadata allows later ones.
@@ -87,7 +87,7 @@ def add_release(release: str, say: Callable[[str], None]) -> Install:
             if not installs.find(release).pinned:
                 raise BadInput(f"{release} names a build of yours; `difftest tvm remove {release}` first")
             try:
-                profiles.profile(install)
+                probing.probe(install)
                 return install
             except HarnessError as error:
                 say(f"{error}\nBuilding it again.")
@@ -98,7 +98,7 @@ def add_release(release: str, say: Callable[[str], None]) -> Install:
             + ("" if release in APACHE_PINS else f" {THIRD_PARTY_NOTICE}")
         )
         _build(release, environment)
-        profiles.profile(install, again=True)
+        probing.probe(install, again=True)
         installs.save(install)
     return install
 
@@ -115,6 +115,6 @@ def add_interpreter(name: str, python: str) -> Install:
     with installs.lock(name):
         if name in installs.names() and installs.find(name).pinned:
             raise BadInput(f"{name} names a pinned release; `difftest tvm remove {name}` first")
-        profiles.profile(install, again=True)
+        probing.probe(install, again=True)
         installs.save(install)
     return install

@@ -13,8 +13,8 @@ from pathlib import Path
 import platformdirs
 from filelock import FileLock
 
-from difftest.ir import documents
-from difftest.ir.errors import BadInput, unknown
+from difftest.base import documents
+from difftest.base.errors import BadInput, unknown
 
 VERSION = 1
 DEFAULT = "default"

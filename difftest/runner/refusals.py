@@ -7,11 +7,11 @@ from dataclasses import replace
 from functools import cache
 from pathlib import Path
 
-from difftest.ir import matching
+from difftest.catalog.targets import parse_target
+from difftest.ir import call_patterns
 from difftest.ir.outcome import dialect_of
 from difftest.ir.spec import CONVENTIONS, Spec
-from difftest.ir.targets import parse_target
-from difftest.runner.profiles import Profile
+from difftest.runner.probing import ProbedInstall
 
 _LINUX_NAMES = {"sse3": "pni", "bmi": "bmi1", "lzcnt": "abm"}
 
@@ -29,7 +29,7 @@ def _host_features() -> frozenset[str]:
     return frozenset(map(_plain, flags[1].split() if flags else ()))
 
 
-def target_refusal(text: str, tvm: Profile) -> str | None:
+def target_refusal(text: str, tvm: ProbedInstall) -> str | None:
     """Code with an instruction that this CPU lacks would crash, through no fault of TVM's."""
     target = parse_target(text)
     if "mcpu" in target and target["mcpu"] not in tvm.facts["cpus"]:
@@ -40,7 +40,7 @@ def target_refusal(text: str, tvm: Profile) -> str | None:
     return f"this machine's CPU lacks {', '.join(lacking)}" if lacking else None
 
 
-def offered(spec: Spec, tvm: Profile) -> Spec:
+def offered(spec: Spec, tvm: ProbedInstall) -> Spec:
     """The spec less the settings that `refusal` would name because this install, or this machine, lacks them."""
     return replace(
         spec,
@@ -51,7 +51,7 @@ def offered(spec: Spec, tvm: Profile) -> Spec:
     )
 
 
-def refusal(spec: Spec, tvm: Profile, path: str) -> str | None:
+def refusal(spec: Spec, tvm: ProbedInstall, path: str) -> str | None:
     """`spec` holds only the settings that reach the path."""
     if dialect_of(path) == "relay":
         if spec.opt_level == 0 and path in ("relay.vm", "relay.reload"):
@@ -63,7 +63,7 @@ def refusal(spec: Spec, tvm: Profile, path: str) -> str | None:
     for p in spec.passes:
         if not tvm.offers(p):
             return f"this TVM has no {p.name}"
-        for op in matching.ops_in(p.args.get("patterns", []) if p.name == matching.PASS else []):
+        for op in call_patterns.ops_in(p.args.get("patterns", []) if p.name == call_patterns.PASS else []):
             if f"relax.{op}" not in tvm.facts["registered"]:
                 return f"a pattern names {op}, which this TVM lacks"
         if p.name == "ToMixedPrecision" and (p.args.get("fp16_input_names") or "bfloat16" in p.args.values()):

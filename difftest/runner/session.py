@@ -8,17 +8,17 @@ from collections.abc import Sequence
 from dataclasses import replace
 from typing import Any, Literal
 
-from difftest.dialects import source as sources
-from difftest.dialects import support
-from difftest.dialects.source import Source
 from difftest.ir.case import Case, positional_inputs
 from difftest.ir.dtypes import Array
 from difftest.ir.outcome import BUILT_ON, CALIBRATION, OPLISTS, RELOADED, Outcome, dialect_of
 from difftest.ir.spec import Spec
+from difftest.languages import source as sources
+from difftest.languages import support
+from difftest.languages.source import Source
 from difftest.oracle import precision, preconditions
 from difftest.oracle.verdicts import Verdict, judge_all
 from difftest.runner import derived
-from difftest.runner.profiles import Profile
+from difftest.runner.probing import ProbedInstall
 from difftest.runner.refusals import refusal
 from difftest.runner.workers import Limits, Reply, Worker
 
@@ -44,12 +44,12 @@ def runner_for(path: str, spec: Spec) -> str:
     return RELOADED.get(path, path) if spec.serialize else path
 
 
-def source_for(case: Case, path: str, tvm: Profile) -> Source:
+def source_for(case: Case, path: str, tvm: ProbedInstall) -> Source:
     apart = sources.kept_apart(case.program, spec_for(path, case.spec))
     return support.lower(case.program, dialect_of(path), tvm.abilities, apart)
 
 
-def obstacle(case: Case, path: str, tvm: Profile) -> str | None:
+def obstacle(case: Case, path: str, tvm: ProbedInstall) -> str | None:
     """Why the path cannot take the case, if it cannot."""
     return (
         refusal(spec_for(path, case.spec), tvm, path)
@@ -78,10 +78,10 @@ class Session:
         for worker in self._workers.values():
             worker.close()
 
-    def worker(self, tvm: Profile) -> Worker:
+    def worker(self, tvm: ProbedInstall) -> Worker:
         return self._workers.setdefault(tvm.name, Worker(tvm.install, self.limits))
 
-    def ask(self, tvm: Profile, **request: Any) -> Reply:
+    def ask(self, tvm: ProbedInstall, **request: Any) -> Reply:
         """Send a request to a process of its own."""
         worker = self.worker(tvm)
         worker.retire()
@@ -90,7 +90,12 @@ class Session:
         return reply
 
     def check(
-        self, tvm: Profile, case: Case, paths: Sequence[str], route: Route = "stock", patience: float = 1
+        self,
+        tvm: ProbedInstall,
+        case: Case,
+        paths: Sequence[str],
+        route: Route = "stock",
+        patience: float = 1,
     ) -> list[Verdict]:
         """One verdict for each path, in the order given."""
         usual = [path for path in paths if path != CALIBRATION]  # That one runs a module of its own.
@@ -105,7 +110,7 @@ class Session:
         return [verdicts[path] for path in paths]
 
     def _run_case(
-        self, tvm: Profile, case: Case, paths: Sequence[str], route: Route, patience: float
+        self, tvm: ProbedInstall, case: Case, paths: Sequence[str], route: Route, patience: float
     ) -> dict[str, Outcome]:
         """The program is written out once for all the paths that take the same source."""
         outcomes: dict[str, Outcome] = {}
@@ -125,7 +130,7 @@ class Session:
 
     def run(
         self,
-        tvm: Profile,
+        tvm: ProbedInstall,
         source: Source,
         inputs: Sequence[Sequence[Array]],
         spec: Spec,
@@ -166,7 +171,9 @@ class Session:
             outcomes |= self._outcomes(reply, source.dialect, group, tvm)
         return outcomes
 
-    def _outcomes(self, reply: Reply, dialect: str, paths: list[str], tvm: Profile) -> dict[str, Outcome]:
+    def _outcomes(
+        self, reply: Reply, dialect: str, paths: list[str], tvm: ProbedInstall
+    ) -> dict[str, Outcome]:
         outcomes, begun = {}, None
         for message in reply.messages:
             if "pass" in message:
@@ -185,11 +192,11 @@ class Session:
             outcomes |= dict.fromkeys([begun] if begun else paths, reply.ending)
         return {path: self._with_diagnostics(tvm, outcome) for path, outcome in outcomes.items()}
 
-    def complaint(self, tvm: Profile, ending: Outcome) -> str:
+    def complaint(self, tvm: ProbedInstall, ending: Outcome) -> str:
         """Why the last request stopped short, in words for the user."""
         return self._with_diagnostics(tvm, ending).message or ending.status
 
-    def _with_diagnostics(self, tvm: Profile, outcome: Outcome) -> Outcome:
+    def _with_diagnostics(self, tvm: ProbedInstall, outcome: Outcome) -> Outcome:
         """Some of TVM's parsers and type checkers print the real error, and raise a placeholder."""
         if "check diagnostic render for output" not in outcome.message:
             return outcome

@@ -7,7 +7,7 @@ from collections.abc import Mapping
 from pathlib import Path
 from typing import Any
 
-from difftest.ir import documents
+from difftest.base import documents
 from difftest.runner.installs import RELEASES
 
 VERSION = 1

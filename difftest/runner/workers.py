@@ -16,7 +16,7 @@ from pathlib import Path
 from typing import IO, Any
 
 import difftest.worker
-from difftest.ir.errors import HarnessError
+from difftest.base.errors import HarnessError
 from difftest.ir.outcome import Outcome
 from difftest.runner.installs import LOCATING_VARIABLES, Install
 from difftest.worker.protocol import Channel, Journal, Message

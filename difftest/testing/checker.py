@@ -9,24 +9,25 @@ from collections.abc import Callable, Mapping, Sequence
 from pathlib import Path
 from typing import Any
 
-from difftest.campaign import checking, userspecs
+from difftest.base import documents
+from difftest.base.errors import BadInput, HarnessError
+from difftest.bugs import known, presence
+from difftest.bugs.known import KnownBug
+from difftest.campaign import checking
 from difftest.campaign.tally import Tally
-from difftest.ir import documents
+from difftest.inputs import userfiles, userspecs
 from difftest.ir.case import Case
-from difftest.ir.errors import BadInput, HarnessError
 from difftest.ir.outcome import dialect_of
 from difftest.ir.spec import Pass, Spec
-from difftest.runner import installs, profiles
-from difftest.runner.profiles import Profile
+from difftest.runner import installs, probing
+from difftest.runner.probing import ProbedInstall
 from difftest.runner.session import Route, Session, takes_spec
 from difftest.runner.workers import Limits
-from difftest.testing import subjects
+from difftest.testing import extensions
+from difftest.testing.extensions import Extension
 from difftest.testing.failures import Failure, Untested, failure
-from difftest.testing.subjects import Subject
 from difftest.testing.trials import Shown, Trial
-from difftest.triage import known, presence, userfiles
 from difftest.triage.findings import Finding
-from difftest.triage.known import KnownBug
 from difftest.triage.triager import Event, Triager
 
 CaseLike = Case | str | os.PathLike[str]
@@ -68,7 +69,7 @@ class Checker:
     def __init__(self, settings: Mapping[str, Any], project: Path, out: Path) -> None:
         self._settings, self._project, self._out = settings, project, out
         self._session = Session(Limits(settings.get("timeout", Limits.seconds)))
-        self._installs: dict[str, tuple[Profile, list[KnownBug]]] = {}
+        self._installs: dict[str, tuple[ProbedInstall, list[KnownBug]]] = {}
         self._begin()
 
     def assert_pass(
@@ -94,10 +95,10 @@ class Checker:
         subject = self._subject(
             transform,
             repr((args, dialect)),
-            lambda: subjects.of_pass(transform, args, dialect, self._project),
+            lambda: extensions.of_pass(transform, args, dialect, self._project),
         )
-        first = [subjects.named_pass(name, subject.dialect) for name in _names(after)]
-        checking.targets([], _names(paths))
+        first = [extensions.named_pass(name, subject.dialect) for name in _names(after)]
+        checking.paths_by_install([], _names(paths))
         for path in _names(paths):
             if dialect_of(path) != subject.dialect or not takes_spec(path):
                 raise BadInput(f"no {subject.dialect} pass runs on the way to {path}")
@@ -113,7 +114,7 @@ class Checker:
             function from a list of NumPy inputs to a tensor or a tuple of them.
         """
         __tracebackhide__ = True
-        subject = self._subject(runner, dialect, lambda: subjects.of_path(runner, dialect, self._project))
+        subject = self._subject(runner, dialect, lambda: extensions.of_path(runner, dialect, self._project))
         for variant in _compilations(_read(case)):
             self._try(variant, subject, [], [], tvm)
 
@@ -127,7 +128,7 @@ class Checker:
         if key in self._failures:
             raise self._failures[key].with_traceback(None)
         chosen = [self._install(name) for name in self._install_names(tvm) or _usual_installs()]
-        where = checking.targets(
+        where = checking.paths_by_install(
             [install for install, _ in chosen], _names(paths) or self._settings.get("path")
         )
         userspecs.check_spec(case.spec, where)
@@ -147,7 +148,7 @@ class Checker:
         self._counts["compared" if agreed else "known" if findings else "left out"] += 1
 
     def _try(
-        self, case: Case, subject: Subject, first: Sequence[Pass], paths: Sequence[str], name: str | None
+        self, case: Case, subject: Extension, first: Sequence[Pass], paths: Sequence[str], name: str | None
     ) -> None:
         __tracebackhide__ = True
         for tvm, bugs in self._installs_with(subject.dialect, name):
@@ -171,7 +172,7 @@ class Checker:
                     )
                 raise self._failures[again].with_traceback(None)
 
-    def _subject(self, thing: object, options: str, find: Callable[[], Subject]) -> Subject:
+    def _subject(self, thing: object, options: str, find: Callable[[], Extension]) -> Extension:
         """Finding an object's home is slow. The object is kept, so that its id stays its own."""
         key = thing if isinstance(thing, str) else id(thing), options
         if key not in self._subjects:
@@ -181,14 +182,14 @@ class Checker:
     def _install_names(self, name: str | None) -> list[str]:
         return [name] if name else self._settings.get("tvm", [])
 
-    def _install(self, name: str) -> tuple[Profile, list[KnownBug]]:
+    def _install(self, name: str) -> tuple[ProbedInstall, list[KnownBug]]:
         if name not in self._installs:
-            tvm = profiles.profile(installs.find(name))
+            tvm = probing.probe(installs.find(name))
             listed = [] if self._settings.get("no-known") else known.load(self._settings.get("known", ()))
             self._installs[name] = tvm, presence.present(self._session, tvm, listed, print)
         return self._installs[name]
 
-    def _installs_with(self, dialect: str, name: str | None) -> list[tuple[Profile, list[KnownBug]]]:
+    def _installs_with(self, dialect: str, name: str | None) -> list[tuple[ProbedInstall, list[KnownBug]]]:
         """Unless others are asked for, only the first that has the dialect: code is written for one TVM."""
         asked = self._install_names(name)
         able = []
@@ -207,7 +208,7 @@ class Checker:
         self._known_met: list[str] = []
         self._trials: dict[str, Trial] = {}
         self._failures: dict[str, Failure] = {}
-        self._subjects: dict[tuple[object, str], tuple[object, Subject]] = {}
+        self._subjects: dict[tuple[object, str], tuple[object, Extension]] = {}
         for tvm, _ in self._installs.values():
             self._session.worker(tvm).retire()
 

@@ -6,7 +6,7 @@ import re
 import textwrap
 from pathlib import Path
 
-from difftest.ir import documents
+from difftest.base import documents
 from difftest.ir.case import Case
 from difftest.ir.text import show_case
 from difftest.triage.findings import Finding

@@ -7,23 +7,27 @@ import re
 from collections.abc import Sequence
 from dataclasses import dataclass, replace
 
-from difftest.dialects import source as sources
-from difftest.dialects.source import Source
-from difftest.ir import documents
+from difftest.base import documents
+from difftest.base.errors import BadInput
+from difftest.bugs import steering
+from difftest.bugs.known import KnownBug, Matcher
+from difftest.inputs import userfiles
 from difftest.ir.case import Case, digest, positional_inputs
-from difftest.ir.errors import BadInput
 from difftest.ir.spec import Pass
+from difftest.languages import lifting
+from difftest.languages import source as sources
+from difftest.languages.source import Source
 from difftest.ops.registry import calls
 from difftest.oracle import precision, reference
 from difftest.oracle.verdicts import Verdict, judge_all, mismatch
 from difftest.reduce.problem import Problem
 from difftest.reduce.reducer import reduce
-from difftest.runner.profiles import Profile
+from difftest.runner.probing import ProbedInstall
 from difftest.runner.session import Route, Session, obstacle, source_for
-from difftest.testing.subjects import Subject
-from difftest.triage import confirmation, lifting, repro, steering, userfiles
+from difftest.subjects import repro
+from difftest.testing.extensions import Extension
+from difftest.triage import confirmation
 from difftest.triage.findings import Finding
-from difftest.triage.known import KnownBug, Matcher
 from difftest.triage.triager import BUDGET
 
 _TIMEOUT_BUDGET = 4  # Each of these may take the whole time limit.
@@ -49,9 +53,9 @@ class Trial:
     def __init__(
         self,
         session: Session,
-        tvm: Profile,
+        tvm: ProbedInstall,
         bugs: Sequence[KnownBug],
-        subject: Subject,
+        subject: Extension,
         path: str,
         first: Sequence[Pass],
     ) -> None:

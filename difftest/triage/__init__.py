@@ -1,1 +1,1 @@
-"""From a failure to a finding: known bugs, confirmation, blame and repro scripts."""
+"""The one route from a failure to a finding: reduce, confirm, blame, identify."""

@@ -9,6 +9,7 @@ from typing import Any
 
 import numpy as np
 
+from difftest.edit import edits
 from difftest.ir.case import Case
 from difftest.ir.dtypes import Array
 from difftest.ir.outcome import dialect_of
@@ -19,12 +20,11 @@ from difftest.ir.types import is_data, tensors_in
 from difftest.ops.values import SURE, Value
 from difftest.oracle import reference
 from difftest.oracle.verdicts import Verdict, differs
-from difftest.reduce import edits
-from difftest.runner.profiles import Profile
+from difftest.runner.probing import ProbedInstall
 from difftest.runner.session import Session
 
 
-def first_divergence(session: Session, tvm: Profile, case: Case, verdict: Verdict) -> str | None:
+def first_divergence(session: Session, tvm: ProbedInstall, case: Case, verdict: Verdict) -> str | None:
     """Run the program again with every intermediate value as an output."""
     steps = [b for b in edits.steps(case.program.main) if is_data(b.type)]
     if not steps:
@@ -97,12 +97,12 @@ def is_torchs_own(case: Case, failure: Verdict) -> bool:
     return any(np.array_equal(answer, failure.results[inputs][output], equal_nan=True) for answer in wrong)
 
 
-def _cured(session: Session, tvm: Profile, case: Case, failure: Verdict, **settings: Any) -> bool:
+def _cured(session: Session, tvm: ProbedInstall, case: Case, failure: Verdict, **settings: Any) -> bool:
     changed = replace(case, spec=replace(case.spec.expanded(), **settings))
     return session.check(tvm, changed, [failure.path], "fast")[0].status == "compared"
 
 
-def guilty_group(session: Session, tvm: Profile, case: Case, failure: Verdict) -> str | None:
+def guilty_group(session: Session, tvm: ProbedInstall, case: Case, failure: Verdict) -> str | None:
     """If the failure needs fusion, the narrowest range of ops whose fusion is enough."""
     ops = [b.op for b in case.program.tensor_ops()]
     fuses = dialect_of(failure.path) == "relay" or "FuseOps" in case.spec.running("relax")
@@ -119,7 +119,7 @@ def guilty_group(session: Session, tvm: Profile, case: Case, failure: Verdict) -
     return f"It needs the fusion of {' + '.join(ops[start:end])} (start_index {start}, end_index {end})."
 
 
-def guilty_pass(session: Session, tvm: Profile, case: Case, failure: Verdict) -> str | None:
+def guilty_pass(session: Session, tvm: ProbedInstall, case: Case, failure: Verdict) -> str | None:
     """A pass inside the build without which the case is right."""
     for name in OPTIONAL_PASSES[dialect_of(failure.path)]:
         runs = name not in LEVEL_3_PASSES or (case.spec.opt_level or 0) >= 3
@@ -128,7 +128,7 @@ def guilty_pass(session: Session, tvm: Profile, case: Case, failure: Verdict) ->
     return None
 
 
-def _in_the_build(session: Session, tvm: Profile, case: Case, failure: Verdict) -> list[str | None]:
+def _in_the_build(session: Session, tvm: ProbedInstall, case: Case, failure: Verdict) -> list[str | None]:
     builds = failure.path.endswith((".vm", ".graph")) and failure.stage in ("", "build", "run")
     if not builds or failure.status == "timeout" or _cured(session, tvm, case, failure):
         return []
@@ -136,7 +136,7 @@ def _in_the_build(session: Session, tvm: Profile, case: Case, failure: Verdict) 
 
 
 def blame(
-    session: Session, tvm: Profile, case: Case, verdicts: Sequence[Verdict], first: Verdict
+    session: Session, tvm: ProbedInstall, case: Case, verdicts: Sequence[Verdict], first: Verdict
 ) -> list[str]:
     """`verdicts` are those of every path, and `first` is the failure at hand."""
     notes = list(filter(None, _in_the_build(session, tvm, case, first)))

@@ -5,27 +5,29 @@ from __future__ import annotations
 from collections.abc import Sequence
 from dataclasses import replace
 
-from difftest.ir import documents
+from difftest.base import documents
+from difftest.base.errors import BadInput, HarnessError
+from difftest.bugs import presence
+from difftest.bugs.known import KnownBug
 from difftest.ir.case import Case, positional_inputs
-from difftest.ir.errors import BadInput, HarnessError
 from difftest.ir.outcome import RELOADS, dialect_of
 from difftest.ops.registry import calls
 from difftest.oracle import precision, reference
 from difftest.oracle.verdicts import Verdict
-from difftest.runner import installs, profiles
-from difftest.runner.profiles import Profile
+from difftest.runner import installs, probing
+from difftest.runner.probing import ProbedInstall
 from difftest.runner.session import Route, Session, source_for, spec_for
-from difftest.triage import identity, presence, repro
+from difftest.subjects import repro
+from difftest.triage import identity
 from difftest.triage.blame import blame
 from difftest.triage.findings import Finding
-from difftest.triage.known import KnownBug
 
 TIMEOUT_PATIENCE = 4  # A timeout counts only if it survives this many times the limit.
 _FIRST_RUNS, _FLAKY_RUNS = 3, 10
 
 
 def check(
-    session: Session, tvm: Profile, case: Case, paths: Sequence[str], route: Route, patience: float = 1
+    session: Session, tvm: ProbedInstall, case: Case, paths: Sequence[str], route: Route, patience: float = 1
 ) -> list[Verdict]:
     """A worker that was killed from outside has said nothing about the case, so it gets a second try."""
     verdicts = session.check(tvm, case, paths, route, patience)
@@ -34,14 +36,14 @@ def check(
 
 
 def rerun(
-    session: Session, tvm: Profile, case: Case, failure: Verdict, route: Route, patience: float = 1
+    session: Session, tvm: ProbedInstall, case: Case, failure: Verdict, route: Route, patience: float = 1
 ) -> Verdict:
     """Run the failing path again, beside its original if they are to be compared bit for bit."""
     beside = [RELOADS[failure.path]] if failure.status == "round-trip" and failure.path in RELOADS else []
     return check(session, tvm, case, [failure.path, *beside], route, patience)[0]
 
 
-def alone(session: Session, tvm: Profile, case: Case, failure: Verdict) -> tuple[Case, Verdict] | None:
+def alone(session: Session, tvm: ProbedInstall, case: Case, failure: Verdict) -> tuple[Case, Verdict] | None:
     """The failure as a fresh worker shows it through the public API, or None if it will not.
 
     One that needs the fast route's LLVM level is a bug at that public setting, and says so in its spec.
@@ -56,7 +58,7 @@ def alone(session: Session, tvm: Profile, case: Case, failure: Verdict) -> tuple
     return None
 
 
-def failure_rate(session: Session, tvm: Profile, script: str, verdict: Verdict) -> float:
+def failure_rate(session: Session, tvm: ProbedInstall, script: str, verdict: Verdict) -> float:
     """The share of fresh processes in which the repro script fails."""
 
     def fails() -> bool:
@@ -70,7 +72,7 @@ def failure_rate(session: Session, tvm: Profile, script: str, verdict: Verdict) 
     return sum(results) / len(results)
 
 
-def script_fails(session: Session, tvm: Profile, case: Case, verdict: Verdict) -> bool:
+def script_fails(session: Session, tvm: ProbedInstall, case: Case, verdict: Verdict) -> bool:
     """Whether `finding` would accept the case, at the cost of one run as a rule."""
     script = script_for(session, tvm, _as_filed(case, verdict), verdict)
     tries = 1 if verdict.status == "timeout" else _FLAKY_RUNS
@@ -92,14 +94,14 @@ def alike(verdict: Verdict, failure: Verdict) -> bool:
     return verdict.signature == failure.signature and (not apart or verdict.path == failure.path)
 
 
-def other_installs(tvm: Profile) -> list[Profile]:
+def other_installs(tvm: ProbedInstall) -> list[ProbedInstall]:
     """The default install and the pinned releases that work."""
     found = []
     for name in installs.names():
         try:
             install = installs.find(name)
             if name != tvm.name and (install.pinned or name == installs.DEFAULT):
-                found.append(profiles.profile(install))
+                found.append(probing.probe(install))
         except (HarnessError, BadInput):
             continue
     return found
@@ -111,7 +113,7 @@ def state_of(verdict: Verdict, failure: Verdict) -> str:
     return "agrees" if verdict.status == "compared" else verdict.status
 
 
-def script_for(session: Session, tvm: Profile, case: Case, verdict: Verdict) -> str:
+def script_for(session: Session, tvm: ProbedInstall, case: Case, verdict: Verdict) -> str:
     source = source_for(case, verdict.path, tvm)
     expected = precision.expected(case)
     script = repro.script(
@@ -128,7 +130,7 @@ def _files(case: Case, script: str) -> dict[str, str | bytes]:
 
 
 def survey(
-    session: Session, tvm: Profile, case: Case, failure: Verdict
+    session: Session, tvm: ProbedInstall, case: Case, failure: Verdict
 ) -> tuple[list[Verdict], list[Verdict]]:
     """What every path of the dialect does with the case, and which of them fail like `failure`."""
     if failure.status == "timeout":
@@ -141,11 +143,11 @@ def survey(
 
 def finding(
     session: Session,
-    tvm: Profile,
+    tvm: ProbedInstall,
     case: Case,
     verdicts: list[Verdict],
     failing: list[Verdict],
-    others: Sequence[Profile],
+    others: Sequence[ProbedInstall],
 ) -> Finding | None:
     """None if the repro script never fails."""
     first = failing[0]
@@ -181,7 +183,7 @@ def finding(
     )
 
 
-def known_finding(session: Session, tvm: Profile, bug: KnownBug) -> Finding:
+def known_finding(session: Session, tvm: ProbedInstall, bug: KnownBug) -> Finding:
     """A known bug as a finding, shown by its own reproducer."""
     paths = [path for path in bug.matcher.paths if path in tvm.paths]
     (verdict,) = session.check(tvm, bug.case, paths[:1], "alone")

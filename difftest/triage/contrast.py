@@ -8,7 +8,7 @@ from dataclasses import replace
 from difftest.ir.case import Case
 from difftest.ir.outcome import RELOADS
 from difftest.oracle.verdicts import Verdict
-from difftest.runner.profiles import Profile
+from difftest.runner.probing import ProbedInstall
 from difftest.runner.session import Route, Session
 from difftest.runner.workers import Limits
 
@@ -16,13 +16,18 @@ from difftest.runner.workers import Limits
 class Contrast(Session):
     """A failure that both installs have is inconclusive, so reduction cannot slip from a regression into one."""
 
-    def __init__(self, tested: Profile, against: Profile, limits: Limits | None = None) -> None:
+    def __init__(self, tested: ProbedInstall, against: ProbedInstall, limits: Limits | None = None) -> None:
         super().__init__(limits)
         self.against = against
         self.partners = {tested.name: against, against.name: tested}
 
     def check(
-        self, tvm: Profile, case: Case, paths: Sequence[str], route: Route = "stock", patience: float = 1
+        self,
+        tvm: ProbedInstall,
+        case: Case,
+        paths: Sequence[str],
+        route: Route = "stock",
+        patience: float = 1,
     ) -> list[Verdict]:
         verdicts, partner = super().check(tvm, case, paths, route, patience), self.partners.get(tvm.name)
         failed = [v.path for v in verdicts if v.failed and partner and v.path in partner.paths]
@@ -38,6 +43,6 @@ class Contrast(Session):
             for v in verdicts
         ]
 
-    def _lacks(self, partner: Profile, theirs: Verdict, failure: Verdict) -> bool:
+    def _lacks(self, partner: ProbedInstall, theirs: Verdict, failure: Verdict) -> bool:
         """A new symptom is a regression, but a reworded error is not. Only a right result is a fix."""
         return theirs.status != failure.status if partner is self.against else theirs.status == "compared"

@@ -11,8 +11,8 @@ from itertools import count
 from pathlib import Path
 from typing import Any
 
-from difftest.ir import documents, durable
-from difftest.ir.errors import BadInput
+from difftest.base import documents, durable
+from difftest.base.errors import BadInput
 from difftest.ir.outcome import dialect_of
 
 VERSION = 1

@@ -7,14 +7,15 @@ from dataclasses import replace
 
 import numpy as np
 
-from difftest.dialects.source import Source
+from difftest.base.errors import BadInput
+from difftest.inputs.userfiles import Module, ask_to_read, generated
 from difftest.ir import archives, dtypes
 from difftest.ir.case import digest
 from difftest.ir.dtypes import Array
-from difftest.ir.errors import BadInput
 from difftest.ir.outcome import CALIBRATION
 from difftest.ir.spec import Spec
 from difftest.ir.types import parse_type
+from difftest.languages.source import Source
 from difftest.ops.values import Value, exact, make
 from difftest.oracle import reference
 from difftest.oracle.verdicts import Verdict, judge_all
@@ -22,9 +23,9 @@ from difftest.reduce import bisection
 from difftest.reduce.listings import RelayListing, ScriptListing
 from difftest.runner import derived
 from difftest.runner.session import Route, Session, spec_for
-from difftest.triage import confirmation, excerpts, repro
+from difftest.subjects import excerpts, repro
+from difftest.triage import confirmation
 from difftest.triage.findings import Finding
-from difftest.triage.userfiles import Module, ask_to_read, generated
 
 
 def _within_reach(array: Array) -> Value:

@@ -8,7 +8,9 @@ from __future__ import annotations
 import re
 from collections.abc import Sequence
 
-from difftest.ir import matching
+from difftest.bugs.known import Matcher
+from difftest.edit import edits
+from difftest.ir import call_patterns
 from difftest.ir.case import Case, digest
 from difftest.ir.outcome import dialect_of
 from difftest.ir.program import STRUCTURAL, Binding
@@ -16,10 +18,8 @@ from difftest.ir.spec import PIPELINES
 from difftest.ops.registry import unusual_attrs
 from difftest.oracle import reference
 from difftest.oracle.verdicts import Verdict
-from difftest.reduce import edits
 from difftest.reduce.problem import PLAIN_DTYPES, PLAIN_OPS
 from difftest.runner.session import spec_for
-from difftest.triage.known import Matcher
 
 _ODDITIES = ("empty", "symbolic", "scalar", "large", "extreme", "unused")
 
@@ -38,8 +38,8 @@ def finding_id(case: Case, verdict: Verdict) -> str:
         # Any pass that writes the construct anew can leave it so.
         return digest([verdict.path, anchor.op, verdict.difference])[:6]
     named = sorted({_family(b.op) for b in case.program.walk()} - {*PLAIN_OPS, "const", "tuple", "item"})
-    if verdict.stage == matching.PASS:
-        return digest([matching.PASS, verdict.signature])[:6]  # It takes any ops, so they tell nothing.
+    if verdict.stage == call_patterns.PASS:
+        return digest([call_patterns.PASS, verdict.signature])[:6]  # It takes any ops, so they tell nothing.
     if set(passes) - set(PIPELINES["fused"]):
         # A pass that mishandles a pattern trips over a different check for each shape.
         attrs = sorted({key for b in case.program.walk() for key in unusual_attrs(b)} - {"axis", "axes"})

@@ -5,17 +5,17 @@ from __future__ import annotations
 from collections.abc import Callable, Sequence
 from dataclasses import dataclass, field
 
+from difftest.base.errors import BadInput
+from difftest.bugs.known import KnownBug
+from difftest.edit import edits
 from difftest.ir.case import Case
-from difftest.ir.errors import BadInput
 from difftest.oracle import reference
 from difftest.oracle.verdicts import Verdict
-from difftest.reduce import edits
 from difftest.reduce.problem import Problem
 from difftest.reduce.reducer import reduce
-from difftest.runner.profiles import Profile
+from difftest.runner.probing import ProbedInstall
 from difftest.runner.session import Route, Session
 from difftest.triage import confirmation
-from difftest.triage.known import KnownBug
 
 _TIMEOUT_BUDGET = 8  # Each of these compiles may take the whole time limit.
 _MOST_OPERANDS = 6
@@ -28,7 +28,7 @@ class Investigation:
     """`progress` is told of each smaller case. `side` gathers the other failures met, one for each signature."""
 
     session: Session
-    tvm: Profile
+    tvm: ProbedInstall
     known: Sequence[KnownBug]
     budget: int
     progress: Callable[[Case, Verdict], None]

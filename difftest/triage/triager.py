@@ -10,17 +10,17 @@ from collections.abc import Callable, Iterator, Mapping, Sequence
 from dataclasses import dataclass
 from functools import cache
 
+from difftest.bugs.known import KnownBug, Matcher
+from difftest.edit import edits
 from difftest.ir.case import Case
 from difftest.ir.outcome import dialect_of
 from difftest.oracle.verdicts import Verdict
-from difftest.reduce import edits
-from difftest.runner.profiles import Profile
+from difftest.runner.probing import ProbedInstall
 from difftest.runner.session import Route, Session
 from difftest.triage import blame, confirmation, identity
 from difftest.triage.contrast import Contrast
 from difftest.triage.findings import Finding
 from difftest.triage.investigation import Failing, Investigation
-from difftest.triage.known import KnownBug, Matcher
 
 BUDGET = 120  # Compiles for one reduction.
 _ROUNDS = 12
@@ -54,7 +54,7 @@ Event = Finding | Hit | Pending | Unconfirmed
 
 
 # The folder of a finding, and a matcher for more of the same.
-Lesson = tuple[str, Matcher]
+LearnedMatcher = tuple[str, Matcher]
 
 
 class Triager:
@@ -62,7 +62,7 @@ class Triager:
 
     follow_up: whether failures met while reducing are explained too.
     defer: if given, it gets each failure that would have to be reduced.
-    lessons: a failure that one of these recognises is not reduced. So they decide which findings are made.
+    learned: a failure that one of these recognises is not reduced. So they decide which findings are made.
     credited: for the folder of each known bug that was met, the install that showed it first.
     made: the folders of findings that need not be written up again. They only save time.
     """
@@ -74,17 +74,19 @@ class Triager:
         emit: Callable[[Event], None],
         budget: int = BUDGET,
         follow_up: bool = True,
-        defer: Callable[[Profile, Case, list[Verdict], Route], None] | None = None,
+        defer: Callable[[ProbedInstall, Case, list[Verdict], Route], None] | None = None,
     ) -> None:
         self.session, self.known, self.emit, self.budget = session, known, emit, budget
         self.follow_up, self.defer = follow_up, defer
-        self.lessons: list[Lesson] = []
+        self.learned: list[LearnedMatcher] = []
         self.made: set[str] = set()
-        self.credited: dict[str, tuple[Profile, KnownBug]] = {}
-        self.other_installs: Callable[[Profile], list[Profile]] = cache(confirmation.other_installs)
+        self.credited: dict[str, tuple[ProbedInstall, KnownBug]] = {}
+        self.other_installs: Callable[[ProbedInstall], list[ProbedInstall]] = cache(
+            confirmation.other_installs
+        )
 
     def explain(
-        self, tvm: Profile, case: Case, verdicts: Sequence[Verdict], route: Route, depth: int = 0
+        self, tvm: ProbedInstall, case: Case, verdicts: Sequence[Verdict], route: Route, depth: int = 0
     ) -> None:
         groups: dict[str, list[Verdict]] = {}
         for verdict in verdicts:
@@ -92,19 +94,21 @@ class Triager:
                 group = verdict.path if confirmation.in_converter(verdict) else dialect_of(verdict.path)
                 groups.setdefault(group, []).append(verdict)
         for failures in groups.values():
-            self._peel(tvm, case, failures, route, depth)
+            self._explain_in_turn(tvm, case, failures, route, depth)
 
-    def _shelf(self, tvm: Profile) -> str:
+    def _section(self, tvm: ProbedInstall) -> str:
         """What only the install of reference has, the one under test has fixed."""
         fixed = isinstance(self.session, Contrast) and tvm.name == self.session.against.name
         return "fixed/" if fixed else "findings/"
 
-    def _suspects(self, tvm: Profile) -> Iterator[tuple[KnownBug | str, Matcher]]:
+    def _suspects(self, tvm: ProbedInstall) -> Iterator[tuple[KnownBug | str, Matcher]]:
         yield from ((bug, bug.matcher) for bug in self.known.get(tvm.name, ()))
-        shelf = self._shelf(tvm)
-        yield from (lesson for lesson in self.lessons if lesson[0].startswith(shelf))
+        section = self._section(tvm)
+        yield from (lesson for lesson in self.learned if lesson[0].startswith(section))
 
-    def _peel(self, tvm: Profile, case: Case, failures: list[Verdict], route: Route, depth: int) -> None:
+    def _explain_in_turn(
+        self, tvm: ProbedInstall, case: Case, failures: list[Verdict], route: Route, depth: int
+    ) -> None:
         """Put the first failure down to a bug, cut that bug's trigger out, and go on with what still fails."""
         for _ in range(_ROUNDS):
             first = failures[0]
@@ -126,7 +130,7 @@ class Triager:
             self.investigate(tvm, case, failures[0], route, depth)
 
     def _without(
-        self, tvm: Profile, case: Case, culprits: set[str], failures: list[Verdict], route: Route
+        self, tvm: ProbedInstall, case: Case, culprits: set[str], failures: list[Verdict], route: Route
     ) -> tuple[Case, list[Verdict]]:
         """The case with the culprits cut out, and the failures that are left."""
         names = edits.enclosing(case.program, culprits) - edits.result_tuples(case.program.main).keys()
@@ -137,7 +141,7 @@ class Triager:
         verdicts = confirmation.check(self.session, tvm, cut, [v.path for v in failures], route)
         return cut, [v for v in verdicts if v.failed]
 
-    def _credit(self, tvm: Profile, suspect: KnownBug | str) -> None:
+    def _credit(self, tvm: ProbedInstall, suspect: KnownBug | str) -> None:
         folder = suspect if isinstance(suspect, str) else f"known/{suspect.name}"
         if isinstance(suspect, KnownBug):
             self.credited.setdefault(folder, (tvm, suspect))
@@ -148,7 +152,7 @@ class Triager:
             self.emit(Hit(folder))
 
     def investigate(
-        self, tvm: Profile, case: Case, failure: Verdict, route: Route, depth: int = 0
+        self, tvm: ProbedInstall, case: Case, failure: Verdict, route: Route, depth: int = 0
     ) -> Case | None:
         """Reduce, confirm and report one failure. Returns the reduced case, or None if it was not confirmed."""
         key, start = case.digest, self.session.compiles
@@ -161,11 +165,11 @@ class Triager:
         confirmed = inquiry.confirmed(case, failure, route)
         if confirmed and self._shows_as_known(tvm, (case, failure), confirmed):
             self.emit(Pending(key, None))
-            self._peel(tvm, confirmed[0], [confirmed[1]], "alone", depth + 1)
+            self._explain_in_turn(tvm, confirmed[0], [confirmed[1]], "alone", depth + 1)
             return confirmed[0]
         if confirmed and (upstream := inquiry.upstream(*confirmed, route)):
             self.emit(Pending(key, None))
-            self._peel(tvm, upstream[0], [upstream[1]], route, depth + 1)
+            self._explain_in_turn(tvm, upstream[0], [upstream[1]], route, depth + 1)
             return upstream[0]
         if confirmed and blame.is_torchs_own(*confirmed):
             self.emit(
@@ -179,15 +183,15 @@ class Triager:
             self.explain(tvm, other, [verdict], route, depth + 1)
         return confirmed[0] if confirmed else None
 
-    def _shows_as_known(self, tvm: Profile, first: Failing, confirmed: Failing) -> bool:
+    def _shows_as_known(self, tvm: ProbedInstall, first: Failing, confirmed: Failing) -> bool:
         """A known bug can have another symptom on the fast route, or in a larger program."""
         matchers = (bug.matcher for bug in self.known.get(tvm.name, ()))
         return any(m.recognises(*confirmed) and not m.recognises(*first) for m in matchers)
 
-    def _report(self, tvm: Profile, case: Case, failure: Verdict, compiles: int) -> bool:
+    def _report(self, tvm: ProbedInstall, case: Case, failure: Verdict, compiles: int) -> bool:
         """Whether or not the finding was made before, this gives the same answer and the same lesson."""
         verdicts, failing = confirmation.survey(self.session, tvm, case, failure)
-        folder = self._shelf(tvm) + identity.finding_id(case, failing[0])
+        folder = self._section(tvm) + identity.finding_id(case, failing[0])
         event: Event | None
         if folder in self.made:
             event = Hit(folder) if confirmation.script_fails(self.session, tvm, case, failing[0]) else None
@@ -196,13 +200,13 @@ class Triager:
         self.session.worker(tvm).retire()
         if event is None:
             return False
-        if (matcher := identity.matcher_for(case, failing)) and (folder, matcher) not in self.lessons:
-            self.lessons.append((folder, matcher))
+        if (matcher := identity.matcher_for(case, failing)) and (folder, matcher) not in self.learned:
+            self.learned.append((folder, matcher))
         self.made.add(folder)
         self.emit(event)
         return True
 
-    def _others(self, tvm: Profile) -> list[Profile]:
+    def _others(self, tvm: ProbedInstall) -> list[ProbedInstall]:
         partner = [self.session.partners[tvm.name]] if isinstance(self.session, Contrast) else []
         return list({other.name: other for other in (*partner, *self.other_installs(tvm))}.values())
 

@@ -23,7 +23,7 @@ _NEEDS_PARSER = re.compile(r"^ *(if|def) |R\.(match_cast|emit_te)|^ *\w+: ", re.
 
 
 def _assembled(constants: str, signature: str, body: str) -> Any:
-    """A function with no branch and no cast, line by line as `dialects.relax` writes one."""
+    """A function with no branch and no cast, line by line as `languages.relax` writes one."""
     exec(constants, names := dict(modules.IMPORTS))
     names |= {symbol: TIR.Var(symbol, "int64") for symbol in set(re.findall(r"\bn\d+\b", signature))}
     for name, shape, dtype in re.findall(_PARAM, signature):

@@ -1,7 +1,7 @@
 """The paths, as stock TVM runs them: public API only.
 
 A path takes a module and a target, and returns a function from NumPy inputs to TVM's result. Repro
-scripts are cut from this very file (see `triage.excerpts`), so keep each function short and plain.
+scripts are cut from this very file (see `subjects.excerpts`), so keep each function short and plain.
 """
 
 from __future__ import annotations

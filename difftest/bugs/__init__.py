@@ -1,0 +1,1 @@
+"""Known bugs: their entries, which install has them, and steering round them."""

@@ -1,0 +1,95 @@
+"""The plan that every job of a campaign works from."""
+
+from __future__ import annotations
+
+from collections.abc import Mapping, Sequence
+from dataclasses import dataclass
+
+from difftest.bugs.known import KnownBug
+from difftest.campaign.checking import PathsByInstall, check_program
+from difftest.campaign.tally import Tally
+from difftest.generate.cases import batch
+from difftest.generate.groups import prescribed
+from difftest.generate.pattern_sweep import patterned
+from difftest.generate.specs import demanding
+from difftest.generate.sweep import batched_tour, elementwise, pairs, singles, tour, variations
+from difftest.ir.case import Case
+from difftest.ir.spec import Spec
+from difftest.ops.registry import COMMON
+from difftest.runner.session import Route
+from difftest.runner.workers import Limits
+from difftest.triage.triager import Triager
+
+# The programs in a batch. At this rate, every pair of common ops has met within ten CPU-minutes.
+_RANDOM, _SINGLES, _ELEMENTWISE, _VARIATIONS, _CHAINS, _PATTERNS, _DEMANDING = 14, 3, 3, 3, 5, 15, 2
+# In each batch, a tour of the next few ops takes the stock route on these paths, so that every op meets LLVM's optimizer.
+_STOCK_TOUR_AT, _TOUR_PATHS = 5, ("relax.vm", "relay.graph")
+# One other program in this many takes it too: a prime, so that every kind gets its turn.
+_STOCK_EVERY = 47
+# The executors have their kernels in common, so they take turns.
+_STOCK_TURNS = (
+    ("relax.vm", "relax.json", "relax.text", "relay.vm", "relay.reload", "relay.json", "relay.text"),
+    ("relax.vm-compiled", "relay.graph", "relay.graph-reload"),
+    ("relax.reload", "relay.interpreter", "relay.pyfunc", "relay.calibration"),
+)
+# These compile the kernels of the other Relay paths over again, and cost as much as those together.
+_SAMPLED_PATHS, _SAMPLED_EVERY = ("relay.interpreter", "relay.calibration"), 3
+_UNSTEERED_EVERY = 8
+
+
+@dataclass(frozen=True)
+class Plan:
+    """What to fuzz. Batch `i` of a plan always holds the same programs.
+
+    against: one of two installs. A failure that both have is left out.
+    repeatable: what a shard finds depends neither on other shards nor on the jobs that ran it.
+    """
+
+    seed: int
+    paths: PathsByInstall
+    ops: Sequence[str]
+    known: Mapping[str, Sequence[KnownBug]]
+    spec: Spec | None = None
+    shortcuts: bool = True
+    limits: Limits = Limits()  # noqa: RUF009
+    against: str | None = None
+    repeatable: bool = False
+
+    def batch(self, index: int) -> list[Case]:
+        common = [op for op in self.ops if op in COMMON] or self.ops
+        swept = [singles(self.seed, _SINGLES * index + i, self.ops) for i in range(_SINGLES)]
+        swept += [elementwise(self.seed, _ELEMENTWISE * index + i, self.ops) for i in range(_ELEMENTWISE)]
+        swept += [variations(self.seed, _VARIATIONS * index + i, self.ops) for i in range(_VARIATIONS)]
+        swept += [pairs(self.seed, _CHAINS * index + i, common) for i in range(_CHAINS)]
+        swept.append(tour(self.seed + 1, index, self.ops))
+        swept += [patterned(self.seed, _PATTERNS * index + i, self.ops) for i in range(_PATTERNS)]
+        swept += [demanding(self.seed, _DEMANDING * index + i, self.ops) for i in range(_DEMANDING)]
+        swept += [pairs(self.seed, index, self.ops), batched_tour(self.seed + 2, index, self.ops)]
+        cases = [*filter(None, swept), *batch(self.seed, index, _RANDOM, self.ops)]
+        cases[_STOCK_TOUR_AT:_STOCK_TOUR_AT] = filter(None, [tour(self.seed, index, self.ops, varied=True)])
+        return list(prescribed(self.spec, cases, f"{self.seed}/{index}", self.ops)) if self.spec else cases
+
+    def check(self, triager: Triager, tally: Tally, case: Case, index: int, position: int) -> None:
+        """Check the program that has this place in this batch."""
+        where, stock = self._paths_at(index, position), self._stock_paths(index, position)
+        route: Route = "fast" if self.shortcuts else "separate"
+        # Some batches avoid no known bug, so that its neighbourhood is still searched.
+        avoid = index % _UNSTEERED_EVERY != _UNSTEERED_EVERY - 1
+        check_program(triager, tally, where, case, route, stock=stock, trim=True, avoid=avoid)
+
+    def _stock_paths(self, index: int, position: int) -> Sequence[str]:
+        """The paths on which this program takes the stock route in place of the fast one."""
+        turn, place = divmod(index * 7 + position + 1, _STOCK_EVERY)
+        if not self.shortcuts or (place and position != _STOCK_TOUR_AT):
+            return ()
+        usual = _TOUR_PATHS if position == _STOCK_TOUR_AT else _STOCK_TURNS[turn % len(_STOCK_TURNS)]
+        chosen = {path for paths in self.paths.values() for path in paths}
+        return usual if chosen.intersection(usual) else sorted(chosen)[turn % len(chosen) :][:1]
+
+    def _paths_at(self, index: int, position: int) -> PathsByInstall:
+        """Some programs are spared some paths, unless paths were singled out."""
+        spared = _SAMPLED_PATHS if self.shortcuts and (index + position) % _SAMPLED_EVERY else ()
+        return {
+            tvm: [path for path in paths if path not in spared] if len(paths) == len(tvm.paths) else paths
+            for tvm, paths in self.paths.items()
+        }

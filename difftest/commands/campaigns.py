@@ -1,0 +1,169 @@
+"""The work of `difftest fuzz` and `difftest merge`: from options to a finished campaign."""
+
+from __future__ import annotations
+
+import contextlib
+import errno
+import secrets
+import signal
+import time
+from collections.abc import Callable, Iterator, Sequence
+from pathlib import Path
+from typing import Any
+
+from difftest.base import documents
+from difftest.base.errors import BadInput, HarnessError
+from difftest.campaign import baseline, builds, checking, cluster, merging, results, settings
+from difftest.campaign.coordinator import Coordinator
+from difftest.campaign.feed import Feed
+from difftest.campaign.plan import Plan
+from difftest.campaign.pool import Executor, Pool
+from difftest.campaign.request import Request
+from difftest.campaign.store import Campaign
+from difftest.commands import models, setup
+from difftest.generate.cases import checked_names
+from difftest.inputs import userspecs
+from difftest.ops.registry import OPS
+from difftest.report import terminal
+from difftest.runner.session import Session
+from difftest.runner.workers import Limits
+
+_PLAIN_PROGRESS_SECONDS = 15
+
+
+@contextlib.contextmanager
+def _writing(out: Path, advice: str) -> Iterator[Campaign]:
+    try:
+        with Campaign(out, terminal.announce) as campaign:
+            yield campaign
+    except OSError as error:
+        if error.errno not in (errno.ENOSPC, errno.EDQUOT, errno.EFBIG):
+            raise
+        raise HarnessError(f"{out}: the disk is full ({error.strerror}). Make room, and {advice}") from None
+
+
+def _paths(request: Request) -> checking.PathsByInstall:
+    if request.against is None:
+        return setup.choose(request.tvm, request.path)
+    return setup.choose_pair(request.tvm, request.against, request.path)
+
+
+def _plan(request: Request, seed: int) -> Plan:
+    ops = checked_names("op", [op.removeprefix("relax.") for op in request.op], list(OPS))
+    spec, where, limits = setup.read_spec(request.spec), _paths(request), Limits(request.timeout)
+    with documents.at(request.spec):
+        for note in userspecs.fuzzing_notes(spec, where) if spec else ():
+            terminal.say(note)
+    with Session(limits) as session:
+        bugs = setup.known_bugs(session, where, request.no_known, request.known)
+    repeatable = request.programs is not None
+    return Plan(seed, where, ops, bugs, spec, not request.no_shortcuts, limits, request.against, repeatable)
+
+
+def _note_request(campaign: Campaign, request: Request, plan: Plan) -> None:
+    """Record what a later --resume or merge has to know."""
+    state, fingerprints = campaign.state, builds.fingerprints(plan.paths)
+    if change := builds.difference(fingerprints, state.get("builds", fingerprints)):
+        terminal.say(f"{campaign.out} was begun with other builds: {change}. Its results are kept.")
+    state |= {"options": request.remembered(), "builds": fingerprints, "against": request.against}
+    state["spec"] = plan.spec and plan.spec.to_json()
+    state["parts"] = sorted({*state.get("parts", ()), str(request.part)})
+    state["until"] = request.seconds and round(state.get("seconds", 0) + request.seconds, 2)
+    campaign.save()
+
+
+def _prepare(campaign: Campaign, request: Request, plan: Plan, earlier: results.Results | None) -> None:
+    """What comes before the search, and is done once however often the campaign is resumed."""
+    with Session(plan.limits) as session:
+        if earlier:
+            baseline.carry_over(session, campaign, earlier, plan.paths, plan.known, terminal.say)
+        if request.models and request.part.number == 1 and not campaign.tally.totals["model_rounds"]:
+            terminal.say("Checking whole models.")
+            with campaign.outside_batches():
+                models.check_models(session, campaign, plan.paths)
+                campaign.tally.totals["model_rounds"] += 1
+            campaign.save()
+
+
+def _progress(campaign: Campaign) -> Callable[[], None]:
+    start = printed = time.monotonic()
+
+    def tick() -> None:
+        nonlocal printed
+        now, on_terminal = time.monotonic(), terminal.notes.is_terminal
+        if now > printed + (0.2 if on_terminal else _PLAIN_PROGRESS_SECONDS):
+            printed, known = now, sum(bool(finding.known) for finding in campaign.findings.values())
+            (terminal.progress if on_terminal else terminal.say)(
+                f"{now - start:.0f}s: {campaign.tally.totals['programs']} programs, "
+                f"{len(campaign.new_findings())} new findings, {known} known, {len(campaign.pending)} pending"
+            )
+
+    return tick
+
+
+@contextlib.contextmanager
+def _stopping(coordinator: Coordinator) -> Iterator[None]:
+    """Ctrl-C and SIGTERM end the run between two commits."""
+    usual = {n: signal.signal(n, lambda *_: coordinator.stop()) for n in (signal.SIGINT, signal.SIGTERM)}
+    try:
+        yield
+    finally:
+        terminal.progress("")
+        for number, handler in usual.items():
+            signal.signal(number, handler)
+
+
+def _search(campaign: Campaign, request: Request, plan: Plan) -> None:
+    executor: Executor = (
+        cluster.Cluster(plan, request.scheduler)
+        if request.scheduler
+        else Pool(plan, request.jobs or setup.cores())
+    )
+    feed = Feed(campaign, request.programs, request.part)
+    coordinator = Coordinator(plan, campaign, feed, executor, baseline.learned(campaign))
+    with _stopping(coordinator):
+        coordinator.run(request.seconds, _progress(campaign))
+
+
+def fuzz(flags: dict[str, Any], profile: str | None, out: Path | None, resume: bool, as_json: bool) -> int:
+    if resume and out is None:
+        raise BadInput("--resume needs --out, the folder of the run to go on with")
+    out = out or results.default_dir()
+    resume = resume and (out / "campaign.json").exists()
+    state = results.read_record(out)["state"] if resume else {}
+    if flags["seed"] not in (None, state.get("seed", flags["seed"])):
+        raise BadInput(f"{out}: that run has the seed {state['seed']}, not {flags['seed']}")
+    request = Request.of(settings.read(profile=profile), state, flags)
+    if request.scheduler:
+        cluster.require_dask()
+    earlier = baseline.read(request.baseline, out) if request.baseline else None
+    plan = _plan(request, secrets.randbelow(10**9) if request.seed is None else request.seed)
+    with _writing(out, "go on with --resume: all that was saved is whole") as campaign:
+        (campaign.resume if resume else campaign.begin)(plan.seed)
+        _note_request(campaign, request, plan)
+        names = " and ".join(f"{tvm.name} (TVM {tvm.version})" for tvm in plan.paths)
+        terminal.say(f"Fuzzing with seed {plan.seed} on {names}")
+        try:
+            _prepare(campaign, request, plan, earlier)
+            _search(campaign, request, plan)
+        except KeyboardInterrupt:
+            campaign.interrupted = True
+        terminal.conclude(campaign, as_json)
+    return campaign.exit_code()
+
+
+def merge(folders: Sequence[Path], out: Path | None, baseline_dir: Path | None, as_json: bool) -> int:
+    out = out or results.default_dir()
+    merging.check(folders, out)
+    earlier = baseline.read(baseline_dir, out) if baseline_dir else None
+    request = Request.of({}, results.read_record(folders[0])["state"], {"baseline": baseline_dir})
+    plan = _plan(request, 0) if earlier else None
+    with _writing(out, "merge again") as campaign:
+        merging.merge(folders, campaign)
+        if earlier and plan:
+            with Session(plan.limits) as session:
+                baseline.carry_over(session, campaign, earlier, plan.paths, plan.known, terminal.say)
+        if missing := merging.missing_parts(campaign.state):
+            terminal.say(f"These shards are missing: {', '.join(map(str, missing))}.")
+        terminal.conclude(campaign, as_json, missing_shards=list(map(str, missing)))
+    return campaign.exit_code()

@@ -1,0 +1,74 @@
+"""What commands do before their work: find the installs, the paths, the spec and the known bugs."""
+
+from __future__ import annotations
+
+import os
+from collections.abc import Sequence
+from concurrent.futures import ThreadPoolExecutor
+from pathlib import Path
+
+from difftest.base import documents
+from difftest.base.errors import BadInput, HarnessError
+from difftest.bugs import known, presence
+from difftest.bugs.known import KnownBug
+from difftest.campaign import checking
+from difftest.campaign.checking import PathsByInstall
+from difftest.campaign.results import Results
+from difftest.ir.outcome import PATHS
+from difftest.ir.spec import Spec
+from difftest.report.terminal import say
+from difftest.runner import installs, probing
+from difftest.runner.session import Session
+
+
+def choose(tvms: list[str] | None, paths: list[str] | None) -> PathsByInstall:
+    checking.paths_by_install([], paths)  # A misspelt path is reported before any install is started.
+    with ThreadPoolExecutor() as pool:
+        found = list(pool.map(probing.probe, installs.select(tvms)))
+    where = checking.paths_by_install(found, paths)
+    wants_relay = any(path.startswith("relay.") for path in paths) if paths else not tvms
+    if wants_relay and not any(tvm.facts["relay"] for tvm in found):
+        say("The relay.* paths are left out, since they need TVM 0.19: add it with `difftest tvm add 0.19`.")
+    for tvm in where:
+        if not tvm.facts["fast"]:
+            say(
+                f"{tvm.name}: the shortcuts do not work here (is `ld` missing?), so every build is a stock one."
+            )
+    if not where:
+        raise HarnessError("nothing was compared: no chosen install has any of the chosen paths")
+    return where
+
+
+def choose_pair(tvms: list[str], against: str, paths: list[str] | None) -> PathsByInstall:
+    """The install under test and the one to compare it with, on the paths that both have."""
+    if len(tested := set(tvms or [installs.DEFAULT]) - {against}) != 1:
+        raise BadInput(f"--against compares two installs: name one other than {against!r} with --tvm")
+    where = choose([*tested, against], paths)
+    shared = [path for path in PATHS if len(where) == 2 and all(path in own for own in where.values())]
+    if not shared:
+        raise HarnessError("nothing was compared: the two installs share none of the chosen paths")
+    return dict.fromkeys(where, shared)
+
+
+def known_bugs(
+    session: Session, where: PathsByInstall, ignore: bool, extra: Sequence[Path] | None
+) -> dict[str, list[KnownBug]]:
+    bugs = [] if ignore else known.load(extra or ())
+    return {tvm.name: presence.present(session, tvm, bugs, say) for tvm in where}
+
+
+def read_spec(file: Path | None) -> Spec | None:
+    if file is None:
+        return None
+    with documents.at(file):
+        return Spec.from_json(documents.read(file))
+
+
+def cores() -> int:
+    return len(os.sched_getaffinity(0)) if hasattr(os, "sched_getaffinity") else os.cpu_count() or 1
+
+
+def count_cpu(session: Session, results: Results) -> None:
+    """Ends the workers first, since a descendant's time is known only once it has ended."""
+    session.close()
+    results.tally.add({"totals": {"cpu_seconds": sum(os.times()[:4])}})

@@ -1,1 +1,0 @@
-"""How a program is spelled in Relax and in Relay."""

@@ -1,0 +1,1 @@
+"""Edits that keep a case well typed, for generation, steering and reduction."""

@@ -1,0 +1,150 @@
+"""The strategies for whole cases, and seeded batches of them."""
+
+from __future__ import annotations
+
+import random
+from collections.abc import Callable, Sequence
+from dataclasses import replace
+from functools import cache
+from typing import Any
+
+from hypothesis import HealthCheck, Phase, Verbosity, given, seed, settings
+from hypothesis import strategies as st
+
+from difftest.base.errors import unknown
+from difftest.generate import structure
+from difftest.generate.choices import BASE
+from difftest.generate.operands import Generator
+from difftest.generate.patterns import FLAT_PATTERNS, PATTERNS, Pattern
+from difftest.generate.specs import draw_spec
+from difftest.ir import dtypes as dtype_names
+from difftest.ir.case import Case
+from difftest.ir.program import STRUCTURAL, Binding
+from difftest.ir.spec import Spec
+from difftest.ops.registry import COMMON, OPS
+
+_BELOW = {count: st.integers(0, count - 1) for count in range(2, BASE + 1)}
+
+
+def checked_names(kind: str, names: Sequence[str] | None, known: Sequence[str]) -> tuple[str, ...]:
+    """The names asked for, in the order of `known`; by default, all."""
+    for name in names or ():
+        if name not in known:
+            raise unknown(kind, name, known)
+    return tuple(name for name in known if not names or name in names)
+
+
+def build_case(
+    below: Callable[[int], int],
+    as_unit: Callable[[Callable[[], bool]], bool] = lambda step: step(),
+    *,
+    ops: Sequence[str] = tuple(OPS),
+    favoured: Sequence[str] | None = None,
+    dtypes: Sequence[str] = dtype_names.ALL,
+    min_ops: int = 1,
+    max_ops: int = 8,
+    control_flow: bool = True,
+    spec: Spec | None = None,
+) -> Case:
+    """Build one case from a source of choices. A step of several ops may overshoot `max_ops`."""
+    g = Generator(below, ops, favoured or ops, dtypes)
+    builder = g.builder
+    forms = structure.FORMS if control_flow else (structure.tuples,)
+    form_share = g.pick([0, 0, 15, 35])
+    planted: list[Pattern] = []
+    pattern_at = g.integer(0, max_ops // 3) if g.flag(40) else -1
+
+    @cache
+    def weight(binding: Binding) -> int:
+        return sum(inner.op not in STRUCTURAL for inner in binding.walk())
+
+    def size() -> int:
+        bodies = (*builder.frames[0].bindings, *(b for f in builder.functions for b in f.body.bindings))
+        return sum(map(weight, bodies))
+
+    def step() -> bool:
+        """Whether to go on is part of each step, so that Hypothesis can delete any step whole."""
+        nonlocal pattern_at
+        so_far = size()
+        if so_far >= max_ops or not (g.flag(100 - min(30, 80 // max_ops)) or so_far < min_ops):
+            return False
+        if so_far >= pattern_at >= 0:
+            pattern_at, pattern = -1, g.pick(PATTERNS if control_flow else FLAT_PATTERNS)
+            planted.extend(
+                [pattern] * any(builder.attempt(lambda: pattern.plant(g) or True) for _ in range(2))
+            )
+        elif g.flag(form_share):
+            builder.attempt(lambda: g.pick(forms)(g))
+        else:
+            op = g.pick(g.favoured)
+            # An op with demanding operands gets further tries, or the easy ones would crowd it out.
+            any(builder.attempt(lambda: g.call(op)) for _ in range(3))
+        return True
+
+    all(as_unit(step) for _ in range(3 * max_ops + 10))
+    result = builder.attempt(lambda: structure.finish(g)) or g.fresh((), g.main_dtype).name
+    case = builder.case(result, Spec(), dataflow=not g.flag(20))
+    return replace(case, spec=spec or draw_spec(g, case.program, planted))
+
+
+def programs(
+    *,
+    ops: Sequence[str] | None = None,
+    dtypes: Sequence[str] | None = None,
+    min_ops: int = 1,
+    max_ops: int = 8,
+    control_flow: bool = True,
+) -> st.SearchStrategy[Case]:
+    """Well-typed programs, each as a `Case` with inputs on which its behaviour is defined.
+
+    `dtypes` limits the tensors that ops work on; conditions and indices keep their own.
+    """
+    allowed = checked_names("op", ops, list(OPS))
+    types = checked_names("dtype", dtypes, dtype_names.ALL)
+    return _cases(
+        ops=allowed, dtypes=types, min_ops=min_ops, max_ops=max_ops, control_flow=control_flow, spec=Spec()
+    )
+
+
+@st.composite
+def _cases(draw: st.DrawFn, **options: Any) -> Case:
+    units = cache(lambda step: _units(st.just(step)))
+    return build_case(lambda count: draw(_BELOW[count]), lambda step: draw(units(step)), **options)
+
+
+@st.composite
+def _units(draw: st.DrawFn, step: st.SearchStrategy[Callable[[], bool]]) -> bool:
+    """Tells Hypothesis that the draws made by `step` belong together."""
+    return draw(step)()
+
+
+def _favoured(seed_number: int, index: int, ops: Sequence[str]) -> list[str]:
+    """A few ops, so that they meet each other. Batches take turns through a shuffle of all of them."""
+    share = 12
+    turns = -(-len(ops) // share)
+    order = random.Random(f"{seed_number}/{index // turns}").sample(list(ops), len(ops))
+    own = order[index % turns :: turns]
+    common = random.Random(f"{seed_number}/{index}").sample(COMMON, 6)
+    return own + [op for op in ("add", "matmul", *common) if op in ops]
+
+
+def batch(seed_number: int, index: int, count: int, ops: Sequence[str] = tuple(OPS)) -> list[Case]:
+    """Up to `count` distinct programs. They depend on the arguments alone."""
+    found: dict[str, Case] = {}
+
+    @seed(f"{seed_number}/{index}")
+    @settings(
+        max_examples=count + 1,
+        database=None,
+        deadline=None,
+        phases=[Phase.generate],
+        suppress_health_check=list(HealthCheck),
+        verbosity=Verbosity.quiet,
+    )
+    @given(_cases(ops=ops, favoured=_favoured(seed_number, index, ops)))
+    def collect(case: Case) -> None:
+        found.setdefault(case.program_digest, case)
+
+    collect()
+    # Hypothesis always begins with the simplest example, which would be much the same in every batch.
+    return list(found.values())[1:]

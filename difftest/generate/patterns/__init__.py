@@ -1,0 +1,21 @@
+"""Shapes of program that compiler passes look for. Few passes change a random program.
+
+Ranks, dtypes and attributes inside a pattern are drawn as freely as anywhere else, so most draws make
+the pass fire and the rest are near misses. A pattern that is listed twice gets two turns in a sweep.
+"""
+
+from __future__ import annotations
+
+from difftest.generate.patterns import arithmetic, functions, images, limits, products, views
+from difftest.generate.patterns.steps import Pattern
+
+__all__ = ["FLAT_PATTERNS", "PATTERNS", "Pattern"]
+
+FLAT_PATTERNS = (
+    *products.PATTERNS,
+    *images.PATTERNS,
+    *arithmetic.PATTERNS,
+    *views.PATTERNS,
+    *limits.PATTERNS,
+)
+PATTERNS = (*FLAT_PATTERNS, *functions.PATTERNS)

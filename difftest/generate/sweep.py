@@ -1,0 +1,202 @@
+"""Systematic programs beside the random ones: each op with each dtype and rank, and each pair of ops.
+
+Random draws reach a given op, dtype and rank, or a given producer and consumer, only by luck. These
+sequences are endless, and any stretch of them can be made on its own.
+"""
+
+from __future__ import annotations
+
+import math
+import random
+from collections.abc import Sequence
+from functools import cache
+
+from difftest.generate import structure
+from difftest.generate.builder import Rejected
+from difftest.generate.operands import Generator
+from difftest.ir import dtypes
+from difftest.ir.case import Case
+from difftest.ir.dims import Shape, symbol
+from difftest.ir.spec import Spec
+from difftest.ops.op import ANY, Domain, Operand
+from difftest.ops.registry import COMMON, ELEMENTWISE, OPS
+
+RANKS = (2, 1, 3, 0, 4, 5)
+_TRIES = 12
+_LINKS = 8
+# One program holds a call for each dtype of a group. TVM tends to refuse all of a group or none.
+_DTYPE_GROUPS = (
+    ("float32", "float64", "float16"), ("int32", "int64"), ("int8", "int16", "uint8"),
+    ("uint16", "uint32", "uint64"), ("bfloat16",), ("bool",),
+)  # fmt: skip
+
+
+class _Directed(Generator):
+    def __init__(self, seed: str, ops: Sequence[str]) -> None:
+        super().__init__(random.Random(seed).randrange, ops, ops, dtypes.ALL)
+        self._dtype: str | None = None
+        self._rank: int | None = None
+        self.always_broadcasts = self.always_batched = False
+
+    def dtype(self, choices: Sequence[str] | None = None) -> str:
+        chosen, self._dtype = self._dtype, None
+        return chosen or super().dtype(choices)
+
+    def shape(self, low: int = 0, high: int = 5, *, static: bool = False, filled: bool = False) -> Shape:
+        if self._rank is not None:
+            if static and self.always_batched:
+                raise Rejected("no symbol fits")  # An op on images may take one at the next try.
+            low = high = min(max(self._rank, low), high)
+            self._rank = None
+        shape = super().shape(low, high, static=static, filled=filled)
+        return (symbol("n"), *shape[1:]) if shape and self.always_batched and not static else shape
+
+    def beside(self, other: Operand, domain: Domain = ANY, dtype: str | None = None) -> Operand:
+        operand = super().beside(other, domain, dtype)
+        if self.always_broadcasts and operand.shape == other.shape:
+            raise Rejected("the shapes are the same")
+        return operand
+
+    def tensors(self, most: int | None = None) -> list[Operand]:
+        return [] if self._dtype else super().tensors(most)
+
+    def directed_call(self, op: str, dtype: str, rank: int) -> Operand | None:
+        """A call on a new tensor of this dtype, and of the nearest rank that the op allows."""
+        for _ in range(_TRIES):
+            self.main_dtype, self._dtype, self._rank = dtype, dtype, rank
+            result: Operand | None = self.builder.attempt(lambda: self.call(op))
+            self._dtype = self._rank = None
+            if result:
+                return result
+        return None
+
+    def finished(self) -> Case | None:
+        if not self.builder.frames[0].bindings:
+            return None
+        return self.builder.case(structure.finish(self), Spec(), dataflow=True)
+
+
+def single(op: str, dtype: str, rank: int, seed: object, plain: bool = False) -> Case | None:
+    """One call of the op, with attributes drawn from the seed. A `plain` one has ordinary inputs only."""
+    g = _Directed(f"{op}/{dtype}/{rank}/{seed}", [op])
+    if plain:
+        g.symbolic = g.empty = g.special = False
+        g.constant_share = 0
+    g.directed_call(op, dtype, rank)
+    return g.finished()
+
+
+@cache
+def _rows(seed: int, ops: tuple[str, ...]) -> list[tuple[str, list[str]]]:
+    rows = [(op, [d for d in group if d in OPS[op].dtypes]) for op in ops for group in _DTYPE_GROUPS]
+    rows = [
+        (op, group)
+        for op, group in rows
+        if group
+        for _ in range(1 + (op in COMMON and op not in ELEMENTWISE))
+    ]
+    return random.Random(seed).sample(rows, len(rows))
+
+
+def singles(seed: int, position: int, ops: Sequence[str] = tuple(OPS)) -> Case | None:
+    """Independent calls of one op. A round takes every op with every dtype; the next moves each rank on."""
+    rows = _rows(seed, tuple(ops))
+    turn, row = divmod(position, len(rows))
+    op, group = rows[row]
+    g = _Directed(f"{seed}/{position}", [op])
+    for i, dtype in enumerate(group):
+        g.directed_call(op, dtype, RANKS[(row + turn + i) % len(RANKS)])
+    return g.finished()
+
+
+@cache
+def _by_attributes(seed: int, ops: tuple[str, ...]) -> list[str]:
+    turns = [op for op in ops for _ in range(len(OPS[op].attrs) // 2)]
+    return random.Random(seed).sample(turns, len(turns))
+
+
+def variations(seed: int, position: int, ops: Sequence[str] = tuple(OPS)) -> Case | None:
+    """A few calls of one op on ordinary tensors. The more attributes an op has, the more turns it gets."""
+    if not (turns := _by_attributes(seed, tuple(ops))):
+        return None
+    op = turns[position % len(turns)]
+    g = _Directed(f"{seed}/{position}/attributes", [op])
+    g.empty = g.special = False
+    g.constant_share = 0
+    for _ in range(3):
+        g.directed_call(op, OPS[op].dtypes[0], g.pick(RANKS[:3]))
+    return g.finished()
+
+
+def _toured(g: _Directed, seed: int, position: int, varied: bool) -> Case | None:
+    order = random.Random(seed).sample(list(g.ops), len(g.ops))
+    g.symbolic = g.empty = g.special = False
+    for i in range(position * _LINKS, position * _LINKS + min(_LINKS, len(order))):
+        op = order[i % len(order)]
+        usual = [dtype for dtype in OPS[op].dtypes if dtype != "bfloat16"]
+        dtype = g.pick(usual) if varied and i >= len(order) else usual[0]
+        any(g.directed_call(op, dtype, rank) for rank in g.shuffled(RANKS[:3]))
+    return g.finished()
+
+
+def tour(seed: int, position: int, ops: Sequence[str] = tuple(OPS), varied: bool = False) -> Case | None:
+    """Independent calls of the next few ops, so that even a short run uses every one.
+
+    Each has its plainest dtype. In a `varied` tour, that holds only for the first round.
+    """
+    return _toured(_Directed(f"{seed}/{position}", ops), seed, position, varied)
+
+
+def batched_tour(seed: int, position: int, ops: Sequence[str] = tuple(OPS)) -> Case | None:
+    """A tour in which the first dimension is symbolic wherever an op allows it, as in a model for any batch size."""
+    g = _Directed(f"{seed}/{position}/batched", ops)
+    g.always_batched = True
+    for run, size in zip(g.builder.runs, g.shuffled((2, 3, 1))):
+        run.sizes["n"] = size
+    return _toured(g, seed, position, varied=False)
+
+
+def elementwise(seed: int, position: int, ops: Sequence[str] = tuple(OPS)) -> Case | None:
+    """One elementwise op with all of its dtypes, since such kernels are cheap. Every other round broadcasts."""
+    names = [op for op in ELEMENTWISE if op in ops]
+    if not names:
+        return None
+    turn, row = divmod(position, len(names))
+    op = random.Random(seed).sample(names, len(names))[row]
+    g = _Directed(f"{seed}/{position}", [op])
+    g.always_broadcasts = turn % 2 == 0
+    for i, dtype in enumerate(dtype for dtype in OPS[op].dtypes if dtype != "bfloat16"):
+        g.directed_call(op, dtype, RANKS[(turn + i) % len(RANKS)])
+    return g.finished()
+
+
+def pairs(seed: int, position: int, ops: Sequence[str] = tuple(OPS)) -> Case | None:
+    """A chain in which each op reads the one before. A round tries every ordered pair of ops once."""
+    order = random.Random(seed).sample(list(ops), len(ops))
+    g = _Directed(f"{seed}/{position}", ops)
+    g.special = False
+    results: list[Operand] = []
+    last = ""
+    for link in range(position * _LINKS, (position + 1) * _LINKS):
+        # Walk the ops with a stride, and take up the next stride once every op has been a producer.
+        stride, step = divmod(link + len(order), len(order))
+        start = step * math.gcd(stride, len(order)) // len(order) + step * stride
+        producer, consumer = order[start % len(order)], order[(start + stride) % len(order)]
+
+        def extend(op: str = consumer, so_far: list[Operand] = results) -> list[Operand]:
+            return [g.call(op, so_far[-1])]
+
+        def begin(first: str = producer, op: str = consumer) -> list[Operand]:
+            shared = [dtype for dtype in OPS[first].dtypes if dtype in OPS[op].dtypes] or OPS[first].dtypes
+            x = g.directed_call(first, g.pick(shared) if g.flag(25) else shared[0], g.pick(RANKS))
+            return [x, g.call(op, x)] if x else []
+
+        steps = [extend] * 2 * (last == producer) + [begin] * 4
+        added: list[Operand] = next(filter(None, map(g.builder.attempt, steps)), [])
+        results, last = results + added, consumer if added else ""
+    if not results:
+        return None
+    if g.flag(30):
+        return g.builder.case(structure.finish(g), Spec(pipeline="fused", opt_level=3), dataflow=True)
+    # Later ops would often hide a wrong value.
+    return g.builder.case(g.builder.emit("tuple", [x.name for x in results]), Spec(), dataflow=True)

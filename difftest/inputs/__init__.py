@@ -1,0 +1,1 @@
+"""Turns users' files, and the built-in models, into subjects."""
