@@ -2,6 +2,7 @@
 
 from __future__ import annotations
 
+import math
 from collections.abc import Callable, Sequence
 from typing import TypeVar
 
@@ -24,8 +25,11 @@ class Choices:
             return low
         if count <= BASE:
             return low + self._below(count)
-        rows = -(-count // BASE)
-        return low + (self.integer(0, rows - 1) * -(-count // rows) + self._below(-(-count // rows))) % count
+        # Too many for one draw, so they are laid out in a grid. Its few spare cells wrap around.
+        rows = math.ceil(count / BASE)
+        columns = math.ceil(count / rows)
+        row = self.integer(0, rows - 1)
+        return low + (row * columns + self._below(columns)) % count
 
     def pick(self, choices: Sequence[T]) -> T:
         return choices[self.integer(0, len(choices) - 1)]
@@ -37,9 +41,13 @@ class Choices:
         rest = list(items)
         return [rest.pop(self.integer(0, len(rest) - 1)) for _ in items]
 
+    def either_end(self, axis: int, rank: int, percent: int) -> int:
+        return axis - rank if self.flag(percent) else axis
+
     def axis(self, rank: int) -> int:
-        return self.integer(0, rank - 1) - rank * self.flag(30)
+        return self.either_end(self.integer(0, rank - 1), rank, 30)
 
     def axes(self, rank: int) -> tuple[int, ...]:
-        chosen = self.shuffled(range(rank))[: self.integer(1, rank) if self.flag(40) else 1]
-        return tuple(axis - rank * self.flag(25) for axis in chosen)
+        order = self.shuffled(range(rank))
+        count = self.integer(1, rank) if self.flag(40) else 1
+        return tuple(self.either_end(axis, rank, 25) for axis in order[:count])

@@ -42,8 +42,10 @@ def bitwise(name: str, function: Callable[..., Any], dtypes: Any) -> Op:
 def comparison(name: str, function: Callable[..., Any], dtypes: Any = NUMBERS) -> Op:
     def evaluate(a: Value, b: Value) -> Value:
         result = make("bool", function(a.data, b.data), doubt=doubt_of(a, b))
+        if not a.is_float:
+            return result
         slack = a.error + b.error
-        return result.doubting((slack > 0) & (np.abs(a.data - b.data) <= slack)) if a.is_float else result
+        return result.doubting((slack > 0) & (np.abs(a.data - b.data) <= slack))
 
     op = binary(name, evaluate, dtypes)
     return replace(op, infer=lambda _, a, b: replace(infer_broadcast(_, a, b), dtype="bool"))
@@ -58,18 +60,25 @@ def _quotient(a: Value, b: Value, floor: bool) -> Value:
         return bounds.finite_only(bounds.stepwise(np.floor if floor else np.trunc, ratio), a, b)
     divisor = b.certain("a divisor")
     least = int_range(a.dtype)[0]
-    if (divisor == 0).any() or (least and ((divisor == -1) & ((a.data == least) | (a.doubt > 0))).any()):
+    # The least signed integer has no negation, and a dividend in doubt could be that one.
+    overflows = least < 0 and ((divisor == -1) & ((a.data == least) | (a.doubt > 0))).any()
+    if (divisor == 0).any() or overflows:
         raise Undefined("an integer division by zero, or one that overflows")
     x, y = integers(a), integers(b)
-    sign = np.where((a.data < 0) != (b.data < 0), -1, 1).astype(object)
-    return make(a.dtype, np.asarray(x // y if floor else sign * (abs(x) // abs(y)), object), doubt=a.doubt)
+    if floor:
+        quotient = x // y
+    else:
+        sign = np.where((a.data < 0) != (b.data < 0), -1, 1).astype(object)
+        quotient = sign * (abs(x) // abs(y))
+    return make(a.dtype, np.asarray(quotient, object), doubt=a.doubt)
 
 
 def _remainder(a: Value, b: Value, floor: bool) -> Value:
     quotient = _quotient(a, b, floor)
     if a.is_float:
         return bounds.subtract(a, bounds.multiply(quotient, b))
-    return make(a.dtype, (np.mod if floor else np.fmod)(a.data, b.data), doubt=quotient.doubt)
+    remainder = np.mod if floor else np.fmod
+    return make(a.dtype, remainder(a.data, b.data), doubt=quotient.doubt)
 
 
 def _shift(a: Value, b: Value, left: bool) -> Value:

@@ -16,7 +16,7 @@ import numpy as np
 from difftest.base.memo import kept_with
 from difftest.ir import dtypes
 from difftest.ir.dtypes import Array
-from difftest.ops.values import UNDEFINED, UNSETTLED, Value, doubt_of, literal, make, worst
+from difftest.ops.values import SURE, UNDEFINED, UNSETTLED, Value, doubt_of, literal, make, worst
 
 # glibc documents errors of up to 2 or 3 units in the last place, and TVM builds some functions out
 # of several such calls.
@@ -36,24 +36,25 @@ def integers(value: Value) -> Array:
 def quantum(data: Array) -> Array:
     """The greatest power of two that divides each element; infinite for zero and non-finite ones."""
     mantissa, exponent = np.frexp(np.where(np.isfinite(data), data, 0.0))
-    bits = (mantissa * 2.0**53).astype(np.int64)
-    return np.where(bits == 0, np.inf, np.ldexp((bits & -bits).astype(np.float64), exponent - 53))
+    bits = (mantissa * 2.0**53).astype(np.int64)  # A float64 has 53 significant bits.
+    lowest_bit = bits & -bits
+    return np.where(bits == 0, np.inf, np.ldexp(lowest_bit.astype(np.float64), exponent - 53))
 
 
 @kept_with
 def _grid(value: Value) -> Array:
+    """For each element, a power of two that divides both it and its scale."""
     size = np.abs(value.data)
-    return (
-        quantum(size)
-        if np.array_equal(size, value.scale)
-        else np.minimum(quantum(size), quantum(value.scale))
-    )
+    if np.array_equal(size, value.scale):
+        return quantum(size)
+    return np.minimum(quantum(size), quantum(value.scale))
 
 
 def _rounding(dtype: str, scale: Array, grid: Any, carried: Array, steps: float = 1) -> Array:
     """The error of `steps` roundings: none if all terms lie on a grid that the dtype holds exactly."""
     epsilon, tiny, _ = dtypes.float_info(dtype)
     is_exact = (carried == 0) & (scale * epsilon <= grid) & (grid >= tiny)
+    # This bounds (1 + epsilon)**steps - 1. The cap keeps it finite, and is far past what can be judged.
     growth = np.expm1(min(steps * epsilon, 50.0))
     return np.where(is_exact, 0.0, growth * (scale + carried) + _TINY)
 
@@ -96,6 +97,7 @@ def divide(a: Value, b: Value) -> Value:
     size = np.abs(b.data)
     data, scale = a.data / b.data, a.scale / size
     carried = (a.error + np.abs(data) * b.error) / np.maximum(size - b.error, 0)
+    # Only a division by a power of two is taken to be exact.
     grid = np.where(quantum(size) == size, _grid(a) / size, 0.0)
     error = carried + _rounding(a.dtype, scale, grid, carried, 2)
     return _finish(data, error, scale, a, b).doubting(size <= b.error)
@@ -128,8 +130,9 @@ def smooth(function: Callable[..., Any], *operands: Value, floor: float = 0, slo
         if slope:
             carried = carried + slope * v.error
         elif v.error.any():
-            ends = (function(*points[:i], v.data + sign * v.error, *points[i + 1 :]) for sign in (-1, 1))
-            change = np.maximum(*(np.abs(end - data) for end in ends))
+            low = function(*points[:i], v.data - v.error, *points[i + 1 :])
+            high = function(*points[:i], v.data + v.error, *points[i + 1 :])
+            change = np.maximum(np.abs(low - data), np.abs(high - data))
             carried = carried + len(operands) * np.where(v.error > 0, change, 0.0)
     own = LIBRARY_ULPS * eps(operands[0].dtype) * (np.abs(data) + carried + floor)
     return _finish(data, carried + own + _TINY, np.abs(data), *operands)
@@ -140,7 +143,8 @@ def monotone(function: Callable[..., Any], *operands: Value, doubt: Any = None) 
     data = np.asarray(function(*(v.data for v in operands)))
     error: Any = 0.0
     if any(v.error.any() for v in operands):
-        low, high = (function(*(v.data + sign * v.error for v in operands)) for sign in (-1, 1))
+        low = function(*(v.data - v.error for v in operands))
+        high = function(*(v.data + v.error for v in operands))
         error = np.where(low == high, 0.0, np.maximum(high - data, data - low))
     return make(operands[0].dtype, data, error, doubt=doubt_of(*operands) if doubt is None else doubt)
 
@@ -153,6 +157,38 @@ def stepwise(function: Callable[[Array], Any], x: Value, dtype: str | None = Non
     return result.doubting((x.error > 0) & (function(x.data - x.error) != function(x.data + x.error)))
 
 
+def _replacing(arrays: list[Array], i: int, new: Array) -> list[Array]:
+    return [*arrays[:i], new, *arrays[i + 1 :]]
+
+
+def _multilinear_doubt(function: Callable[..., Any], operands: tuple[Value, ...]) -> Any:
+    """Run on a mask of the elements in doubt, and on ones, the function shows which results they reach."""
+    doubt: Any = SURE
+    for i, v in enumerate(operands):
+        levels = np.maximum(v.doubt, ~np.isfinite(v.data))  # True counts as UNSETTLED, which is 1.
+        if not levels.any():
+            continue
+        ones = [np.ones(other.shape) for other in operands]
+        for level in (UNSETTLED, UNDEFINED):
+            mask = (levels == level).astype(np.float64)
+            reached = np.asarray(function(*_replacing(ones, i, mask))) > 0
+            doubt = np.maximum(doubt, np.where(reached, level, SURE))
+    return doubt
+
+
+def _multilinear_integers(function: Callable[..., Any], operands: tuple[Value, ...], doubt: Any) -> Value:
+    dtype = operands[0].dtype
+    # No partial sum, in any order, is greater than the sum of the terms' sizes.
+    sizes = np.asarray(function(*(np.abs(v.data.astype(np.float64)) for v in operands)))
+    if sizes.max(initial=0) < 2**52:
+        data = np.asarray(function(*(v.data.astype(np.int64) for v in operands)), np.int64)
+    else:
+        data = _whole(function(*map(integers, operands)))
+    # The sizes are rounded floats, so near the limit of a 64-bit dtype they need a margin.
+    may_overflow = sizes > dtypes.int_range(dtype)[1] * (1 - 2.0**-40) + 0.5
+    return make(dtype, data, doubt=doubt).doubting(may_overflow)
+
+
 def multilinear(function: Callable[..., Any], terms: int, *operands: Value) -> Value:
     """A function whose every result is a sum of at most `terms` products, one factor per operand.
 
@@ -160,29 +196,17 @@ def multilinear(function: Callable[..., Any], terms: int, *operands: Value) -> V
     padding and regrouping bring in `inf * 0`.
     """
     dtype = operands[0].dtype
-
-    def replacing(i: int, part: Array, others: list[Array]) -> Array:
-        return np.asarray(function(*others[:i], part, *others[i + 1 :]))
-
-    doubt: Any = 0
-    for i, v in enumerate(operands):
-        levels = np.maximum(v.doubt, ~np.isfinite(v.data))
-        if levels.any():
-            ones = [np.ones(o.shape) for o in operands]
-            for level in (UNSETTLED, UNDEFINED):
-                doubt = np.maximum(doubt, level * (replacing(i, (levels == level) * 1.0, ones) > 0))
-    scales = [np.where(np.isfinite(v.scale), v.scale, 0.0) for v in operands]
+    doubt = _multilinear_doubt(function, operands)
     if dtype not in dtypes.FLOATS:
-        sizes = np.asarray(function(*(np.abs(v.data.astype(np.float64)) for v in operands)))
-        fits = sizes.max(initial=0) < 2**52
-        data = function(*(v.data.astype(np.int64) if fits else integers(v) for v in operands))
-        result = make(dtype, np.asarray(data, np.int64 if fits else object), doubt=doubt)
-        return result.doubting(sizes > dtypes.int_range(dtype)[1] * (1 - 2.0**-40) + 0.5)
+        return _multilinear_integers(function, operands, doubt)
+    scales = [np.where(np.isfinite(v.scale), v.scale, 0.0) for v in operands]
     scale = np.asarray(function(*scales))
     carried = np.zeros(scale.shape)
     for i, v in enumerate(operands):
         if v.error.any():
-            carried = carried + replacing(i, v.error, [s + o.error for s, o in zip(scales, operands)])
+            # One operand's error is multiplied by the most that the other factors can be.
+            largest = [size + other.error for size, other in zip(scales, operands)]
+            carried = carried + np.asarray(function(*_replacing(largest, i, v.error)))
     grid = math.prod(float(_grid(v).min(initial=np.inf)) for v in operands)
     error = carried + _rounding(dtype, scale, grid, carried, terms + len(operands))
     # Each product that underflows may be flushed.
@@ -225,12 +249,14 @@ def cast(x: Value, dtype: str) -> Value:
         if not x.is_float:
             # TVM's simplifier takes it that a narrowing cast loses nothing.
             return make(dtype, _whole(integers(x)), doubt=x.doubt)
-        fits = np.abs(x.data) < 2.0**62
+        fits = np.abs(x.data) < 2.0**62  # Well within the int64 that it passes through.
         whole = stepwise(lambda a: np.where(fits, np.trunc(a), 0).astype(np.int64), x, dtype)
         return whole.doubting(~fits)
     data = x.data.astype(np.float64)
     stored = data.astype(dtypes.numpy_dtype(dtype)).astype(np.float64)
-    kept = (stored == data) & (x.error == 0) & (x.is_float or np.abs(data) < 2.0**53)
+    kept = (stored == data) & (x.error == 0)
+    if not x.is_float:
+        kept = kept & (np.abs(data) < 2.0**53)  # A larger integer may have been rounded in `data` already.
     error = np.where(kept | np.isnan(data), 0.0, x.error + eps(dtype) * (np.abs(data) + x.error))
     return make(dtype, data, error, doubt=doubt_of(x))
 

@@ -31,9 +31,10 @@ def _words(data: dtypes.Array, dtype: str) -> frozenset[str]:
     if not data.size:
         return frozenset()
     low, high = data.min().item(), data.max().item()
-    if math.isnan(low):
+    if math.isnan(low):  # NumPy's minimum is NaN if any element is.
         return _words(data[~np.isnan(data)], dtype) | {"extreme", "limit"}
-    flags = (_of_floats if dtype in dtypes.FLOATS else _of_integers)(low, high, dtype) | {"negative": low < 0}
+    describe = _of_floats if dtype in dtypes.FLOATS else _of_integers
+    flags = describe(low, high, dtype) | {"negative": low < 0}
     return frozenset(word for word, holds in flags.items() if holds)
 
 

@@ -3,6 +3,7 @@
 from __future__ import annotations
 
 import math
+from collections.abc import Sequence
 from typing import Any
 
 import numpy as np
@@ -19,46 +20,58 @@ from difftest.ops.values import Value
 
 
 def _sizes(a: Named, sizes: Any, kernel: Any, transposed: bool) -> list[int]:
-    rows = spatial.windows(a, kernel)
+    """The spatial sizes of the result."""
+    windows = spatial.windows(a, kernel)
     if not transposed:
-        return [(n + lo + hi - span) // stride + 1 for n, (stride, _, span, lo, hi) in zip(sizes, rows)]
+        return [(size + w.before + w.after - w.span) // w.stride + 1 for size, w in zip(sizes, windows)]
     extras = whole(a.output_padding, 0, len(sizes))
     require(all(extra < s for extra, s in zip(extras, a.strides)), "output_padding must be below the stride")
-    return [
-        (n - 1) * s + span - lo - hi + extra for n, extra, (s, _, span, lo, hi) in zip(sizes, extras, rows)
-    ]
+    out = []
+    for size, extra, w in zip(sizes, extras, windows):
+        out.append((size - 1) * w.stride + w.span - w.before - w.after + extra)
+    return out
+
+
+def _under(tap: tuple[int, ...], counts: Sequence[int], windows: Sequence[spatial.Window]) -> Any:
+    """The index of what one tap of the kernel meets in a padded image, as the window takes `counts` places."""
+    slices = []
+    for offset, count, window in zip(tap, counts, windows):
+        start = offset * window.dilation
+        slices.append(slice(start, start + (count - 1) * window.stride + 1, window.stride))
+    return (..., *slices)
+
+
+def _padding(sizes: Sequence[int], windows: Sequence[spatial.Window]) -> tuple[list[int], Any]:
+    """The sizes of an image once it is padded, and the index of the image within that."""
+    padded = [w.before + size + w.after for size, w in zip(sizes, windows)]
+    inside = [slice(w.before, w.before + size) for size, w in zip(sizes, windows)]
+    return padded, (..., *inside)
 
 
 def _convolve(a: Named, x: Array, w: Array, transposed: bool) -> Array:
     """Sum, over the kernel's taps, a product over channels."""
     batch, _, *sizes = x.shape
-    kernel, rows = w.shape[2:], spatial.windows(a, w.shape[2:])
+    kernel = w.shape[2:]
+    windows = spatial.windows(a, kernel)
     out = _sizes(a, sizes, kernel, transposed)
-    padding = [(0, 0)] * 3 + [(lo, hi) for *_, lo, hi in rows]
+    # In the subscripts below, n is the batch, g the group, and i and o the channels of a group, in and out.
     x = x.reshape(batch, a.groups, x.shape[1] // a.groups, *sizes)
     w = w.reshape(a.groups, w.shape[0] // a.groups, *w.shape[1:])
-
-    def under(tap: tuple[int, ...], counts: Any) -> Any:
-        return (
-            ...,
-            *(slice(t * d, t * d + (n - 1) * s + 1, s) for t, n, (s, d, *_) in zip(tap, counts, rows)),
-        )
-
     if transposed:
-        result = np.zeros(
-            (batch, a.groups, w.shape[2], *(n + sum(p) for n, p in zip(out, padding[3:]))), x.dtype
-        )
+        # Here it is the result that has the padding, which is then cut off.
+        padded_sizes, inside = _padding(out, windows)
+        padded = np.zeros((batch, a.groups, w.shape[2], *padded_sizes), x.dtype)
         for tap in np.ndindex(*kernel):
-            result[under(tap, sizes)] += np.einsum("ngi...,gio->ngo...", x, w[(..., *tap)])
-        cropped: Any = (..., *(slice(lo, lo + n) for n, (lo, _) in zip(out, padding[3:])))
-        result = result[cropped]
+            padded[_under(tap, sizes, windows)] += np.einsum("ngi...,gio->ngo...", x, w[(..., *tap)])
+        result = padded[inside]
     else:
-        padded = np.zeros([n + sum(p) for n, p in zip(x.shape, padding)], x.dtype)
-        padded[tuple(slice(lo, lo + n) for n, (lo, _) in zip(x.shape, padding))] = x
-        taps = np.ndindex(*kernel)
-        result = np.asarray(
-            sum(np.einsum("ngi...,goi->ngo...", padded[under(t, out)], w[(..., *t)]) for t in taps)
-        )
+        padded_sizes, inside = _padding(sizes, windows)
+        padded = np.zeros((*x.shape[:3], *padded_sizes), x.dtype)
+        padded[inside] = x
+        total: Any = 0
+        for tap in np.ndindex(*kernel):
+            total = total + np.einsum("ngi...,goi->ngo...", padded[_under(tap, out, windows)], w[(..., *tap)])
+        result = np.asarray(total)
     return result.reshape(batch, a.groups * result.shape[2], *out)
 
 
@@ -69,9 +82,13 @@ def convolution(rank: int, transposed: bool) -> Op:
     def infer(a: Named, x: TensorType, w: TensorType) -> TensorType:
         common_dtype(x, w)
         batch, channels, sizes = spatial.split(x, a.data_layout)
+        # A kernel has all the channels of one side, and only one group's channels of the other.
         whole_side, group_side, *kernel = map(static, permuted(w.shape, a.kernel_layout, filters))
         (groups,) = whole([a.groups], 1)
-        inner, outer = (whole_side, group_side * groups) if transposed else (group_side * groups, whole_side)
+        if transposed:
+            inner, outer = whole_side, group_side * groups
+        else:
+            inner, outer = group_side * groups, whole_side
         require(
             len(sizes) == rank and channels == inner and whole_side % groups == 0, "the channels do not fit"
         )
@@ -92,29 +109,37 @@ def convolution(rank: int, transposed: bool) -> Op:
         x, layout = spatial.draw_image(g, rank)
         _, channels, sizes = spatial.split(x, layout)
         inner = static(channels)
-        groups = g.pick([n for n in range(2, 17) if inner % n == 0] or [1]) if g.flag(40) else 1
+        groups = 1
+        if g.flag(40):
+            divisors = [n for n in range(2, 17) if inner % n == 0]
+            groups = g.pick(divisors or [1])
         outer = g.pick([1, 2, 3, 4] if groups == 1 else [1, 2])
         kernel, attrs = spatial.draw_window(g, sizes)
-        last = spatial.letters(rank)
-        usual = filters if layout == image else last + filters[1::-1]
-        kernel_layout = g.pick([filters, f"O{last}I", f"{last}IO"]) if g.flag(10) else usual
+        letters = spatial.letters(rank)
+        if g.flag(10):
+            kernel_layout = g.pick([filters, f"O{letters}I", f"{letters}IO"])
+        elif layout == image:
+            kernel_layout = filters
+        else:
+            kernel_layout = letters + ("OI" if transposed else "IO")
         sides = (inner, outer) if transposed else (outer * groups, inner // groups)
         w = g.of_type(permuted(sides + kernel, filters, kernel_layout), x.dtype)
         if transposed:
             attrs["output_padding"] = tuple(g.integer(0, stride - 1) for stride in attrs["strides"])
         attrs |= {"groups": groups, "data_layout": layout, "kernel_layout": kernel_layout}
-        return [x, w], attrs | {
-            "out_layout": spatial.draw_out_layout(g, rank),
-            "out_dtype": draw_out_dtype(g, x.dtype),
-        }
+        attrs["out_layout"] = spatial.draw_out_layout(g, rank)
+        attrs["out_dtype"] = draw_out_dtype(g, x.dtype)
+        return [x, w], attrs
 
-    attrs = spatial.window_defaults(rank) | ({"output_padding": (0,) * rank} if transposed else {})
+    name, attrs = f"nn.conv{rank}d", spatial.window_defaults(rank)
+    if transposed:
+        name += "_transpose"
+        attrs["output_padding"] = (0,) * rank
     attrs |= {"groups": 1, "data_layout": image, "kernel_layout": filters, "out_dtype": None}
-    return Op(f"nn.conv{rank}d{'_transpose' * transposed}", infer, evaluate, sample, NUMBERS, attrs)
+    return Op(name, infer, evaluate, sample, NUMBERS, attrs)
 
 
-OPS = [
-    with_unsized(convolution(rank, transposed), spatial.axes)
-    for transposed in (False, True)
-    for rank in (1, 2, 3)
-]
+OPS: list[Op] = []
+for _transposed in (False, True):
+    for _rank in (1, 2, 3):
+        OPS.append(with_unsized(convolution(_rank, _transposed), spatial.axes))

@@ -71,7 +71,8 @@ def _infer_arange(a: Named) -> TensorType:
         low, high = int_range(a.dtype)
         require(all(low <= n <= high for n in whole(limits)), "a limit is not of the dtype")
     require(a.step, "the step is zero")
-    return TensorType((max(0, int(-((a.start - a.end) // a.step))),), a.dtype)
+    length = int(-((a.start - a.end) // a.step))  # (end - start) / step, rounded up.
+    return TensorType((max(0, length),), a.dtype)
 
 
 def _arange(a: Named) -> Value:
@@ -82,7 +83,8 @@ def _sample_arange(g: Sampler) -> Sample:
     dtype = g.dtype()
     unit = 0.5 if dtype in FLOATS else 1
     start, step = g.pick([0, 1, 7, -2]), g.pick([1, 2, 3, -1, -2])
-    end = start + g.pick([3, 1, 4, 8, 0, -1]) * (1 if step > 0 else -1)
+    distance = g.pick([3, 1, 4, 8, 0, -1])  # The last two make the range empty.
+    end = start + distance if step > 0 else start - distance
     return [], {"start": start * unit, "end": end * unit, "step": step * unit, "dtype": dtype}
 
 
@@ -92,7 +94,8 @@ def _infer_hamming(a: Named) -> TensorType:
 
 
 def _hamming(a: Named) -> Value:
-    angles = 2 * np.pi * np.arange(a.window_size) / (a.window_size - (not a.periodic))
+    period = a.window_size if a.periodic else a.window_size - 1
+    angles = 2 * np.pi * np.arange(a.window_size) / period
     # The angle, up to 2 pi, is rounded a few times, and the coefficients are kept as float32.
     error = 32 * max(bounds.eps(a.dtype), bounds.eps("float32")) * (abs(a.alpha) + abs(a.beta))
     return make(a.dtype, a.alpha - a.beta * np.cos(angles), error)

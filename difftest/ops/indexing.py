@@ -1,4 +1,4 @@
-"""Slicing, gathering and scattering."""
+"""Gathering and scattering: ops that are given the places of elements in a tensor."""
 
 from __future__ import annotations
 
@@ -11,13 +11,12 @@ import numpy as np
 from difftest.base.errors import Undefined, require
 from difftest.ir.dtypes import INDICES, INTS, NUMBERS, Array
 from difftest.ir.types import TensorType
-from difftest.ops import bounds
+from difftest.ops import bounds, slicing
 from difftest.ops.op import ANY, REQUIRED, Domain, Named, Op, Operand, Sample, Sampler
 from difftest.ops.shapes import (
     axes_of,
     axis_of,
     broadcast,
-    dims,
     expect,
     index_type,
     one_of,
@@ -27,7 +26,6 @@ from difftest.ops.shapes import (
     whole,
     with_dim,
 )
-from difftest.ops.unsized import with_unsized
 from difftest.ops.values import Value, literal, rearrange, select
 
 
@@ -44,7 +42,9 @@ def _indices(g: Sampler, shape: Any, size: int) -> Operand:
 
 def _coordinates(g: Sampler, shape: Any, sizes: Sequence[int]) -> Operand:
     """Indices with one coordinate for each of `sizes` along their last axis."""
-    rows = [[g.integer(0, size - 1) for size in sizes] for _ in range(math.prod(shape))]
+    rows = []
+    for _ in range(math.prod(shape)):
+        rows.append([g.integer(0, size - 1) for size in sizes])
     return g.given(np.array(rows, np.int64).reshape(*shape, len(sizes)))
 
 
@@ -61,7 +61,7 @@ def _take(a: Named, x: Value, indices: Value) -> Value:
         index = np.asarray(index % size if a.mode == "wrap" else np.clip(index, 0, size - 1), np.intp)
     else:
         index = in_range(indices, size)
-    return x.map(lambda v: v.take(index, a.axis or 0))
+    return x.take(index, a.axis or 0)
 
 
 def _sample_take(g: Sampler) -> Sample:
@@ -69,103 +69,14 @@ def _sample_take(g: Sampler) -> Sample:
     x = g.tensor(1, 4, filled=True)
     axis = g.axis(x.rank)
     size = x.shape[axis]
-    domain = ANY if mode != "fast" else Domain(0, size - 1 if isinstance(size, int) else 0)
+    if mode != "fast":
+        domain = ANY
+    elif isinstance(size, int):
+        domain = Domain(0, size - 1)
+    else:
+        domain = Domain(0, 0)
     indices = g.of_type(g.shape(0, 2), g.dtype(INTS) if g.flag(20) else g.pick(INDICES), domain)
     return [x, indices], {"axis": None if x.rank == 1 and g.flag() else axis, "mode": mode}
-
-
-def _slices(a: Named, rank: int) -> tuple[slice, ...]:
-    axes = axes_of(a.axes, rank)
-    strides = whole(a.strides or (1,) * len(axes), count=len(axes))
-    require(axes and 0 not in strides, "there must be an axis, and no stride may be zero")
-    cuts = dict(
-        zip(axes, map(slice, whole(a.begin, count=len(axes)), whole(a.end, count=len(axes)), strides))
-    )
-    return tuple(cuts.get(i, slice(None)) for i in range(rank))
-
-
-def _in_bounds(shape: Any, axes: Any, begin: Any, end: Any, strides: Any) -> bool:
-    return min(strides or [1]) > 0 and all(
-        0 <= lo < hi <= static(shape[i]) for i, lo, hi in zip(axes, begin, end)
-    )
-
-
-def _infer_slice(a: Named, x: TensorType) -> TensorType:
-    cuts = _slices(a, x.rank)
-    require(
-        not a.assume_inbound or _in_bounds(x.shape, a.axes, a.begin, a.end, a.strides),
-        "the slice is not in bounds",
-    )
-    return reshaped(x, [d if s == slice(None) else len(range(static(d))[s]) for d, s in zip(x.shape, cuts)])
-
-
-def _draw_cuts(g: Sampler, sizes: Sequence[int]) -> Any:
-    """Begins, ends and strides. Most select something; a few run backwards or off the end."""
-    rows = []
-    for size in sizes:
-        stride = g.pick([1, 1, 2, 3, -1, -2])
-        if g.flag(25):
-            begin, end = g.integer(-size - 2, size + 2), g.integer(-size - 2, size + 2)
-        else:
-            first = g.integer(0, max(size - 1, 0))
-            last = g.integer(first, max(size - 1, 0))
-            begin, end = (first, last + 1) if stride > 0 else (last, first - size - 1)
-            if size and g.flag(25):  # The same places, counted from the other end.
-                begin, end = begin - size, end - size if 0 < end < size else end
-        rows.append((begin, end, stride))
-    return zip(*rows)
-
-
-def _sample_slice(g: Sampler) -> Sample:
-    x = g.tensor(1, static=True)
-    axes = g.axes(x.rank)
-    begin, end, strides = _draw_cuts(g, [x.sizes[i] for i in axes])
-    attrs = {"axes": axes, "begin": begin, "end": end, "strides": strides if set(strides) != {1} else None}
-    return [x], attrs | {"assume_inbound": _in_bounds(x.shape, axes, begin, end, strides) and g.flag()}
-
-
-def _infer_dynamic_slice(a: Named, x: TensorType, *limits: TensorType) -> TensorType:
-    require(len(limits) == 3 and len(a.shape) == x.rank > 0, "expected begin, end, strides and a full shape")
-    for limit in limits:
-        expect(limit, [x.rank], "int64")
-    return reshaped(x, dims(a.shape))
-
-
-def _dynamic_slice(_: Named, x: Value, *limits: Value) -> Value:
-    begin, end, strides = (limit.certain("a limit of a slice").tolist() for limit in limits)
-    if 0 in strides:
-        raise Undefined("a stride is zero")
-    return x.map(lambda v: v[tuple(map(slice, begin, end, strides))])
-
-
-def _sample_dynamic_slice(g: Sampler) -> Sample:
-    x = g.tensor(1, 3, static=True)
-    limits = [g.given(np.array(limit, np.int64)) for limit in _draw_cuts(g, x.sizes)]
-    return [x, *limits], {"shape": tuple(g.new_symbol() for _ in x.shape)}
-
-
-def _infer_slice_scatter(a: Named, x: TensorType, source: TensorType) -> TensorType:
-    start, end, step = whole([a.start, a.end, a.step], 0)
-    require(step and start < end <= static(x.shape[axis_of(a.axis, x.rank)]), "the slice is not in the axis")
-    expect(source, with_dim(x.shape, a.axis, len(range(start, end, step))), x.dtype)
-    return x
-
-
-def _slice_scatter(a: Named, x: Value, source: Value) -> Value:
-    def move(target: Array, new: Array) -> Array:
-        target[with_dim([slice(None)] * target.ndim, a.axis, slice(a.start, a.end, a.step))] = new
-        return target
-
-    return rearrange(move, x, source)
-
-
-def _sample_slice_scatter(g: Sampler) -> Sample:
-    x = g.tensor(1, static=True, filled=True)
-    axis = g.axis(x.rank)
-    start = g.integer(0, x.sizes[axis] - 1)
-    end, step = g.integer(start + 1, x.sizes[axis]), g.integer(1, 3)
-    source = g.of_type(with_dim(x.shape, axis, len(range(start, end, step))), x.dtype)
-    return [x, source], {"start": start, "end": end, "step": step, "axis": axis}
 
 
 def _infer_elements(a: Named, x: TensorType, indices: TensorType) -> TensorType:
@@ -186,10 +97,8 @@ def _sample_elements(g: Sampler, scatter: bool = False) -> Sample:
     indices = _indices(g, with_dim(x.shape, axis, g.integer(1, 3)), x.sizes[axis])
     if not scatter:
         return [x, indices], {"axis": axis}
-    return [x, indices, g.of_type(indices.shape, x.dtype)], {
-        "axis": axis,
-        "reduction": g.pick(list(_COMBINE)),
-    }
+    updates = g.of_type(indices.shape, x.dtype)
+    return [x, indices, updates], {"axis": axis, "reduction": g.pick(list(_COMBINE))}
 
 
 def _infer_nd(x: TensorType, indices: TensorType, batch: int = 0) -> TensorType:
@@ -207,12 +116,16 @@ def _infer_nd(x: TensorType, indices: TensorType, batch: int = 0) -> TensorType:
 def _gather_nd(x: Value, indices: Value, batch: int = 0) -> Any:
     """The NumPy index that `gather_nd` stands for."""
     index = in_range(indices, np.array(x.shape[batch : batch + indices.shape[-1]]))
-    return (*np.indices(index.shape[:-1], sparse=True)[:batch], *np.moveaxis(index, -1, 0))
+    batch_index = np.indices(index.shape[:-1], sparse=True)[:batch]
+    return (*batch_index, *np.moveaxis(index, -1, 0))
 
 
 def _sample_nd(g: Sampler, scatter: bool = False) -> Sample:
     x = g.tensor(1, 4, static=True, filled=True)
-    batch = int(not scatter and x.rank > 1 and x.sizes[0] < 9 and g.flag(30))
+    batch = 0
+    # Each coordinate is drawn by itself, so a long batch would take very many draws.
+    if not scatter and x.rank > 1 and x.sizes[0] < 9 and g.flag(30):
+        batch = 1
     depth = g.integer(1, x.rank - batch)
     rows = x.shape[:batch] + tuple(g.integer(1, 2) for _ in range(g.integer(1, 2)))
     indices = _coordinates(g, rows, x.sizes[batch : batch + depth])
@@ -230,6 +143,14 @@ _COMBINE: dict[str, Any] = {
 }
 
 
+def _overwritten(vector: Value, places: Array, new: Value) -> Value:
+    def move(target: Array, source: Array) -> Array:
+        target[places] = source
+        return target
+
+    return rearrange(move, vector, new)
+
+
 def _scatter(x: Value, locate: Any, updates: Value, reduction: str) -> Value:
     """`locate` gathers, from an array shaped like `x`, the element that each update goes to."""
     targets = np.asarray(locate(np.arange(x.data.size).reshape(x.shape))).ravel()
@@ -237,11 +158,11 @@ def _scatter(x: Value, locate: Any, updates: Value, reduction: str) -> Value:
     while waiting.size:
         # One round applies the first waiting update of each target.
         places, first = np.unique(targets[waiting], return_index=True)
-        combined = _COMBINE[reduction](result.map(lambda v: v[places]), flat.map(lambda v: v[waiting[first]]))  # noqa: B023
-        source = np.arange(x.data.size)
-        source[places] = x.data.size + np.arange(places.size)
-        result, waiting = rearrange(lambda *_: source, result, combined), np.delete(waiting, first)  # noqa: B023
+        combined = _COMBINE[reduction](result.take(places, 0), flat.take(waiting[first], 0))
+        result = _overwritten(result, places, combined)
+        waiting = np.delete(waiting, first)
     if reduction == "update":
+        # Of several updates to one element, any may be the last.
         result = result.doubting(np.bincount(targets, minlength=x.data.size) > 1)
     return result.map(lambda v: v.reshape(x.shape))
 
@@ -270,7 +191,11 @@ def _sample_index(g: Sampler) -> Sample:
     x = g.tensor(1, 4, static=True, filled=True)
     shape = g.shape(1, 2, static=True)
     sizes = x.sizes[: g.integer(1, x.rank)]
-    return [x, *(_indices(g, shape[g.flag(25) :], size) for size in sizes)], {}
+    operands = [x]
+    for size in sizes:
+        own_shape = shape[1:] if g.flag(25) else shape  # The shorter one is broadcast.
+        operands.append(_indices(g, own_shape, size))
+    return operands, {}
 
 
 def _infer_put(a: Named, x: TensorType, updates: TensorType, *indices: TensorType) -> TensorType:
@@ -327,50 +252,22 @@ def _reverse(a: Named, x: Value, lengths: Value) -> Value:
     size = x.shape[a.seq_axis]
     length = in_range(lengths, size + 1)[:, None]
     steps = np.arange(size)
-    index = np.arange(len(length))[:, None], np.where(steps < length, length - 1 - steps, steps)
+    rows = np.arange(len(length))[:, None]
+    index = rows, np.where(steps < length, length - 1 - steps, steps)
     axes = (a.batch_axis, a.seq_axis)
     return x.map(lambda v: np.moveaxis(np.moveaxis(v, axes, (0, 1))[index], (0, 1), axes))
 
 
 def _sample_reverse(g: Sampler) -> Sample:
     x = g.tensor(2, 4, static=True, filled=True)
-    batch, sequence = (i - x.rank * g.flag(20) for i in g.shuffled(range(x.rank))[:2])
+    batch, sequence = [g.either_end(i, x.rank, 20) for i in g.shuffled(range(x.rank))[:2]]
     lengths = g.of_type((x.shape[batch],), g.pick(INDICES), Domain(1, x.sizes[sequence]))
     return [x, lengths], {"seq_axis": sequence, "batch_axis": batch}
 
 
 OPS = [
     Op("take", _infer_take, _take, _sample_take, attrs={"axis": None, "mode": "fast"}),
-    with_unsized(
-        Op(
-            "strided_slice",
-            _infer_slice,
-            lambda a, x: x.map(lambda v: v[_slices(a, v.ndim)]),
-            _sample_slice,
-            attrs={
-                "axes": REQUIRED,
-                "begin": REQUIRED,
-                "end": REQUIRED,
-                "strides": None,
-                "assume_inbound": False,
-            },
-        ),
-        lambda attrs: attrs["axes"],
-    ),
-    Op(
-        "dynamic_strided_slice",
-        _infer_dynamic_slice,
-        _dynamic_slice,
-        _sample_dynamic_slice,
-        attrs={"shape": REQUIRED},
-    ),
-    Op(
-        "slice_scatter",
-        _infer_slice_scatter,
-        _slice_scatter,
-        _sample_slice_scatter,
-        attrs={"start": REQUIRED, "end": REQUIRED, "step": 1, "axis": 0},
-    ),
+    *slicing.OPS,
     Op("gather_elements", _infer_elements, _gather_elements, _sample_elements, attrs={"axis": 0}),
     Op(
         "gather_nd",

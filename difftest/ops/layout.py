@@ -64,10 +64,17 @@ def regrouped(g: Sampler, shape: Shape) -> Shape:
     """Another shape with as many elements."""
     factors: list[Dim] = []
     for dim in shape:
-        factors += [2, dim // 2] if isinstance(dim, int) and dim > 2 and dim % 2 == 0 else [dim]
-    groups: list[Dim] = [1] * g.integer(0 if volume(shape) == 1 else 1, 4)
-    for factor in factors if groups else ():
-        i = g.integer(0, len(groups) - 1)
+        if isinstance(dim, int) and dim > 2 and dim % 2 == 0:
+            factors += [2, dim // 2]
+        else:
+            factors.append(dim)
+    least_rank = 0 if volume(shape) == 1 else 1
+    rank = g.integer(least_rank, 4)
+    if rank == 0:
+        return ()
+    groups: list[Dim] = [1] * rank
+    for factor in factors:
+        i = g.integer(0, rank - 1)
         groups[i] = groups[i] * factor
     return tuple(groups)
 
@@ -79,7 +86,7 @@ def _permute(a: Named, shape: Shape) -> Shape:
 
 
 def _draw_permute(g: Sampler, x: Operand) -> dict[str, Any]:
-    axes = tuple(i - x.rank * g.flag(15) for i in g.shuffled(range(x.rank)))
+    axes = tuple(g.either_end(i, x.rank, 15) for i in g.shuffled(range(x.rank)))
     return {"axes": axes if x.rank and g.flag(85) else None}
 
 
@@ -118,8 +125,12 @@ def _draw_broadcast(g: Sampler, x: Operand) -> dict[str, Any]:
 
 def _tile(a: Named, shape: Shape) -> Shape:
     require(a.repeats, "there must be a count")
-    extra = len(whole(a.repeats, 1)) - len(shape)
-    return tuple(d * r for d, r in zip((1,) * extra + shape, (1,) * -extra + a.repeats))
+    repeats = whole(a.repeats, 1)
+    # As in NumPy, the shorter of the two is filled up with ones at the front.
+    rank = max(len(shape), len(repeats))
+    shape = (1,) * (rank - len(shape)) + shape
+    repeats = (1,) * (rank - len(repeats)) + repeats
+    return tuple(dim * count for dim, count in zip(shape, repeats))
 
 
 def _repeat(a: Named, shape: Shape) -> Shape:
@@ -155,8 +166,11 @@ def _infer_concat(a: Named, *parts: TensorType) -> TensorType:
 def _sample_concat(g: Sampler) -> Sample:
     x = g.tensor(1)
     axis = g.axis(x.rank)
-    lengths = (g.shape(1, 1)[0] if g.flag() else x.shape[axis] for _ in range(g.pick([1, 2, 0])))
-    return g.shuffled([x, *(g.of_type(with_dim(x.shape, axis, n), x.dtype) for n in lengths)]), {"axis": axis}
+    parts = [x]
+    for _ in range(g.pick([1, 2, 0])):
+        length = g.shape(1, 1)[0] if g.flag() else x.shape[axis]
+        parts.append(g.of_type(with_dim(x.shape, axis, length), x.dtype))
+    return g.shuffled(parts), {"axis": axis}
 
 
 def _infer_stack(a: Named, *parts: TensorType) -> TensorType:
@@ -167,14 +181,15 @@ def _infer_stack(a: Named, *parts: TensorType) -> TensorType:
 
 def _sample_stack(g: Sampler) -> Sample:
     x = g.tensor(0, 4)
-    return [x, *(g.of_type(x.shape, x.dtype) for _ in range(g.pick([1, 2, 0])))], {"axis": g.axis(x.rank + 1)}
+    others = [g.of_type(x.shape, x.dtype) for _ in range(g.pick([1, 2, 0]))]
+    return [x, *others], {"axis": g.axis(x.rank + 1)}
 
 
 def _split_points(size: int, cuts: Any) -> Any:
     """Of a number of sections, the last is smaller if they do not divide the axis."""
     if not isinstance(cuts, int):
         return cuts
-    length = -(-size // max(cuts, 1))
+    length = -(-size // max(cuts, 1))  # Rounded up.
     require(cuts >= 2 and (cuts - 1) * length < size, "the axis is too short for so many sections")
     return [i * length for i in range(1, cuts)]
 
@@ -184,21 +199,25 @@ def _infer_split(a: Named, x: TensorType) -> TupleType:
     cuts = _split_points(size, a.indices_or_sections)
     require(cuts and all(start < end for start, end in pairwise([0, *whole(cuts)])), "the indices must rise")
     # As in NumPy, and in Relax's type rule, a part that lies beyond the axis is empty.
-    lengths = [end - start for start, end in pairwise(min(edge, size) for edge in (0, *cuts, size))]
+    edges = [min(edge, size) for edge in (0, *cuts, size)]
+    lengths = [end - start for start, end in pairwise(edges)]
     return TupleType(tuple(reshaped(x, with_dim(x.shape, a.axis, n)) for n in lengths))
 
 
 def _split(a: Named, x: Value) -> tuple[Value, ...]:
-    pieces = np.split(np.arange(size := x.shape[a.axis]), _split_points(size, a.indices_or_sections))
-    return tuple(x.map(lambda v, piece=piece: v.take(piece, a.axis)) for piece in pieces)  # type: ignore[misc]
+    size = x.shape[a.axis]
+    pieces = np.split(np.arange(size), _split_points(size, a.indices_or_sections))
+    return tuple(x.take(piece, a.axis) for piece in pieces)
 
 
 def _sample_split(g: Sampler) -> Sample:
     x = g.tensor(1, static=True, filled=True)
     axis = g.axis(x.rank)
-    cuts = {
-        g.integer(1, x.sizes[axis] + 2 if g.flag(10) else x.sizes[axis] - 1) for _ in range(g.integer(1, 2))
-    }
+    size = x.sizes[axis]
+    cuts = set()
+    for _ in range(g.integer(1, 2)):
+        highest = size + 2 if g.flag(10) else size - 1  # A cut beyond the axis leaves an empty part.
+        cuts.add(g.integer(1, highest))
     return [x], {"indices_or_sections": g.pick([tuple(sorted(cuts)), 2, 3]), "axis": axis}
 
 
@@ -265,9 +284,12 @@ def _sample_pad(g: Sampler) -> Sample:
     mode = g.pick(list(_PAD_MODES)) if g.flag() else "constant"
     constant = mode == "constant"
     x = g.tensor(1, 4, static=not constant, filled=not constant)
-    widths = tuple(g.integer(0, 2 if constant else min(2, d - 1)) for d in x.sizes for _ in range(2))
+    widths = []
+    for size in x.sizes:
+        widest = 2 if constant else min(2, size - 1)
+        widths += [g.integer(0, widest), g.integer(0, widest)]
     value = g.pick([0.0, 1.0, 3.0, -1.5]) if constant else 0.0
-    return [x], {"pad_width": widths, "pad_mode": mode, "pad_value": value}
+    return [x], {"pad_width": tuple(widths), "pad_mode": mode, "pad_value": value}
 
 
 OPS = [

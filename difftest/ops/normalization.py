@@ -32,8 +32,11 @@ def _over(x: Value, axes: tuple[int, ...], epsilon: float) -> Value:
 
 
 def _affine(a: Named, x: Value, gamma: Value, beta: Value) -> Value:
-    x = bounds.multiply(x, gamma) if a.scale else x
-    return bounds.add(x, beta) if a.center else x
+    if a.scale:
+        x = bounds.multiply(x, gamma)
+    if a.center:
+        x = bounds.add(x, beta)
+    return x
 
 
 def _infer(a: Named, x: TensorType, axes: Any, weights: tuple[TensorType, ...], count: int) -> TensorType:
@@ -67,8 +70,12 @@ def _rms_norm(a: Named, x: Value, weight: Value) -> Value:
 def _sample_layer(g: Sampler, rms: bool = False) -> Sample:
     x = g.tensor(1, 4, filled=True)
     axes = g.axes(x.rank) if g.flag(30) else tuple(range(-g.integer(1, x.rank), 0))
-    weights = [g.of_type(tuple(x.shape[i] for i in axes), x.dtype) for _ in range(2 - rms)]
-    return [x, *weights], {"axes": axes} | ({"epsilon": g.pick([1e-5, 0.25])} if rms else _draw_affine(g))
+    shape = tuple(x.shape[i] for i in axes)
+    gamma = g.of_type(shape, x.dtype)
+    if rms:
+        return [x, gamma], {"axes": axes, "epsilon": g.pick([1e-5, 0.25])}
+    beta = g.of_type(shape, x.dtype)
+    return [x, gamma, beta], {"axes": axes, **_draw_affine(g)}
 
 
 def _infer_channels(a: Named, x: TensorType, *weights: TensorType) -> TensorType:
@@ -90,15 +97,16 @@ def _group_norm(a: Named, x: Value, *weights: Value) -> Value:
     grouped = x.map(
         lambda v: v.reshape(*shape[:channel], groups, shape[channel] // groups, *shape[channel + 1 :])
     )
-    axes = (channel + 1, *(i + (i > channel) for i in axes_of(a.axes, rank)))
-    result = _over(grouped, axes, a.epsilon).map(lambda v: v.reshape(shape))
+    # The channels are now two axes, so every later axis has moved up by one.
+    others = [i + 1 if i > channel else i for i in axes_of(a.axes, rank)]
+    result = _over(grouped, (channel + 1, *others), a.epsilon).map(lambda v: v.reshape(shape))
     return _affine(a, result, *(along(w, channel, rank) for w in weights))
 
 
 def _sample_channels(g: Sampler, grouped: bool) -> Sample:
     x = g.tensor(3, filled=True, static=grouped)
     channel = g.pick([1, x.rank - 1, -1])
-    axes = tuple(i - x.rank * g.flag(15) for i in range(1, x.rank) if i != channel % x.rank)
+    axes = tuple(g.either_end(i, x.rank, 15) for i in range(1, x.rank) if i != channel % x.rank)
     attrs = {"channel_axis": channel, "axes": axes, **_draw_affine(g)}
     if grouped:
         attrs["num_groups"] = g.pick([n for n in range(1, 9) if x.sizes[channel] % n == 0])

@@ -65,6 +65,9 @@ class Sampler(Protocol):
 
     def shuffled(self, items: Sequence[T]) -> list[T]: ...
 
+    def either_end(self, axis: int, rank: int, percent: int) -> int:
+        """The axis, counted from the end in this share of draws."""
+
     def axis(self, rank: int) -> int:
         """An axis, now and then counted from the end."""
 

@@ -20,13 +20,19 @@ from difftest.ops.values import UNSETTLED, Value, exact, make, select
 
 
 def _counts(a: Named, sizes: Sequence[int]) -> list[int]:
+    """The number of windows along each axis."""
     counts = []
-    for size, (stride, _, span, lo, hi) in zip(sizes, spatial.windows(a, whole(a.pool_size, 1, len(sizes)))):
-        room = size + lo + hi - span
+    for size, w in zip(sizes, spatial.windows(a, whole(a.pool_size, 1, len(sizes)))):
+        room = size + w.before + w.after - w.span
         require(size > 0 and room >= 0, "the window does not fit")
-        count = (room + (stride - 1) * a.ceil_mode) // stride + 1
-        # As in ONNX and torch, ceil_mode adds no window that would start beyond the data.
-        counts.append(count - (a.ceil_mode and (count - 1) * stride >= size + lo))
+        if a.ceil_mode:
+            count = (room + w.stride - 1) // w.stride + 1
+            # As in ONNX and torch, ceil_mode adds no window that would start beyond the data.
+            if (count - 1) * w.stride >= size + w.before:
+                count -= 1
+        else:
+            count = room // w.stride + 1
+        counts.append(count)
     return counts
 
 
@@ -35,29 +41,36 @@ def _outer(masks: Sequence[Array]) -> Array:
     return np.asarray(reduce(np.multiply.outer, (mask.sum(1) for mask in masks)))
 
 
+def _averaged(sums: Value, divisor: Array, taps_per_window: int) -> Value:
+    divisor = np.maximum(divisor, 1)  # The caller marks an empty window as undefined.
+    if not sums.is_float:
+        total, count = bounds.integers(sums), divisor.astype(object)
+        quotient = make(sums.dtype, total // count, doubt=sums.doubt)
+        # Whether a negative quotient is rounded down or towards zero is nowhere said.
+        return quotient.doubting((total < 0) & (total % count != 0), UNSETTLED)
+    # TVM sums a window in one run, not axis by axis, so one term may be rounded once per tap.
+    roundings = taps_per_window * bounds.eps(sums.dtype) * sums.scale
+    sums = bounds.loosened(sums, np.where(sums.error > 0, roundings, 0.0))
+    return bounds.divide(sums, bounds.cast(exact(divisor), sums.dtype))
+
+
 def _pool(x: Value, taps: Sequence[Array], divisor: Array | None) -> Value:
-    """`taps` holds, for each axis, the position of each tap of each window. Those outside are skipped."""
+    """The average of each window or, with no `divisor`, its maximum.
+
+    `taps` holds, for each axis, the position of each tap of each window. Those outside are skipped.
+    """
     inside = [(tap >= 0) & (tap < size) for tap, size in zip(taps, x.shape[2:])]
     for axis, (tap, valid) in enumerate(zip(taps, inside), 2):
         # A skipped tap repeats one that is inside, which changes no maximum.
-        index = np.where(valid, tap, np.where(valid, tap, 0).max(1, keepdims=True))
-        window = x.map(lambda v: v.take(index, axis))  # noqa: B023
+        last_inside = np.where(valid, tap, 0).max(1, keepdims=True)
+        window = x.take(np.where(valid, tap, last_inside), axis)
         if divisor is None:
             x = bounds.greatest(window, (axis + 1,), False)
         else:
             keep = valid.reshape(valid.shape + (1,) * (x.data.ndim - axis - 1))
             x = bounds.total(select(keep, window, exact(0, x.dtype)), (axis + 1,), False)
-    if divisor is not None and not x.is_float:
-        # Whether a negative quotient is rounded down or towards zero is nowhere said.
-        total, count = bounds.integers(x), np.maximum(divisor, 1).astype(object)
-        x = make(x.dtype, total // count, doubt=x.doubt).doubting(
-            (total < 0) & (total % count != 0), UNSETTLED
-        )
-    elif divisor is not None:
-        # TVM sums a window in one run, not axis by axis, so one term may be rounded once per tap.
-        roundings = math.prod(tap.shape[1] for tap in taps) * bounds.eps(x.dtype) * x.scale
-        x = bounds.loosened(x, np.where(x.error > 0, roundings, 0.0))
-        x = bounds.divide(x, bounds.cast(exact(np.maximum(divisor, 1)), x.dtype))
+    if divisor is not None:
+        x = _averaged(x, divisor, math.prod(tap.shape[1] for tap in taps))
     return x.doubting(_outer(inside) == 0)
 
 
@@ -72,21 +85,25 @@ def pooling(rank: int, average: bool) -> Op:
     def evaluate(a: Named, x: Value) -> Value:
         x = spatial.relaid(x, a.layout, image)
         taps, counted = [], []
-        for size, count, window in zip(x.shape[2:], _counts(a, x.shape[2:]), spatial.windows(a, a.pool_size)):
-            stride, dilation, span, lo, hi = window
-            tap = np.arange(count)[:, None] * stride + np.arange(0, span, dilation) - lo
+        sizes = x.shape[2:]
+        for size, count, w in zip(sizes, _counts(a, sizes), spatial.windows(a, a.pool_size)):
+            tap = np.arange(count)[:, None] * w.stride + np.arange(0, w.span, w.dilation) - w.before
             taps.append(tap)
-            counted.append(tap < size + hi if average and a.count_include_pad else (tap >= 0) & (tap < size))
-        return spatial.relaid(
-            _pool(x, taps, _outer(counted) if average else None), image, a.out_layout or a.layout
-        )
+            if average and a.count_include_pad:
+                counted.append(tap < size + w.after)  # With ceil_mode, a window may run past the padding too.
+            else:
+                counted.append((tap >= 0) & (tap < size))
+        divisor = _outer(counted) if average else None
+        return spatial.relaid(_pool(x, taps, divisor), image, a.out_layout or a.layout)
 
     def sample(g: Sampler) -> Sample:
         x, layout = spatial.draw_image(g, rank)
         kernel, attrs = spatial.draw_window(g, spatial.split(x, layout)[2])
         attrs |= {"pool_size": kernel, "ceil_mode": g.flag(), "layout": layout}
         attrs["out_layout"] = spatial.draw_out_layout(g, rank)
-        return [x], attrs | ({"count_include_pad": g.flag()} if average else {})
+        if average:
+            attrs["count_include_pad"] = g.flag()
+        return [x], attrs
 
     attrs = {"pool_size": (1,) * rank, **spatial.window_defaults(rank), "ceil_mode": False, "layout": image}
     if average:
@@ -97,8 +114,10 @@ def pooling(rank: int, average: bool) -> Op:
 
 
 def _adaptive_taps(size: int, count: int) -> Array:
+    """The taps of `count` windows that cover an axis. The shorter windows are filled up with -1."""
     steps = np.arange(count)[:, None]
-    start, end = steps * size // count, -(-(steps + 1) * size // count)
+    start = steps * size // count
+    end = ((steps + 1) * size + count - 1) // count  # Rounded up, so windows may overlap.
     taps = start + np.arange((end - start).max())
     return np.where(taps < end, taps, -1)
 
@@ -127,8 +146,7 @@ def adaptive(rank: int) -> Op:
     return Op(f"nn.adaptive_avg_pool{rank}d", infer, evaluate, sample, NUMBERS, attrs)
 
 
-OPS = [
-    with_unsized(op, spatial.axes)
-    for rank in (1, 2, 3)
-    for op in (pooling(rank, False), pooling(rank, True), adaptive(rank))
-]
+OPS: list[Op] = []
+for _rank in (1, 2, 3):
+    for _op in (pooling(_rank, average=False), pooling(_rank, average=True), adaptive(_rank)):
+        OPS.append(with_unsized(_op, spatial.axes))

@@ -69,6 +69,7 @@ def _infer_attention(a: Named, q: TensorType, k: TensorType, v: TensorType, *bia
 
 
 def _attention(a: Named, q: Value, k: Value, v: Value, *bias: Value) -> Value:
+    # From (batch, length, heads, depth) to one matrix for each head.
     q, k, v = (x.map(lambda part: part.swapaxes(1, 2)) for x in (q, k, v))
     scale = literal(q.shape[3] ** -0.5 if a.scale is None else a.scale, q.dtype)
     if a.scale is None:
@@ -77,6 +78,7 @@ def _attention(a: Named, q: Value, k: Value, v: Value, *bias: Value) -> Value:
     for term in bias:
         scores = bounds.add(scores, term)
     rows, columns = scores.shape[2:]
+    # A query sees the keys up to this far past its own position.
     reach = {None: columns, "TopLeft": 0, "BottomRight": columns - rows}[a.causal_mask]
     weights = _softmax(scores, -1, visible=np.tri(rows, columns, reach, bool))
     return matmul(weights, v).map(lambda part: part.swapaxes(1, 2))
@@ -84,7 +86,8 @@ def _attention(a: Named, q: Value, k: Value, v: Value, *bias: Value) -> Value:
 
 def attention(name: str, biased: bool) -> Op:
     def infer(a: Named, *operands: TensorType) -> TensorType:
-        require(len(operands) == 3 + biased, f"expected {3 + biased} operands")
+        count = 4 if biased else 3
+        require(len(operands) == count, f"expected {count} operands")
         return _infer_attention(a, *operands)
 
     def sample(g: Sampler) -> Sample:
@@ -93,7 +96,8 @@ def attention(name: str, biased: bool) -> Op:
         keys = g.integer(1, 4)
         shapes: list[Shape] = [(batch, keys, heads, depth), (batch, keys, heads, g.integer(1, 3))]
         if biased:
-            shapes.append((*(1 if g.flag(25) else d for d in (batch, heads, length)), keys))
+            leading = [1 if g.flag(25) else dim for dim in (batch, heads, length)]
+            shapes.append((*leading, keys))
         attrs = {"scale": g.pick([None, 0.25]), "causal_mask": g.pick([None, "TopLeft", "BottomRight"])}
         return [q, *(g.of_type(shape, q.dtype, MODERATE) for shape in shapes)], attrs
 
@@ -109,7 +113,8 @@ def _infer_entropy(_: Named, x: TensorType, labels: TensorType) -> TensorType:
 
 def _entropy(_: Named, x: Value, labels: Value) -> Value:
     total = bounds.total(bounds.multiply(x, labels), tuple(range(x.data.ndim)), False)
-    return bounds.divide(total, literal(-x.shape[0] if x.data.ndim > 1 else -1, x.dtype))
+    batch = x.shape[0] if x.data.ndim > 1 else 1
+    return bounds.divide(total, literal(-batch, x.dtype))
 
 
 def _sample_entropy(g: Sampler) -> Sample:
@@ -122,7 +127,8 @@ def _infer_nll(a: Named, x: TensorType, targets: TensorType, weights: TensorType
     if weights:
         expect(weights, x.shape[1:2], x.dtype)
     whole([a.ignore_index])
-    return reshaped(x, targets.shape if one_of(a.reduction, ("mean", "sum", "none")) == "none" else ())
+    one_of(a.reduction, ("mean", "sum", "none"))
+    return reshaped(x, targets.shape if a.reduction == "none" else ())
 
 
 def _nll(a: Named, x: Value, targets: Value, weights: Value | None = None) -> Value:
@@ -142,7 +148,10 @@ def _sample_nll(g: Sampler) -> Sample:
     x = g.tensor(2, 4, static=True, filled=True)
     targets = g.of_type(x.shape[:1] + x.shape[2:], g.pick(INDICES), Domain(0, x.sizes[1] - 1))
     attrs = {"reduction": g.pick(["mean", "sum", "none"]), "ignore_index": g.pick([-100, 0, 1])}
-    return [x, targets] if g.flag(30) else [x, targets, g.of_type(x.shape[1:2], x.dtype, POSITIVE)], attrs
+    if g.flag(30):
+        return [x, targets], attrs
+    weights = g.of_type(x.shape[1:2], x.dtype, POSITIVE)
+    return [x, targets, weights], attrs
 
 
 def _infer_dropout(a: Named, x: TensorType) -> TupleType:

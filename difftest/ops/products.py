@@ -21,8 +21,10 @@ from difftest.ops.values import Value
 def _infer_matmul(a: Named, x: TensorType, y: TensorType) -> TensorType:
     common_dtype(x, y)
     require(x.rank and y.rank and x.shape[-1] == y.shape[max(y.rank - 2, 0)], "the inner dimensions differ")
-    shape = broadcast(x.shape[:-2], y.shape[:-2]) + x.shape[-2:-1] + (y.shape[-1:] if y.rank > 1 else ())
-    return TensorType(shape, widened(x, a.out_dtype))
+    # As in NumPy, a vector on the left has no rows, and one on the right has no columns.
+    rows = x.shape[-2:-1]
+    columns = y.shape[-1:] if y.rank > 1 else ()
+    return TensorType(broadcast(x.shape[:-2], y.shape[:-2]) + rows + columns, widened(x, a.out_dtype))
 
 
 def matmul(x: Value, y: Value, dtype: str | None = None) -> Value:
@@ -35,15 +37,21 @@ def draw_out_dtype(g: Sampler, dtype: str) -> str | None:
 
 def _sample_matmul(g: Sampler) -> Sample:
     x = g.tensor(1, 4)
-    batch = tuple(1 if g.flag(30) else d for d in x.shape[:-2]) or g.shape(0, 1)
+    batch = tuple(1 if g.flag(30) else d for d in x.shape[:-2])
+    if not batch:
+        batch = g.shape(0, 1)
     form = g.pick(["matrix", "matrix", "batched", "vector"])
     swap = g.flag(30)
     inner = x.shape[max(x.rank - 2, 0)] if swap else x.shape[-1]
     shape: tuple[Dim, ...] = (inner,)
     if form != "vector":
-        shape = (batch if form == "batched" else ()) + (inner, *g.shape(1, 1))[:: -1 if swap else 1]
+        (outer,) = g.shape(1, 1)
+        shape = (outer, inner) if swap else (inner, outer)
+        if form == "batched":
+            shape = batch + shape
     y = g.of_type(shape, x.dtype)
-    return [y, x] if swap else [x, y], {"out_dtype": draw_out_dtype(g, x.dtype)}
+    operands = [y, x] if swap else [x, y]
+    return operands, {"out_dtype": draw_out_dtype(g, x.dtype)}
 
 
 def _infer_outer(_: Named, x: TensorType, y: TensorType) -> TensorType:
@@ -63,15 +71,18 @@ def _infer_einsum(a: Named, *operands: TensorType) -> TensorType:
     inputs, output = a.subscripts.split("->")
     require([len(term) for term in inputs.split(",")] == [x.rank for x in operands], "the ranks do not fit")
     sizes: dict[str, Dim] = {}
-    for letter, dim in zip(inputs.replace(",", ""), (dim for x in operands for dim in x.shape)):
-        require(sizes.setdefault(letter, dim) == dim, f"the sizes of {letter} differ")
+    for term, x in zip(inputs.split(","), operands):
+        for letter, dim in zip(term, x.shape):
+            require(sizes.setdefault(letter, dim) == dim, f"the sizes of {letter} differ")
     require(len(set(output) & set(sizes)) == len(output), "the output has a new or repeated letter")
     return TensorType(tuple(sizes[letter] for letter in output), common_dtype(*operands))
 
 
 def _einsum(a: Named, *operands: Value) -> Value:
     inputs, output = a.subscripts.split("->")
-    sizes = dict(zip(inputs.replace(",", ""), (dim for x in operands for dim in x.shape)))
+    sizes: dict[str, int] = {}
+    for term, x in zip(inputs.split(","), operands):
+        sizes.update(zip(term, x.shape))
     terms = math.prod(size for letter, size in sizes.items() if letter not in output)
     contract = partial(np.einsum, a.subscripts)
     result = bounds.multilinear(contract, terms, *operands)
@@ -95,7 +106,9 @@ def _sample_einsum(g: Sampler) -> Sample:
         terms.append("".join(g.pick(list(sizes)) for _ in range(g.integer(1, 2))))
         operands.append(g.of_type(tuple(sizes[letter] for letter in terms[-1]), x.dtype))
     letters = g.shuffled(sorted(set("".join(terms))))
-    return operands, {"subscripts": ",".join(terms) + "->" + "".join(letters[g.integer(0, len(letters)) :])}
+    summed = g.integer(0, len(letters))
+    output = "".join(letters[summed:])
+    return operands, {"subscripts": f"{','.join(terms)}->{output}"}
 
 
 OPS = [

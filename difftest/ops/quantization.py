@@ -28,14 +28,16 @@ def _infer(a: Named, x: TensorType, scale: TensorType, zero: TensorType, results
 
 
 def _quantize(a: Named, x: Value, scale: Value, zero: Value) -> Value:
-    scale, zero = (along(bounds.cast(v, "float32"), a.axis, x.data.ndim) for v in (scale, zero))
+    scale = along(bounds.cast(scale, "float32"), a.axis, x.data.ndim)
+    zero = along(bounds.cast(zero, "float32"), a.axis, x.data.ndim)
     shifted = bounds.add(rounded(bounds.divide(bounds.cast(x, "float32"), scale)), zero)
-    limits = (exact(limit, "float32") for limit in int_range(a.out_dtype))
-    return bounds.cast(bounds.monotone(np.clip, shifted, *limits), a.out_dtype)
+    low, high = int_range(a.out_dtype)
+    clipped = bounds.monotone(np.clip, shifted, exact(low, "float32"), exact(high, "float32"))
+    return bounds.cast(clipped, a.out_dtype)
 
 
 def _dequantize(a: Named, x: Value, scale: Value, zero: Value) -> Value:
-    scale, zero = (along(v, a.axis, x.data.ndim) for v in (scale, zero))
+    scale, zero = along(scale, a.axis, x.data.ndim), along(zero, a.axis, x.data.ndim)
     offset = bounds.cast(bounds.subtract(bounds.cast(x, "int32"), bounds.cast(zero, "int32")), "float32")
     return bounds.cast(bounds.multiply(offset, scale), a.out_dtype)
 

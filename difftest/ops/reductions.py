@@ -10,7 +10,7 @@ from typing import Any
 import numpy as np
 
 from difftest.base.errors import Undefined, require
-from difftest.ir.dims import volume
+from difftest.ir.dims import Dim, volume
 from difftest.ir.dtypes import FLOATS, NUMBERS, float_info, int_range
 from difftest.ir.types import TensorType
 from difftest.ops import bounds
@@ -25,7 +25,13 @@ def reduced(x: TensorType, axis: Any, keepdims: bool, filled: bool = False) -> T
     require(axis != (), "an empty list of axes means different things in different places")
     axes = axes_of(axis, x.rank)
     require(not filled or all(x.shape[i] != 0 for i in axes), "there is no element to reduce")
-    return reshaped(x, [1 if i in axes else d for i, d in enumerate(x.shape) if keepdims or i not in axes])
+    shape: list[Dim] = []
+    for i, dim in enumerate(x.shape):
+        if i not in axes:
+            shape.append(dim)
+        elif keepdims:
+            shape.append(1)
+    return reshaped(x, shape)
 
 
 def reduction(name: str, evaluate: Callable[..., Value], dtypes: Any = NUMBERS, filled: bool = True) -> Op:
@@ -47,12 +53,13 @@ def _product(x: Value, fold: Callable[[Any], Any], factors: int, doubt: Any) -> 
     size = np.abs(x.data.astype(np.float64))
     highest = fold(np.maximum(size + x.error, 1))
     if not x.is_float:
+        # The product is taken in float64, which holds every integer below 2**53.
         fits = np.asarray(highest < min(int_range(x.dtype)[1] + 1, 2**53))
-        return make(x.dtype, np.where(fits, fold(x.data * 1.0), 0).astype(np.int64), doubt=doubt).doubting(
-            ~fits
-        )
+        product = np.where(fits, fold(x.data.astype(np.float64)), 0).astype(np.int64)
+        return make(x.dtype, product, doubt=doubt).doubting(~fits)
     epsilon, tiny, top = float_info(x.dtype)
     data, ceiling = fold(x.data), fold(size + x.error)
+    # The error that comes in, and then that of one rounding for each factor.
     error = ceiling - np.abs(data) + np.expm1(min((factors + 1) * epsilon, 50)) * ceiling
     lowest = fold(np.where(size > 0, np.minimum(size, 1), 1))
     return make(x.dtype, data, error, doubt=doubt).doubting(~(highest < top) | (lowest < tiny))
@@ -96,11 +103,12 @@ def flat_unless(x: Value, axis: int | None) -> tuple[Value, int]:
 
 def scan(name: str, function: Callable[..., Any], start: int) -> Op:
     def infer(a: Named, x: TensorType) -> TensorType:
-        if a.axis is not None:
+        shape = x.shape
+        if a.axis is None:
+            shape = (volume(x.shape),)
+        else:
             axis_of(a.axis, x.rank)
-        return TensorType(
-            (volume(x.shape),) if a.axis is None else x.shape, one_of(a.dtype or x.dtype, NUMBERS)
-        )
+        return TensorType(shape, one_of(a.dtype or x.dtype, NUMBERS))
 
     def evaluate(a: Named, x: Value) -> Value:
         x, axis = flat_unless(bounds.cast(x, a.dtype or x.dtype), a.axis)
@@ -128,6 +136,7 @@ def _infer_collapse(x: TensorType, shape: Any) -> TensorType:
 
 
 def _collapse(x: Value, shape: Any) -> Value:
+    # No size equals None, so the axes that the target lacks are summed too.
     padded = (None,) * (x.data.ndim - len(shape)) + shape
     axes = tuple(i for i, d in enumerate(padded) if d != x.shape[i])
     return bounds.total(x, axes).map(lambda v: v.reshape(shape))
@@ -135,8 +144,11 @@ def _collapse(x: Value, shape: Any) -> Value:
 
 def _sample_collapse(g: Sampler, like: bool) -> Sample:
     x = g.tensor(1, filled=True)
-    shape = tuple(1 if g.flag() else d for d in x.shape[g.integer(0, x.rank - 1) :])
-    return ([x, g.of_type(shape, x.dtype)], {}) if like else ([x], {"shape": shape})
+    dropped = g.integer(0, x.rank - 1)
+    shape = tuple(1 if g.flag() else d for d in x.shape[dropped:])
+    if like:
+        return [x, g.of_type(shape, x.dtype)], {}
+    return [x], {"shape": shape}
 
 
 OPS = [

@@ -25,10 +25,8 @@ _STEPS = {
 def _infer_cast(a: Named, x: TensorType) -> TensorType:
     one_of(a.forget, (None, "shape", "rank"))
     require(len(dims(a.shape)) == x.rank, "the rank changes")
-    pairs = zip(a.shape, x.shape)
-    require(
-        all(new == old or Symbolic in (type(new), type(old)) for new, old in pairs), "a dimension changes"
-    )
+    for new, old in zip(a.shape, x.shape):
+        require(new == old or Symbolic in (type(new), type(old)), "a dimension changes")
     return reshaped(x, a.shape)
 
 
@@ -60,7 +58,9 @@ def _sample_reshape(g: Sampler) -> Sample:
 
 def _infer_kernel(a: Named, x: TensorType, y: TensorType) -> TensorType:
     expect(y, x.shape, x.dtype)
-    require(1 <= len([one_of(step, list(_STEPS)) for step in a.steps]) <= 8, "there must be 1 to 8 steps")
+    for step in a.steps:
+        one_of(step, list(_STEPS))
+    require(1 <= len(a.steps) <= 8, "there must be 1 to 8 steps")
     return x
 
 
@@ -68,15 +68,16 @@ def _kernel(a: Named, x: Value, y: Value) -> Value:
     """Starting from x, each step combines the result so far with y, x, y, ... in turn."""
     result = x
     for i, step in enumerate(a.steps):
-        result = _STEPS[step](result, (y, x)[i % 2])
+        other = y if i % 2 == 0 else x
+        result = _STEPS[step](result, other)
     return result
 
 
 def _sample_kernel(g: Sampler) -> Sample:
     x = g.tensor()
-    return [x, g.of_type(x.shape, x.dtype)], {
-        "steps": tuple(g.pick(list(_STEPS)) for _ in range(g.integer(1, 3)))
-    }
+    y = g.of_type(x.shape, x.dtype)
+    steps = tuple(g.pick(list(_STEPS)) for _ in range(g.integer(1, 3)))
+    return [x, y], {"steps": steps}
 
 
 OPS = [

@@ -28,7 +28,10 @@ def _sorted(x: Value, axis: int, descending: bool) -> Value:
 def _order(x: Value, axis: int, descending: bool, dtype: str) -> Value:
     """TVM does not promise a stable sort, so the order of equal elements is unsettled."""
     x = x.map(lambda v: np.moveaxis(v, axis, -1))
-    index = np.argsort((-x.data if x.is_float else ~x.data) if descending else x.data, -1, kind="stable")
+    keys = x.data
+    if descending:
+        keys = -keys if x.is_float else ~keys  # Unlike negation, `~` reverses the order of all integers.
+    index = np.argsort(keys, -1, kind="stable")
     ranked = np.take_along_axis(x.data, index, -1)
     result = make(dtype, index, doubt=worst(doubt_of(x), -1, True))
     if x.shape[-1] > 1:
@@ -36,10 +39,10 @@ def _order(x: Value, axis: int, descending: bool, dtype: str) -> Value:
         edges = [(0, 0)] * (x.data.ndim - 1)
         tie = ranked[..., 1:] == ranked[..., :-1]
         near = (slack > 0) & (np.abs(np.diff(ranked.astype(np.float64))) <= slack)
+        # Each mask has one entry for each pair of neighbours, and both of a pair are in doubt.
         for side in ((0, 1), (1, 0)):
-            result = result.doubting(np.pad(tie, [*edges, side]), UNSETTLED).doubting(
-                np.pad(near, [*edges, side])
-            )
+            result = result.doubting(np.pad(tie, [*edges, side]), UNSETTLED)
+            result = result.doubting(np.pad(near, [*edges, side]))
     return replace(result.map(lambda v: np.moveaxis(v, -1, axis)), extent=x.shape[-1])
 
 
@@ -65,8 +68,8 @@ def _infer_topk(a: Named, x: TensorType) -> Any:
 
 
 def _topk(a: Named, x: Value) -> Any:
-    both = _sorted(x, a.axis, a.largest), _order(x, a.axis, a.largest, a.dtype)
-    values, indices = (part.map(lambda v: v.take(range(a.k), a.axis)) for part in both)
+    values = _sorted(x, a.axis, a.largest).take(range(a.k), a.axis)
+    indices = _order(x, a.axis, a.largest, a.dtype).take(range(a.k), a.axis)
     return _part(a, values, replace(indices, extent=x.shape[a.axis]), tuple)
 
 
@@ -86,12 +89,16 @@ def _infer_median(a: Named, x: TensorType) -> Type:
 def _median(a: Named, x: Value) -> Any:
     """The lower of the two middle elements, and along one axis its index too."""
     shape = reduced(TensorType(x.shape, x.dtype), a.axis, a.keepdims, True).shape
-    x, axis = flat_unless(x, a.axis and a.axis[0])
-    both = _sorted(x, axis, False), _order(x, axis, False, "int64")
-    values, index = (
-        part.map(lambda v: v.take((x.shape[axis] - 1) // 2, axis).reshape(shape)) for part in both
-    )
-    return values if a.axis is None else (values, replace(index, extent=x.shape[axis]))
+    x, axis = flat_unless(x, None if a.axis is None else a.axis[0])
+
+    def middle(ranked: Value) -> Value:
+        return ranked.map(lambda v: v.take((x.shape[axis] - 1) // 2, axis).reshape(shape))
+
+    values = middle(_sorted(x, axis, False))
+    if a.axis is None:
+        return values
+    index = middle(_order(x, axis, False, "int64"))
+    return values, replace(index, extent=x.shape[axis])
 
 
 def _sample_median(g: Sampler) -> Sample:
@@ -128,9 +135,8 @@ def _elements(x: Value) -> Any:
 
 
 def _asked_for(a: Named, values: Any, extras: Any, both: Any) -> Any:
-    wanted = [
-        extra for extra, flag in zip(extras, (a.return_index, a.return_inverse, a.return_counts)) if flag
-    ]
+    flags = (a.return_index, a.return_inverse, a.return_counts)
+    wanted = [extra for extra, flag in zip(extras, flags) if flag]
     return both((values, *wanted)) if wanted else values
 
 

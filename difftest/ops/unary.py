@@ -19,6 +19,7 @@ from difftest.ops.shapes import axis_of, expect, one_of, real, same
 from difftest.ops.values import UNSETTLED, Value, doubt_of, exact, literal, make, select
 
 _erf = np.vectorize(math.erf, otypes=[np.float64])
+# Short of -1 and 1, where the slopes of asin, acos and atanh are infinite.
 _UNIT = Domain(-0.96875, 0.96875)
 
 
@@ -66,7 +67,9 @@ def relu(x: Value) -> Value:
 
 
 def _gelu(x: Value) -> Value:
-    return finite_only(multiply(x, plus(times(smooth(_erf, times(x, 0.5**0.5), floor=1), 0.5), 0.5)), x)
+    erf = smooth(_erf, times(x, 0.5**0.5), floor=1)
+    normal_cdf = plus(times(erf, 0.5), 0.5)
+    return finite_only(multiply(x, normal_cdf), x)
 
 
 def _gelu_tanh(x: Value) -> Value:
@@ -76,7 +79,9 @@ def _gelu_tanh(x: Value) -> Value:
 
 def _selu(x: Value) -> Value:
     below = monotone(np.minimum, x, exact(0, x.dtype))
-    return times(add(relu(x), times(plus(smooth(np.exp, below), -1), 1.6732632423543772)), 1.0507009873554805)
+    alpha, scale = 1.6732632423543772, 1.0507009873554805  # Part of SELU's definition.
+    negative_side = times(plus(smooth(np.exp, below), -1), alpha)
+    return times(add(relu(x), negative_side), scale)
 
 
 def _leaky(x: Value, slope: Value) -> Value:
@@ -106,7 +111,8 @@ def _infer_prelu(a: Named, x: TensorType, alpha: TensorType) -> TensorType:
 
 def along(x: Value, axis: int, rank: int) -> Value:
     """A vector, shaped to broadcast along one axis."""
-    return x.map(lambda v: v.reshape([v.size if i == axis % rank else 1 for i in range(rank)]))
+    shape = [x.data.size if i == axis % rank else 1 for i in range(rank)]
+    return x.map(lambda v: v.reshape(shape))
 
 
 def _sample_prelu(g: Sampler) -> Sample:

@@ -29,6 +29,7 @@ def with_unsized(op: Op, telling: Callable[[Attrs], Sequence[int]]) -> Op:
         if not (g.symbolic and g.flag(60)):
             return operands, attrs
         axes = g.shuffled([axis % operands[0].rank for axis in telling(attrs)])
-        return operands, {**attrs, "unsized": tuple(sorted(axes[: g.pick([len(axes), 1])]))}
+        count = g.pick([len(axes), 1])
+        return operands, {**attrs, "unsized": tuple(sorted(axes[:count]))}
 
     return replace(op, infer=infer, sample=sample, attrs={**op.attrs, "unsized": None})

@@ -50,7 +50,11 @@ class Value:
         parts = (np.asarray(move(part)) for part in (self.data, self.error, self.scale, self.doubt))
         return Value(self.dtype, *parts)  # type: ignore[arg-type]
 
+    def take(self, index: Any, axis: int) -> Value:
+        return self.map(lambda part: part.take(index, axis))
+
     def doubting(self, where: Any, level: Any = UNDEFINED) -> Value:
+        """A copy in which the doubt is at least `level` wherever the mask holds."""
         if not np.count_nonzero(where):
             return self
         return replace(self, doubt=np.asarray(np.maximum(self.doubt, where * level), np.uint8))
@@ -103,16 +107,19 @@ def make(dtype: str, data: Any, error: Any = 0.0, scale: Any = None, doubt: Any 
         _, tiny, top = dtypes.float_info(dtype)
         within = size + scale + error <= top
         if np.count_nonzero(within) < within.size:
+            # An infinity is a proper result only if nothing was rounded on the way to it.
             overflow = np.where(np.isinf(data), error != 0, ~(scale + error <= top))
-            doubt = np.maximum(doubt, np.where(np.isnan(data), UNSETTLED, overflow * UNDEFINED))
+            own = np.where(overflow, UNDEFINED, SURE)
+            doubt = np.maximum(doubt, np.where(np.isnan(data), UNSETTLED, own))
         # Where anything is rounded, results below the least normal number may be flushed to zero.
         error = np.where(np.isfinite(error) & (error > 0), error + tiny, 0.0)
     else:
         if data.dtype != dtypes.numpy_dtype(dtype):
             low, high = dtypes.int_range(dtype)
-            data = data.astype(np.int64) if data.dtype == bool else data
+            if data.dtype == bool:
+                data = data.astype(np.int64)
             outside = np.asarray((data < low) | (data > high), bool)
-            doubt = np.maximum(doubt, outside * UNDEFINED)
+            doubt = np.maximum(doubt, np.where(outside, UNDEFINED, SURE))
             data = np.where(outside, 0, data).astype(dtypes.numpy_dtype(dtype))
         error = np.zeros(shape)
     return Value(dtype, data, _fill(error, shape), _fill(scale, shape), _fill(doubt, shape, np.uint8))
@@ -125,18 +132,34 @@ def _fill(part: Any, shape: tuple[int, ...], dtype: Any = np.float64) -> Array:
 
 def doubt_of(*operands: Value) -> Array:
     """The doubt of an elementwise result: that of its operands, and unsettled where one is NaN."""
-    levels = (np.maximum(v.doubt, np.isnan(v.data)) if v.is_float else v.doubt for v in operands)
+    levels = []
+    for v in operands:
+        if v.is_float:
+            levels.append(np.maximum(v.doubt, np.isnan(v.data)))  # True counts as UNSETTLED, which is 1.
+        else:
+            levels.append(v.doubt)
     return np.asarray(reduce(np.maximum, levels))
 
 
 def rearrange(move: Callable[..., Any], *operands: Value) -> Value:
     """Apply a function that copies elements from several tensors, by running it on their positions."""
-    starts = np.cumsum([0, *(v.data.size for v in operands)])
-    positions = (np.arange(start, start + v.data.size).reshape(v.shape) for start, v in zip(starts, operands))
+    positions = []
+    start = 0
+    for v in operands:
+        positions.append(np.arange(start, start + v.data.size).reshape(v.shape))
+        start += v.data.size
     index = np.asarray(move(*positions), np.intp)
-    parts = zip(*((v.data, v.error, v.scale, v.doubt) for v in operands))
-    picked = (np.asarray(np.concatenate([p.ravel() for p in part])[index]) for part in parts)
-    return Value(operands[0].dtype, *picked)  # type: ignore[arg-type]
+
+    def picked(parts: list[Array]) -> Array:
+        return np.asarray(np.concatenate([part.ravel() for part in parts])[index])
+
+    return Value(
+        operands[0].dtype,
+        data=picked([v.data for v in operands]),
+        error=picked([v.error for v in operands]),
+        scale=picked([v.scale for v in operands]),
+        doubt=picked([v.doubt for v in operands]),
+    )
 
 
 def select(condition: Any, chosen: Value, other: Value) -> Value:
