@@ -74,8 +74,10 @@ class Builder:
 
     def open_frames(self) -> list[Frame]:
         """The frames whose values can be used here, outermost first."""
-        start = max(i for i, frame in enumerate(self.frames) if frame.closed or i == 0)
-        return self.frames[start:]
+        for i in reversed(range(len(self.frames))):
+            if self.frames[i].closed:
+                return self.frames[i:]
+        return self.frames[:]
 
     @property
     def in_function(self) -> bool:
@@ -93,12 +95,11 @@ class Builder:
     def _known_symbols(self, params_only: bool = False) -> set[str]:
         frame = self.open_frames()[0]
         items = frame.params if params_only else frame.named()
-        return {
-            s
-            for item in items
-            if isinstance(item.type, TensorType)
-            for s in symbols_bound_by(item.type.shape)
-        }
+        known: set[str] = set()
+        for item in items:
+            if isinstance(item.type, TensorType):
+                known.update(symbols_bound_by(item.type.shape))
+        return known
 
     def input(self, type_: TensorType, values: Sequence[Array]) -> str:
         """A new parameter of main, with one value for each input set."""
@@ -116,7 +117,7 @@ class Builder:
         binding = Binding(self.new_name("v"), op, tuple(args), attrs, tuple(blocks))
         types = [self.types[name] for name in args]
         if op in STRUCTURAL:
-            signatures = [FunctionType(tuple(p.type for p in b.params), self.types[b.result]) for b in blocks]
+            signatures = [self._signature(block) for block in blocks]
             binding = replace(binding, type=type_structure(binding, types, signatures, self.signatures))
         else:
             type_, attrs = type_call(op, types, attrs)
@@ -127,12 +128,15 @@ class Builder:
             self._fresh_symbols.clear()
         for run, scope in zip(self.runs, self.frames[-1].scopes):
             scope[binding.name] = run.evaluate(binding, scope)
-            if op not in ("const", "tuple", "item") and not all(
-                map(self._useful, leaves(scope[binding.name]))
-            ):
+            if op in ("const", "tuple", "item"):  # These compute nothing.
+                continue
+            if not all(map(self._useful, leaves(scope[binding.name]))):
                 raise Rejected("too large, or too little can be judged")
         self.record(binding)
         return binding.name
+
+    def _signature(self, block: Block) -> FunctionType:
+        return FunctionType(tuple(p.type for p in block.params), self.types[block.result])
 
     def _useful(self, value: Value) -> bool:
         if value.data.size > MAX_ELEMENTS or value.data.ndim > 6:
@@ -177,28 +181,31 @@ class Builder:
     def define(self, name: str, body: Block) -> None:
         function = Function(name, body, self.types[body.result])
         self.functions.append(function)
-        self.signatures[name] = FunctionType(tuple(p.type for p in body.params), function.result_type)
+        self.signatures[name] = self._signature(body)
         for run in self.runs:
             run.functions[name] = function
 
-    def attempt(self, step: Callable[[], Any]) -> Any:
-        """Take the step, or leave the program as it was and return None."""
-        lists: list[list[Any]] = [
-            self.functions,
-            *(part for f in self.frames for part in (f.params, f.bindings)),
-        ]
+    def attempt(self, step: Callable[[], Any], tries: int = 1) -> Any:
+        """Take the step, or leave the program as it was and return None. Each try makes new draws."""
+        # A step only appends to these lists, so cutting them back undoes it.
+        lists: list[list[Any]] = [self.functions]
+        for frame in self.frames:
+            lists += [frame.params, frame.bindings]
         lengths = [len(part) for part in lists]
-        try:
-            return step()
-        except BadInput:
-            for part, length in zip(lists, lengths):
-                del part[length:]
-            return None
+        for _ in range(tries):
+            try:
+                return step()
+            except BadInput:
+                for part, length in zip(lists, lengths):
+                    del part[length:]
+        return None
 
     def case(self, result: str, spec: Spec, dataflow: bool) -> Case:
         main = self.frames[0]
         program = Program(
             Block(tuple(main.params), tuple(main.bindings), result, dataflow), tuple(self.functions)
         )
-        inputs = tuple({p.name: self._arrays[p.name][i] for p in main.params} for i in range(len(self.runs)))
-        return Case(program, inputs, spec)
+        inputs = []
+        for i in range(len(self.runs)):
+            inputs.append({p.name: self._arrays[p.name][i] for p in main.params})
+        return Case(program, tuple(inputs), spec)

@@ -2,6 +2,7 @@
 
 from __future__ import annotations
 
+import math
 import random
 from collections.abc import Callable, Sequence
 from dataclasses import replace
@@ -28,10 +29,12 @@ _BELOW = {count: st.integers(0, count - 1) for count in range(2, BASE + 1)}
 
 def checked_names(kind: str, names: Sequence[str] | None, known: Sequence[str]) -> tuple[str, ...]:
     """The names asked for, in the order of `known`; by default, all."""
-    for name in names or ():
+    if not names:
+        return tuple(known)
+    for name in names:
         if name not in known:
             raise unknown(kind, name, known)
-    return tuple(name for name in known if not names or name in names)
+    return tuple(name for name in known if name in names)
 
 
 def build_case(
@@ -52,37 +55,51 @@ def build_case(
     forms = structure.FORMS if control_flow else (structure.tuples,)
     form_share = g.pick([0, 0, 15, 35])
     planted: list[Pattern] = []
-    pattern_at = g.integer(0, max_ops // 3) if g.flag(40) else -1
+    # The size at which a pattern is due, until it has been tried.
+    pattern_at = g.integer(0, max_ops // 3) if g.flag(40) else None
 
     @cache
     def weight(binding: Binding) -> int:
         return sum(inner.op not in STRUCTURAL for inner in binding.walk())
 
     def size() -> int:
-        bodies = (*builder.frames[0].bindings, *(b for f in builder.functions for b in f.body.bindings))
-        return sum(map(weight, bodies))
+        total = sum(map(weight, builder.frames[0].bindings))
+        for function in builder.functions:
+            total += sum(map(weight, function.body.bindings))
+        return total
+
+    def plant(pattern: Pattern) -> None:
+        pattern.plant(g)
+        planted.append(pattern)
 
     def step() -> bool:
         """Whether to go on is part of each step, so that Hypothesis can delete any step whole."""
         nonlocal pattern_at
         so_far = size()
-        if so_far >= max_ops or not (g.flag(100 - min(30, 80 // max_ops)) or so_far < min_ops):
+        if so_far >= max_ops:
             return False
-        if so_far >= pattern_at >= 0:
-            pattern_at, pattern = -1, g.pick(PATTERNS if control_flow else FLAT_PATTERNS)
-            planted.extend(
-                [pattern] * any(builder.attempt(lambda: pattern.plant(g) or True) for _ in range(2))
-            )
+        stop_share = min(30, 80 // max_ops)
+        goes_on = g.flag(100 - stop_share)
+        if not goes_on and so_far >= min_ops:
+            return False
+        if pattern_at is not None and so_far >= pattern_at:
+            pattern_at = None
+            pattern = g.pick(PATTERNS if control_flow else FLAT_PATTERNS)
+            builder.attempt(lambda: plant(pattern), tries=2)
         elif g.flag(form_share):
             builder.attempt(lambda: g.pick(forms)(g))
         else:
             op = g.pick(g.favoured)
             # An op with demanding operands gets further tries, or the easy ones would crowd it out.
-            any(builder.attempt(lambda: g.call(op)) for _ in range(3))
+            builder.attempt(lambda: g.call(op), tries=3)
         return True
 
-    all(as_unit(step) for _ in range(3 * max_ops + 10))
-    result = builder.attempt(lambda: structure.finish(g)) or g.fresh((), g.main_dtype).name
+    for _ in range(3 * max_ops + 10):  # A step may add nothing, so the size alone would not end the loop.
+        if not as_unit(step):
+            break
+    result = builder.attempt(lambda: structure.finish(g))
+    if result is None:
+        result = g.fresh((), g.main_dtype).name
     case = builder.case(result, Spec(), dataflow=not g.flag(20))
     return replace(case, spec=spec or draw_spec(g, case.program, planted))
 
@@ -121,7 +138,7 @@ def _units(draw: st.DrawFn, step: st.SearchStrategy[Callable[[], bool]]) -> bool
 def _favoured(seed_number: int, index: int, ops: Sequence[str]) -> list[str]:
     """A few ops, so that they meet each other. Batches take turns through a shuffle of all of them."""
     share = 12
-    turns = -(-len(ops) // share)
+    turns = math.ceil(len(ops) / share)
     order = random.Random(f"{seed_number}/{index // turns}").sample(list(ops), len(ops))
     own = order[index % turns :: turns]
     common = random.Random(f"{seed_number}/{index}").sample(COMMON, 6)

@@ -6,6 +6,7 @@ import contextlib
 import random
 from collections.abc import Iterator, Sequence
 from dataclasses import replace
+from functools import partial
 
 import numpy as np
 
@@ -21,7 +22,7 @@ from difftest.ir.groups import Input, InputSet
 from difftest.ir.program import STRUCTURAL, Binding, Block, Param
 from difftest.ir.spec import Spec
 from difftest.ir.types import TensorType
-from difftest.ops.op import ANY, Domain
+from difftest.ops.op import ANY, Domain, Operand
 from difftest.oracle import reference
 from difftest.oracle.reference import resolve
 
@@ -48,12 +49,11 @@ def _on_inputs(case: Case, input_set: InputSet, domain: Domain) -> Case:
             new = Param(old.name, TensorType(old.type.shape, tensor.type.dtype))  # It stays dynamic.
         params.append(new)
         given = case.inputs[0][old.name]
-        fits = (given.shape, given.dtype.name) == (tensor.type.shape, tensor.type.dtype)
-        values[new.name] = (
-            given
-            if fits
-            else elements(resolve(tensor.type.shape, {}), tensor.type.dtype, domain, "fractions", (i,))
-        )
+        if (given.shape, given.dtype.name) == (tensor.type.shape, tensor.type.dtype):
+            values[new.name] = given
+        else:
+            shape = resolve(tensor.type.shape, {})
+            values[new.name] = elements(shape, tensor.type.dtype, domain, "fractions", (i,))
     case = edits.with_main(case, params=tuple(params), bindings=(*entry, *main.bindings))
     return reference.retyped(replace(case, inputs=(values,)))
 
@@ -63,6 +63,12 @@ def _fitted(case: Case, input_set: InputSet) -> Case:
         with contextlib.suppress(Undefined):
             return _on_inputs(case, input_set, domain)
     return _on_inputs(case, input_set, _DOMAINS[-1])
+
+
+def _needs_clipping(item: Param | Binding) -> bool:
+    if isinstance(item, Binding) and item.op in STRUCTURAL and item.op not in ("const", "item"):
+        return False
+    return isinstance(item.type, TensorType) and item.type.dtype == "float32"
 
 
 def clipped(case: Case) -> Case:
@@ -75,16 +81,11 @@ def clipped(case: Case) -> Case:
     fresh, top = edits.unused_names(case.program), dtypes.float_info("float16")[2]
 
     def edit(block: Block) -> Block:
-        low, high = (
-            Binding(next(fresh), "const", (), {"value": np.array(n, "float32")}) for n in (-top, top)
-        )
+        low = Binding(next(fresh), "const", (), {"value": np.array(-top, "float32")})
+        high = Binding(next(fresh), "const", (), {"value": np.array(top, "float32")})
         items: list[Param | Binding] = [*block.params, *block.bindings]
-        made = [
-            i for i in items if isinstance(i, Param) or i.op in ("const", "item") or i.op not in STRUCTURAL
-        ]
-        names = {
-            i.name: next(fresh) for i in made if isinstance(i.type, TensorType) and i.type.dtype == "float32"
-        }
+        # Every reader of a value is given its clipped copy, which has a new name.
+        names = {item.name: next(fresh) for item in items if _needs_clipping(item)}
         renamed = edits.renaming(names)(block)
         bindings = [low, high]
         items = [*block.params, *renamed.bindings]
@@ -118,11 +119,19 @@ def program_on(input_set: InputSet, seed: str, ops: Sequence[str]) -> Case:
         if tensor.scale is not None:
             x = g.emit("dequantize", x, *(g.given(v, constant=True) for v in _quantization(tensor)))
         g.main_dtype = x.dtype
-    newest = g.tensors()[: len(input_set)] if all(t.scale is None for t in input_set) else [x]
+    newest = [x]
+    if all(tensor.scale is None for tensor in input_set):
+        newest = g.tensors()[: len(input_set)]
+
+    def call_on_one_of(operands: list[Operand]) -> Operand:
+        return g.call(g.pick(ops), g.pick(operands))
+
     for _ in range(g.integer(2, 6)):
         # Most ops do not take a given rank and dtype.
-        draws = (g.builder.attempt(lambda: g.call(g.pick(ops), g.pick(newest))) for _ in range(20))  # noqa: B023
-        newest = [*newest[-2:], *filter(None, [next(filter(None, draws), None)])]
+        result = g.builder.attempt(partial(call_on_one_of, newest), tries=20)
+        newest = newest[-2:]
+        if result:
+            newest.append(result)
     return g.builder.case(structure.finish(g), Spec(), dataflow=True)
 
 
@@ -132,6 +141,7 @@ def prescribed(spec: Spec, cases: Sequence[Case], seed: str, ops: Sequence[str])
     random.Random(seed).shuffle(variants)
     for i, case in enumerate(cases):
         own, input_set = variants[i % len(variants)]
-        case = program_on(input_set, f"{seed}/{i}", ops) if input_set else case
+        if input_set:
+            case = program_on(input_set, f"{seed}/{i}", ops)
         with contextlib.suppress(BadInput):  # A clipped value may be one on which the program traps.
             yield clipped(replace(case, spec=own))

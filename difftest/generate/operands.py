@@ -5,7 +5,6 @@ from __future__ import annotations
 import math
 from collections.abc import Callable, Iterator, Sequence
 from contextlib import contextmanager
-from itertools import islice
 from typing import Any
 
 from difftest.generate import elements
@@ -19,8 +18,11 @@ from difftest.ops.op import ANY, Domain, Operand
 from difftest.ops.registry import OPS
 from difftest.oracle.reference import resolve
 
+# A choice that is listed twice is drawn twice as often.
+_RANKS = (1, 2, 2, 3, 0, 1, 2, 3, 4, 4, 5)
 _SMALL = (2, 3, 1, 4, 2, 1, 3, 5)
 _NEAR_VECTOR_WIDTHS = (4, 7, 8, 9, 15, 16, 17, 32, 33)
+# Just past what int8, uint8, float16, int16 and uint16 can count to.
 _PAST_NARROW_COUNTERS = (130, 260, 260, 2050, 33_000, 66_000)
 _MOST_ELEMENTS = 1500  # Of a new tensor, unless it has one of the sizes just above.
 
@@ -39,11 +41,16 @@ class Generator(Choices):
         self.main_dtype = self.pick(types) if self.flag(55) else types[0]
         self.symbolic, self.empty, self.special = self.flag(20), self.flag(10), self.flag(15)
         self.constant_share = self.pick([0, 20, 20, 60])
-        self.builder = Builder(self.integer(2 if self.symbolic else 1, 3), 0.25 if self.special else 0.9)
-        for run in self.builder.runs if self.symbolic else ():
-            run.sizes |= {
-                name: 0 if self.empty and self.flag(30) else self.pick((*_SMALL, 9)) for name in "nm"
-            }
+        input_sets = self.integer(2 if self.symbolic else 1, 3)  # Two, so that a symbol can have two sizes.
+        # Infinities, NaN and overflow leave fewer elements that can be judged.
+        self.builder = Builder(input_sets, least_judged=0.25 if self.special else 0.9)
+        if self.symbolic:
+            for run in self.builder.runs:
+                for name in "nm":
+                    if self.empty and self.flag(30):
+                        run.sizes[name] = 0
+                    else:
+                        run.sizes[name] = self.pick((*_SMALL, 9))
         self._op_dtypes: Sequence[str] = dtypes.ALL
         self._focus: Operand | None = None
 
@@ -55,11 +62,14 @@ class Generator(Choices):
 
     def tensors(self, most: int | None = None) -> list[Operand]:
         """The tensors in scope, newest first."""
-        types = self.builder.types
-        found = (
-            (name, type_) for name in self.builder.visible() if isinstance(type_ := types[name], TensorType)
-        )
-        return [Operand(name, type_.shape, type_.dtype) for name, type_ in islice(found, most)]
+        found: list[Operand] = []
+        for name in self.builder.visible():
+            if len(found) == most:
+                break
+            type_ = self.builder.types[name]
+            if isinstance(type_, TensorType):
+                found.append(Operand(name, type_.shape, type_.dtype))
+        return found
 
     def emit(self, op: str, /, *args: Operand, **attrs: Any) -> Operand:
         """Call an op with just these operands and attributes."""
@@ -78,16 +88,19 @@ class Generator(Choices):
             self._op_dtypes, self._focus = dtypes.ALL, None
         name = self.builder.emit(op, [arg.name for arg in args], **attrs)
         fields = getattr(self.builder.types[name], "fields", ())
-        items = [
-            self.builder.emit("item", [name], index=i) for i in range(len(fields)) if i == 0 or self.flag(70)
-        ]
+        items = []
+        for i in range(len(fields)):
+            if i == 0 or self.flag(70):
+                items.append(self.builder.emit("item", [name], index=i))
         return self.operand(items[0] if items else name)
 
     def dtype(self, choices: Sequence[str] | None = None) -> str:
         allowed = [dtype for dtype in self.dtypes if dtype in (choices or self._op_dtypes)]
         if not allowed:
             raise Rejected("no dtype fits")
-        return self.main_dtype if self.main_dtype in allowed and not self.flag(35) else self.pick(allowed)
+        if self.main_dtype in allowed and not self.flag(35):
+            return self.main_dtype
+        return self.pick(allowed)
 
     def _dim(self, static: bool, filled: bool) -> Dim:
         if self.symbolic and not static and self.flag(35):
@@ -97,12 +110,15 @@ class Generator(Choices):
         return self.pick(_NEAR_VECTOR_WIDTHS if self.flag(10) else _SMALL)
 
     def shape(self, low: int = 0, high: int = 5, *, static: bool = False, filled: bool = False) -> Shape:
-        rank = self.pick([rank for rank in (1, 2, 2, 3, 0, 1, 2, 3, 4, 4, 5) if low <= rank <= high])
+        rank = self.pick([rank for rank in _RANKS if low <= rank <= high])
         shape = [self._dim(static, filled) for _ in range(rank)]
-        while math.prod(sizes := [d if isinstance(d, int) else 4 for d in shape]) > _MOST_ELEMENTS:
-            shape[sizes.index(max(sizes))] = 2
+        sizes = [d if isinstance(d, int) else 4 for d in shape]  # A symbol counts as a size of 4.
+        while math.prod(sizes) > _MOST_ELEMENTS:
+            longest = sizes.index(max(sizes))
+            shape[longest] = sizes[longest] = 2
         if low < 2 and rank in (1, 2) and self.flag(2):
-            shape = self.shuffled([self.pick(_PAST_NARROW_COUNTERS), 2][:rank])
+            length = self.pick(_PAST_NARROW_COUNTERS)
+            shape = [length] if rank == 1 else self.shuffled([length, 2])
         return tuple(shape)
 
     def new_symbol(self) -> Symbolic:
@@ -126,7 +142,10 @@ class Generator(Choices):
     ) -> Operand:
         allowed = among or self._op_dtypes
         pool = [self._focus] if self._focus else self.tensors(12)
-        pool = [x for x in pool if not (static and symbols_in(x.shape)) and not (filled and 0 in x.shape)]
+        if static:
+            pool = [x for x in pool if not symbols_in(x.shape)]
+        if filled:
+            pool = [x for x in pool if 0 not in x.shape]
         if self._focus or not self.flag(8):
             ready = [
                 x for x in pool if low <= x.rank <= high and x.dtype in allowed and self._fits(x, domain)
@@ -148,13 +167,13 @@ class Generator(Choices):
         if x.dtype not in allowed:
             x = self.emit("astype", x, dtype=self.dtype(allowed))
         if x.rank < low:
-            x = self.emit("expand_dims", x, axis=tuple(sorted(self.shuffled(range(low))[: low - x.rank])))
+            new_axes = self.shuffled(range(low))[: low - x.rank]
+            x = self.emit("expand_dims", x, axis=tuple(sorted(new_axes)))
         elif x.rank > high:
-            x = self.emit(
-                "reshape", x, shape=(volume(x.shape[: x.rank - high + 1]), *x.shape[x.rank - high + 1 :])
-            )
+            merged = x.rank - high + 1
+            x = self.emit("reshape", x, shape=(volume(x.shape[:merged]), *x.shape[merged:]))
         if not self._fits(x, domain):
-            least = max(domain.low, -8) if not domain.nonzero else 1
+            least = 1 if domain.nonzero else max(domain.low, -8)
             x = self.emit("clip", x, min=least, max=min(domain.high, 8))
         if not low <= x.rank <= high or not self._fits(x, domain):
             raise Rejected("it still does not fit")
@@ -164,15 +183,28 @@ class Generator(Choices):
         alike = [
             x for x in self.tensors(40) if x.shape == shape and x.dtype == dtype and self._fits(x, domain)
         ]
-        reuse = alike and self.constant_share < 90 and not self.flag(50)
-        return self.pick(alike) if reuse else self.fresh(shape, dtype, domain)
+        # Where constants are all but demanded, a computed tensor will not do.
+        if alike and self.constant_share < 90 and not self.flag(50):
+            return self.pick(alike)
+        return self.fresh(shape, dtype, domain)
 
     def beside(self, other: Operand, domain: Domain = ANY, dtype: str | None = None) -> Operand:
-        shape = other.shape
-        if self.flag(60):
-            shape = tuple(1 if self.flag(40) else self.integer(1, 3) if d == 1 else d for d in shape)
-            shape = (self.integer(1, 3), *shape) if self.flag(15) else shape[self.integer(0, len(shape)) :]
+        shape = self._broadcasting_with(other.shape) if self.flag(60) else other.shape
         return self.of_type(shape, dtype or other.dtype, domain)
+
+    def _broadcasting_with(self, shape: Shape) -> Shape:
+        dims: list[Dim] = []
+        for dim in shape:
+            if self.flag(40):
+                dims.append(1)
+            elif dim == 1:
+                dims.append(self.integer(1, 3))
+            else:
+                dims.append(dim)
+        if self.flag(15):
+            return (self.integer(1, 3), *dims)
+        dropped = self.integer(0, len(dims))
+        return tuple(dims[dropped:])
 
     @contextmanager
     def constants(self, percent: int) -> Iterator[None]:
@@ -192,11 +224,15 @@ class Generator(Choices):
         shapes = [resolve(shape, run.sizes) for run in self.builder.runs]
         if max(map(math.prod, shapes)) > 2 * max(_PAST_NARROW_COUNTERS):
             raise Rejected("too large")
-        style = self.pick(elements.STYLES[-2:] if self.special and self.flag(60) else elements.STYLES[:4])
+        extreme = self.special and self.flag(60)
+        style = self.pick(elements.EXTREME_STYLES if extreme else elements.ORDINARY_STYLES)
         seed = self.integer(0, 9999)
         values = [elements.elements(s, dtype, domain, style, (seed, i)) for i, s in enumerate(shapes)]
-        if type_.is_static and (self._wants_constant() if constant is None else constant):
-            return self.operand(self.builder.constant(values[0]))
+        if type_.is_static:  # A constant cannot have a symbolic shape.
+            if constant is None:
+                constant = self._wants_constant()
+            if constant:
+                return self.operand(self.builder.constant(values[0]))
         return self.operand(self.builder.input(type_, values))
 
     def given(self, array: Array, *, constant: bool = False) -> Operand:

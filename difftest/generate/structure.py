@@ -3,6 +3,7 @@
 from __future__ import annotations
 
 from collections.abc import Callable
+from functools import partial
 
 import numpy as np
 
@@ -26,7 +27,9 @@ def keeping_type(g: Generator, x: Operand, steps: int | None = None) -> Operand:
         return result
 
     for _ in range(steps or g.integer(1, 3)):
-        x = g.builder.attempt(lambda: step(x)) or g.builder.attempt(lambda: step(x)) or x  # noqa: B023
+        result = g.builder.attempt(partial(step, x), tries=2)
+        if result:
+            x = result
     return x
 
 
@@ -35,7 +38,8 @@ def _work(g: Generator, x: Operand) -> Operand:
     if len(g.builder.frames) < 3 and g.flag(10):
         g.builder.attempt(lambda: g.pick([branch, tuples])(g))
     for _ in range(g.integer(1, 2)):
-        x = g.builder.attempt(lambda: g.call(g.pick(g.favoured))) or keeping_type(g, x, 1)
+        result = g.builder.attempt(lambda: g.call(g.pick(g.favoured)))
+        x = keeping_type(g, x, 1) if result is None else result
     return x
 
 
@@ -46,18 +50,26 @@ def _block(g: Generator, body: Callable[..., Operand], *like: Operand, closed: b
     return g.builder.block(named, *(x.name for x in like), closed=closed, dataflow=not g.flag(40))
 
 
-def _unpack(g: Generator, name: str) -> None:
-    while isinstance(type_ := g.builder.types[name], TupleType):
+def unpacked(g: Generator, name: str) -> str:
+    """Take items of the value until one is no tuple."""
+    type_ = g.builder.types[name]
+    while isinstance(type_, TupleType):
         name = g.builder.emit("item", [name], index=g.integer(0, len(type_.fields) - 1))
+        type_ = g.builder.types[name]
+    return name
+
+
+def packed(g: Generator, name: str) -> str:
+    """A tuple of the value and up to two tensors, in any order."""
+    others = [g.tensor().name for _ in range(g.pick([1, 2, 0]))]
+    return g.builder.emit("tuple", g.shuffled([name, *others]))
 
 
 def tuples(g: Generator) -> None:
     name = g.tensor().name
     for _ in range(g.integer(1, 2)):
-        name = g.builder.emit(
-            "tuple", g.shuffled([name, *(g.tensor().name for _ in range(g.pick([1, 2, 0])))])
-        )
-    _unpack(g, name)
+        name = packed(g, name)
+    unpacked(g, name)
 
 
 def forgetting(g: Generator) -> None:
@@ -79,14 +91,19 @@ def branch(g: Generator) -> None:
     results: list[Operand] = []
 
     def arm() -> str:
-        if results:
-            results.append(keeping_type(g, g.of_type(results[0].shape, results[0].dtype)))
+        if results:  # The second arm must have the type of the first.
+            result = keeping_type(g, g.of_type(results[0].shape, results[0].dtype))
+        elif g.flag():
+            result = _work(g, x)
         else:
-            results.append(_work(g, x) if g.flag() else keeping_type(g, x))
-        return g.builder.emit("tuple", [results[-1].name, x.name]) if paired else results[-1].name
+            result = keeping_type(g, x)
+        results.append(result)
+        if paired:
+            return g.builder.emit("tuple", [result.name, x.name])
+        return result.name
 
     arms = [g.builder.block(arm, dataflow=not g.flag(40)) for _ in range(2)]
-    _unpack(g, g.builder.emit("if", [condition.name], g.shuffled(arms)))
+    unpacked(g, g.builder.emit("if", [condition.name], g.shuffled(arms)))
 
 
 def _like(g: Generator, args: list[Operand]) -> list[str]:
@@ -104,9 +121,9 @@ def function(g: Generator) -> None:
     g.builder.define(
         name, g.builder.block(body, *(x.name for x in args), closed=True, dataflow=not g.flag(30))
     )
-    _unpack(g, g.builder.emit("call", [x.name for x in args], function=name))
+    unpacked(g, g.builder.emit("call", [x.name for x in args], function=name))
     if g.flag(40):
-        g.builder.attempt(lambda: _unpack(g, g.builder.emit("call", _like(g, args), function=name)))
+        g.builder.attempt(lambda: unpacked(g, g.builder.emit("call", _like(g, args), function=name)))
 
 
 def _lambda(g: Generator, x: Operand) -> str:
@@ -115,7 +132,11 @@ def _lambda(g: Generator, x: Operand) -> str:
 
 def closure(g: Generator) -> None:
     x = g.tensor()
-    name = _lambda(g, x) if g.flag() else g.builder.emit("lambda", [], [_block(g, lambda p: _work(g, p), x)])
+    if g.flag():
+        name = _lambda(g, x)
+    else:
+        body = _block(g, lambda p: _work(g, p), x)
+        name = g.builder.emit("lambda", [], [body])
     for _ in range(g.integer(1, 2)):
         g.builder.emit("apply", [name, *_like(g, [x])])
 
@@ -137,6 +158,7 @@ def recursion(g: Generator) -> None:
     x, count = g.tensor(), g.given(np.array(g.integer(0, 3), np.int32))
     builder, name = g.builder, g.builder.new_name("f")
 
+    # The function is not defined while its body is built, so the inner call and the `if` cannot be run.
     def again(count: Operand, x: Operand) -> str:
         args = g.emit("subtract", count, g.given(np.array(1, np.int32))).name, keeping_type(g, x).name
         call = Binding(builder.new_name("v"), "call", args, {"function": name}, type=builder.types[x.name])
@@ -187,11 +209,19 @@ FORMS = (
 def finish(g: Generator) -> str:
     """The result of main: most of the values that nothing uses, and now and then any other."""
     main = g.builder.frames[0]
-    used = {name for binding in main.bindings for name in binding.uses()}
-    unused = [x.name for x in g.tensors() if x.name not in used][::-1] or [g.tensor().name]
-    outputs = [name for name in unused[:-1] if not g.flag(10)] + unused[-1:]
+    used: set[str] = set()
+    for binding in main.bindings:
+        used.update(binding.uses())
+    unused = [x.name for x in reversed(g.tensors()) if x.name not in used]
+    if not unused:
+        unused = [g.tensor().name]
+    *older, newest = unused
+    outputs = [name for name in older if not g.flag(10)]
+    outputs.append(newest)
     if g.flag(15):
         outputs.insert(g.integer(0, len(outputs)), g.pick(g.tensors()).name)
     if len(outputs) > 1 and g.flag(15):
         outputs[:2] = [g.builder.emit("tuple", outputs[:2])]
-    return outputs[0] if len(outputs) == 1 and not g.flag(5) else g.builder.emit("tuple", outputs)
+    if len(outputs) == 1 and not g.flag(5):
+        return outputs[0]
+    return g.builder.emit("tuple", outputs)

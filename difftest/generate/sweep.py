@@ -9,7 +9,7 @@ from __future__ import annotations
 import math
 import random
 from collections.abc import Sequence
-from functools import cache
+from functools import cache, partial
 
 from difftest.generate import structure
 from difftest.generate.builder import Rejected
@@ -23,7 +23,7 @@ from difftest.ops.registry import COMMON, ELEMENTWISE, OPS
 
 RANKS = (2, 1, 3, 0, 4, 5)
 _TRIES = 12
-_LINKS = 8
+_LINKS = 8  # The ops in a tour, and the pairs in a chain.
 # One program holds a call for each dtype of a group. TVM tends to refuse all of a group or none.
 _DTYPE_GROUPS = (
     ("float32", "float64", "float16"), ("int32", "int64"), ("int8", "int16", "uint8"),
@@ -32,6 +32,8 @@ _DTYPE_GROUPS = (
 
 
 class _Directed(Generator):
+    """A generator that can be told the dtype and rank of its next tensor. Each holds for one draw."""
+
     def __init__(self, seed: str, ops: Sequence[str]) -> None:
         super().__init__(random.Random(seed).randrange, ops, ops, dtypes.ALL)
         self._dtype: str | None = None
@@ -49,7 +51,9 @@ class _Directed(Generator):
             low = high = min(max(self._rank, low), high)
             self._rank = None
         shape = super().shape(low, high, static=static, filled=filled)
-        return (symbol("n"), *shape[1:]) if shape and self.always_batched and not static else shape
+        if shape and self.always_batched and not static:
+            return (symbol("n"), *shape[1:])
+        return shape
 
     def beside(self, other: Operand, domain: Domain = ANY, dtype: str | None = None) -> Operand:
         operand = super().beside(other, domain, dtype)
@@ -58,7 +62,9 @@ class _Directed(Generator):
         return operand
 
     def tensors(self, most: int | None = None) -> list[Operand]:
-        return [] if self._dtype else super().tensors(most)
+        if self._dtype:  # With nothing to reuse, the op gets a new tensor of that dtype.
+            return []
+        return super().tensors(most)
 
     def directed_call(self, op: str, dtype: str, rank: int) -> Operand | None:
         """A call on a new tensor of this dtype, and of the nearest rank that the op allows."""
@@ -88,13 +94,16 @@ def single(op: str, dtype: str, rank: int, seed: object, plain: bool = False) ->
 
 @cache
 def _rows(seed: int, ops: tuple[str, ...]) -> list[tuple[str, list[str]]]:
-    rows = [(op, [d for d in group if d in OPS[op].dtypes]) for op in ops for group in _DTYPE_GROUPS]
-    rows = [
-        (op, group)
-        for op, group in rows
-        if group
-        for _ in range(1 + (op in COMMON and op not in ELEMENTWISE))
-    ]
+    rows = []
+    for op in ops:
+        for group in _DTYPE_GROUPS:
+            taken = [dtype for dtype in group if dtype in OPS[op].dtypes]
+            if not taken:
+                continue
+            rows.append((op, taken))
+            # A common op gets a second turn, unless it has one in the sweep of elementwise ops.
+            if op in COMMON and op not in ELEMENTWISE:
+                rows.append((op, taken))
     return random.Random(seed).sample(rows, len(rows))
 
 
@@ -111,13 +120,16 @@ def singles(seed: int, position: int, ops: Sequence[str] = tuple(OPS)) -> Case |
 
 @cache
 def _by_attributes(seed: int, ops: tuple[str, ...]) -> list[str]:
-    turns = [op for op in ops for _ in range(len(OPS[op].attrs) // 2)]
+    turns = []
+    for op in ops:
+        turns += [op] * (len(OPS[op].attrs) // 2)
     return random.Random(seed).sample(turns, len(turns))
 
 
 def variations(seed: int, position: int, ops: Sequence[str] = tuple(OPS)) -> Case | None:
     """A few calls of one op on ordinary tensors. The more attributes an op has, the more turns it gets."""
-    if not (turns := _by_attributes(seed, tuple(ops))):
+    turns = _by_attributes(seed, tuple(ops))
+    if not turns:
         return None
     op = turns[position % len(turns)]
     g = _Directed(f"{seed}/{position}/attributes", [op])
@@ -135,7 +147,9 @@ def _toured(g: _Directed, seed: int, position: int, varied: bool) -> Case | None
         op = order[i % len(order)]
         usual = [dtype for dtype in OPS[op].dtypes if dtype != "bfloat16"]
         dtype = g.pick(usual) if varied and i >= len(order) else usual[0]
-        any(g.directed_call(op, dtype, rank) for rank in g.shuffled(RANKS[:3]))
+        for rank in g.shuffled(RANKS[:3]):
+            if g.directed_call(op, dtype, rank):
+                break
     return g.finished()
 
 
@@ -165,9 +179,35 @@ def elementwise(seed: int, position: int, ops: Sequence[str] = tuple(OPS)) -> Ca
     op = random.Random(seed).sample(names, len(names))[row]
     g = _Directed(f"{seed}/{position}", [op])
     g.always_broadcasts = turn % 2 == 0
-    for i, dtype in enumerate(dtype for dtype in OPS[op].dtypes if dtype != "bfloat16"):
+    usual = [dtype for dtype in OPS[op].dtypes if dtype != "bfloat16"]
+    for i, dtype in enumerate(usual):
         g.directed_call(op, dtype, RANKS[(turn + i) % len(RANKS)])
     return g.finished()
+
+
+def _pair_at(link: int, order: Sequence[str]) -> tuple[str, str]:
+    """Walk the ops with a stride, and take up the next stride once every op has been a producer."""
+    count = len(order)
+    stride, step = divmod(link + count, count)
+    # A stride that shares a factor with the count comes back early, and the walk then moves on by one.
+    cycles_done = step * math.gcd(stride, count) // count
+    start = cycles_done + step * stride
+    return order[start % count], order[(start + stride) % count]
+
+
+def _new_chain(g: _Directed, producer: str, consumer: str) -> list[Operand]:
+    """The results of the producer on a new tensor and of the consumer on that, or none if no try fits."""
+    shared = [dtype for dtype in OPS[producer].dtypes if dtype in OPS[consumer].dtypes]
+    choices = shared or OPS[producer].dtypes
+
+    def both() -> list[Operand]:
+        dtype = g.pick(choices) if g.flag(25) else choices[0]
+        x = g.directed_call(producer, dtype, g.pick(RANKS))
+        if x is None:
+            raise Rejected("the producer does not fit")
+        return [x, g.call(consumer, x)]
+
+    return g.builder.attempt(both, tries=4) or []
 
 
 def pairs(seed: int, position: int, ops: Sequence[str] = tuple(OPS)) -> Case | None:
@@ -176,24 +216,15 @@ def pairs(seed: int, position: int, ops: Sequence[str] = tuple(OPS)) -> Case | N
     g = _Directed(f"{seed}/{position}", ops)
     g.special = False
     results: list[Operand] = []
-    last = ""
+    last = None  # The op at the end of the chain, while it can be carried on.
     for link in range(position * _LINKS, (position + 1) * _LINKS):
-        # Walk the ops with a stride, and take up the next stride once every op has been a producer.
-        stride, step = divmod(link + len(order), len(order))
-        start = step * math.gcd(stride, len(order)) // len(order) + step * stride
-        producer, consumer = order[start % len(order)], order[(start + stride) % len(order)]
-
-        def extend(op: str = consumer, so_far: list[Operand] = results) -> list[Operand]:
-            return [g.call(op, so_far[-1])]
-
-        def begin(first: str = producer, op: str = consumer) -> list[Operand]:
-            shared = [dtype for dtype in OPS[first].dtypes if dtype in OPS[op].dtypes] or OPS[first].dtypes
-            x = g.directed_call(first, g.pick(shared) if g.flag(25) else shared[0], g.pick(RANKS))
-            return [x, g.call(op, x)] if x else []
-
-        steps = [extend] * 2 * (last == producer) + [begin] * 4
-        added: list[Operand] = next(filter(None, map(g.builder.attempt, steps)), [])
-        results, last = results + added, consumer if added else ""
+        producer, consumer = _pair_at(link, order)
+        result = None
+        if last == producer:
+            result = g.builder.attempt(partial(g.call, consumer, results[-1]), tries=2)
+        added = [result] if result else _new_chain(g, producer, consumer)
+        results += added
+        last = consumer if added else None
     if not results:
         return None
     if g.flag(30):

@@ -2,6 +2,8 @@
 
 from __future__ import annotations
 
+from functools import partial
+
 from difftest.generate import structure
 from difftest.generate.operands import Generator
 from difftest.generate.patterns.steps import (
@@ -25,7 +27,8 @@ def _identities(g: Generator) -> None:
     x = numbers(g)
     for _ in range(g.integer(1, 3)):
         op = g.pick(_ARITHMETIC)
-        number = 2 if g.flag(15) else int(op in ("multiply", "divide"))
+        identity = 1 if op in ("multiply", "divide") else 0
+        number = 2 if g.flag(15) else identity  # 2 is a near miss.
         shape = g.pick([(), (), (1,), (2,) + (1,) * x.rank])
         kind, form = ("ones" if number else "zeros"), g.pick(["constant", "constant", "like", "made", "full"])
         if form == "constant":
@@ -36,8 +39,10 @@ def _identities(g: Generator) -> None:
             other = g.emit(f"{kind}_like", x)
         else:
             other = g.emit(kind, shape=g.pick([x.shape, shape]), dtype=x.dtype)
-        op = g.pick(["maximum", "less", "power", "equal"]) if g.flag(10) else op
-        x = g.emit(op, *([other, x] if g.flag(25) else [x, other]))
+        if g.flag(10):
+            op = g.pick(["maximum", "less", "power", "equal"])
+        operands = [other, x] if g.flag(25) else [x, other]
+        x = g.emit(op, *operands)
 
 
 def _constant_terms(g: Generator) -> None:
@@ -45,8 +50,10 @@ def _constant_terms(g: Generator) -> None:
     x = variable(g, g.shape(0, 3), g.dtype(dtypes.NUMBERS))
     with g.constants(100):
         for _ in range(g.integer(2, 3)):
-            pair = [x, x if g.flag(10) else g.beside(x)]
-            x = g.emit(g.pick(_ARITHMETIC[:2]), *(pair[::-1] if g.flag(20) else pair))
+            other = x if g.flag(10) else g.beside(x)
+            op = g.pick(["add", "multiply"])
+            operands = [other, x] if g.flag(20) else [x, other]
+            x = g.emit(op, *operands)
 
 
 def _index_arithmetic(g: Generator) -> None:
@@ -56,8 +63,9 @@ def _index_arithmetic(g: Generator) -> None:
     def step(y: Operand, ops: str) -> Operand:
         op = g.pick(ops.split())
         number = g.integer(1, 3) if "shift" in op else g.integer(2, 8)
-        signed = x.dtype in dtypes.SIGNED and "shift" not in op and g.flag(20)
-        return g.emit(op, y, filled_with(g, -number if signed else number, x.dtype))
+        if x.dtype in dtypes.SIGNED and "shift" not in op and g.flag(20):
+            number = -number
+        return g.emit(op, y, filled_with(g, number, x.dtype))
 
     def expression() -> Operand:
         y = x
@@ -65,9 +73,10 @@ def _index_arithmetic(g: Generator) -> None:
             y = step(y, "add add add subtract multiply maximum minimum left_shift bitwise_and")
         return step(y, "floor_divide floor_divide floor_mod floor_mod divide mod right_shift")
 
-    for y in filter(None, [g.builder.attempt(expression) for _ in range(6)]):
-        if g.flag(25):
-            g.builder.attempt(lambda: step(y, "multiply add less equal greater_equal floor_divide"))  # noqa: B023
+    results = [g.builder.attempt(expression) for _ in range(6)]
+    for y in results:
+        if y and g.flag(25):
+            g.builder.attempt(partial(step, y, "multiply add less equal greater_equal floor_divide"))
 
 
 def _like_steps(g: Generator) -> None:
@@ -95,7 +104,8 @@ def _quadratic(g: Generator) -> None:
 
     # Relay computes the roots. Only if they are exact, or not real, does exact arithmetic stay so.
     factors = g.pick([(1, 2, 1), (1, 3, 2), (1, 4, 4), (4, 4, 1), (2, 3, 1), (2, 5, 2), (4, 5, 1), (1, 1, 1)])
-    first, second, third = g.shuffled([term(*pair, n) for pair, n in zip([(x, x), (x, y), (y, y)], factors)])
+    terms = [term(x, x, factors[0]), term(x, y, factors[1]), term(y, y, factors[2])]
+    first, second, third = g.shuffled(terms)
     g.emit("add", g.emit("add", first, second), third)
 
 
@@ -147,6 +157,7 @@ def _repeated_call(g: Generator) -> None:
     call = last_call(g)
     again = g.builder.emit(call.op, call.args, **call.attrs)
     if first.name != call.name:
+        # The op gives a tuple, of which `first` is the first item.
         again = g.builder.emit("item", [again], index=0)
     g.emit(g.pick(["stack", "equal"]), first, now_and_then(g, 30, "negative|abs", g.operand(again)))
     now_and_then(g, 70, call.op, x)

@@ -7,7 +7,6 @@ from collections.abc import Callable
 from difftest.generate import structure
 from difftest.generate.operands import Generator
 from difftest.generate.patterns.steps import Pattern, now_and_then, numbers, on
-from difftest.ir.types import TupleType
 from difftest.ops.op import Operand
 
 
@@ -21,16 +20,14 @@ def _tuple_parameter(g: Generator) -> None:
     builder = g.builder
     argument = g.tensor().name
     for _ in range(g.pick([1, 1, 2])):
-        argument = builder.emit(
-            "tuple", g.shuffled([argument, *(g.tensor().name for _ in range(g.pick([1, 2, 0])))])
-        )
+        argument = structure.packed(g, argument)
 
-    def body(name: str, other: str) -> str:
-        whole = name
-        while isinstance(type_ := builder.types[name], TupleType):
-            name = builder.emit("item", [name], index=g.integer(0, len(type_.fields) - 1))
-        results = [structure.keeping_type(g, g.operand(each), 1).name for each in (name, other)]
-        return builder.emit("tuple", results + [whole] * g.flag(20))
+    def body(whole: str, other: str) -> str:
+        item = structure.unpacked(g, whole)
+        results = [structure.keeping_type(g, g.operand(name), 1).name for name in (item, other)]
+        if g.flag(20):
+            results.append(whole)
+        return builder.emit("tuple", results)
 
     other = g.tensor().name
     results = builder.emit("call", [argument, other], function=_define(g, body, argument, other))

@@ -2,6 +2,7 @@
 
 from __future__ import annotations
 
+from functools import partial
 from typing import Any
 
 import numpy as np
@@ -19,9 +20,10 @@ from difftest.oracle.preconditions import MOVES
 
 def _image(g: Generator, rank: int = 2, last: int = 20) -> tuple[Operand, str]:
     """An input and its layout, which has its channels last in `last` percent of draws."""
-    layout = f"N{spatial.letters(rank)}C" if g.flag(last) else spatial.first(rank)
+    layout = spatial.last(rank) if g.flag(last) else spatial.first(rank)
     (batch,) = g.shape(1, 1, filled=True)
-    batch = batch if not isinstance(batch, int) else g.integer(1, 2)
+    if isinstance(batch, int):  # The draw above is only for its chance of a symbol.
+        batch = g.integer(1, 2)
     shape = (batch, g.pick([2, 4, 3, 1]), *(g.pick([3, 4, 2, 5, 1]) for _ in range(rank)))
     dtype = g.dtype(dtypes.NUMBERS if g.flag(15) else dtypes.FLOATS)
     return variable(g, permuted(shape, spatial.first(rank), layout), dtype), layout
@@ -34,7 +36,8 @@ def _convolved(g: Generator, x: Operand, layout: str, channels: int = 0, constan
     kernel, attrs = spatial.draw_window(g, sizes)
     filters = "OI" + spatial.letters(rank)
     kernel_layout = filters if layout[1] == "C" else filters[2:] + "IO"
-    shape = (channels or groups * g.pick([2, 1, 3, 4]), static(inner) // groups, *kernel)
+    outer = channels if channels else groups * g.pick([2, 1, 3, 4])
+    shape = (outer, static(inner) // groups, *kernel)
     weights = g.fresh(permuted(shape, filters, kernel_layout), x.dtype, constant=constant)
     attrs |= {"groups": groups, "data_layout": layout, "kernel_layout": kernel_layout}
     out_dtype = draw_out_dtype(g, x.dtype) if g.flag(40) else None
@@ -45,14 +48,17 @@ def _per_channel(g: Generator, x: Operand, layout: str, domain: Domain) -> Opera
     """A constant that varies along the channels, or in a near miss along another axis."""
     axis = g.integer(0, x.rank - 1) if g.flag(10) else layout.index("C")
     shape = [dim if i == axis else 1 for i, dim in enumerate(x.shape)]
-    return g.fresh(tuple(shape[axis if g.flag(70) else 0 :]), x.dtype, domain, constant=True)
+    if g.flag(70):  # Broadcasting puts the leading ones back.
+        shape = shape[axis:]
+    return g.fresh(tuple(shape), x.dtype, domain, constant=True)
 
 
 def _followed_by(ops: str, rank: int | None = 2) -> Step:
     """Ops that must be told of a new layout read a convolution's result, or each other's."""
 
     def plant(g: Generator) -> None:
-        x = _convolved(g, *_image(g, rank or g.pick([1, 3])), constant=g.flag(70))
+        image, layout = _image(g, g.pick([1, 3]) if rank is None else rank)
+        x = _convolved(g, image, layout, constant=g.flag(70))
         y = x
         for _ in range(3):
             y = on(g, ops, now_and_then(g, 10, "*", y if g.flag(25) else x))
@@ -66,7 +72,7 @@ def _unit_axes(g: Generator) -> None:
     units = [axis for axis, dim in enumerate(x.shape) if dim == 1]
     for axis in g.shuffled(units):
         others = [other for other in units if other != axis and g.flag(20)]
-        g.emit("squeeze", x, axis=tuple(each - x.rank * g.flag(15) for each in (axis, *others)))
+        g.emit("squeeze", x, axis=tuple(g.either_end(each, x.rank, 15) for each in (axis, *others)))
     on(g, "expand_dims|expand_dims|squeeze|broadcast_to|add", x)
 
 
@@ -74,7 +80,8 @@ def _residual(g: Generator) -> None:
     """Values in the new layout meet values in the old one."""
     x, layout = _image(g)
     y = _convolved(g, x, layout)
-    other = g.pick([lambda: variable(g, y.shape, y.dtype), lambda: on(g, "nn.relu|negative", y)])()
+    kind = g.pick(["input", "computed"])
+    other = variable(g, y.shape, y.dtype) if kind == "input" else on(g, "nn.relu|negative", y)
     joined = on(g, "add|multiply|concat|where", g.emit(g.pick(["add", "maximum"]), *g.shuffled([y, other])))
     if joined.rank == 4:
         _convolved(g, joined, layout)
@@ -84,15 +91,29 @@ def _padded_window(g: Generator) -> None:
     rank = g.pick([2, 2, 1, 3])
     x, layout = _image(g, rank)
     kind = g.pick(["conv", "conv", "avg", "max"])
-    widths = [g.integer(0, 2) * (letter not in "NC" or g.flag(3)) for letter in layout for _ in range(2)]
+    widths = []
+    for letter in layout:
+        for _ in range(2):  # Before and after.
+            width = g.integer(0, 2)
+            # A window cannot take over padding of the batch or the channels, so that is a near miss.
+            if letter in "NC" and not g.flag(3):
+                width = 0
+            widths.append(width)
     least = -dtypes.float_info(x.dtype)[2] if x.dtype in dtypes.FLOATS else dtypes.int_range(x.dtype)[0]
-    value = 1.0 if g.flag(8) else float(least) if kind == "max" and g.flag(75) else 0.0
+    # Mostly the value that the window's own padding stands for.
+    if g.flag(8):
+        value = 1.0
+    elif kind == "max" and g.flag(75):
+        value = float(least)
+    else:
+        value = 0.0
     x = g.emit("nn.pad", x, pad_width=tuple(widths), pad_value=value)
     if kind == "conv":
         _convolved(g, x, layout, constant=g.flag())
         return
     size, attrs = spatial.draw_window(g, spatial.split(x, layout)[2])
-    attrs |= {"count_include_pad": g.flag(70)} if kind == "avg" else {}
+    if kind == "avg":
+        attrs["count_include_pad"] = g.flag(70)
     g.emit(f"nn.{kind}_pool{rank}d", x, pool_size=size, layout=layout, ceil_mode=g.flag(30), **attrs)
 
 
@@ -115,7 +136,8 @@ def _normalized_convolution(g: Generator) -> None:
     x, layout = _image(g, last=10)
     x = _convolved(g, x, layout)
     axis = g.axis(4) if g.flag(10) else layout.index("C")
-    weights = [g.fresh((x.shape[axis],), x.dtype, d, constant=True) for d in (*[Domain()] * 3, POSITIVE)]
+    domains = (Domain(), Domain(), Domain(), POSITIVE)  # Of gamma, beta, the mean and the variance.
+    weights = [g.fresh((x.shape[axis],), x.dtype, domain, constant=True) for domain in domains]
     attrs: dict[str, Any] = {"center": not g.flag(10), "scale": not g.flag(10), "training": g.flag(10)}
     names = [operand.name for operand in (x, *weights)]
     parts = g.builder.emit("nn.batch_norm", names, axis=axis, epsilon=g.pick([1e-5, 0.25]), **attrs)
@@ -134,13 +156,14 @@ def _parallel_convolutions(g: Generator) -> None:
             y = g.emit(first.op, x, g.fresh(shape, x.dtype), **first.attrs)
         if bias:
             y = g.emit(g.pick(["add", "add", "multiply"]), y, _per_channel(g, y, layout, Domain()))
-        now_and_then(g, 90 * activation, "nn.relu", y)
+        now_and_then(g, 90 if activation else 0, "nn.relu", y)
 
 
 def _upsampled(g: Generator) -> None:
     """Whole factors with the nearest neighbour, as in a decoder. Kernels have a short cut for them."""
     x, layout = _image(g)
-    x = x if x.dtype in dtypes.FLOATS else g.emit("astype", x, dtype="float32")
+    if x.dtype not in dtypes.FLOATS:
+        x = g.emit("astype", x, dtype="float32")
     for mode in ("asymmetric", "asymmetric", "half_pixel"):
         factor, rounding = g.pick([3, 2, 3]), g.pick(list(ROUNDINGS))
         attrs = {
@@ -149,7 +172,7 @@ def _upsampled(g: Generator) -> None:
             "rounding_method": rounding,
         }
         size = tuple(factor * old for old in spatial.split(x, layout)[2])
-        g.builder.attempt(lambda: g.emit("image.resize2d", x, size=size, layout=layout, **attrs))  # noqa: B023
+        g.builder.attempt(partial(g.emit, "image.resize2d", x, size=size, layout=layout, **attrs))
 
 
 def _requantized(g: Generator) -> None:

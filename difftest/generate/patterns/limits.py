@@ -3,6 +3,7 @@
 from __future__ import annotations
 
 import math
+from functools import partial
 from itertools import product
 
 import numpy as np
@@ -10,7 +11,7 @@ import numpy as np
 from difftest.generate.operands import Generator
 from difftest.generate.patterns.steps import Pattern, Step, now_and_then, on, variable
 from difftest.ir import dtypes
-from difftest.ops.op import Domain
+from difftest.ops.op import Domain, Operand
 
 # A formula for one of these can overflow, or lose everything, on the way to an ordinary result.
 _FORMULAS = (
@@ -19,6 +20,13 @@ _FORMULAS = (
 )
 _COUNTING = "sum|mean|variance|argmax|argmin|cumsum|sort|argsort|topk|nn.softmax|median|flip|nonzero"
 _WINDOWED = "|".join(f"nn.{kind}_pool{{0}}d" for kind in ("adaptive_avg", "avg", "max"))
+
+
+def _applied(g: Generator, op: str, values: dtypes.Array) -> Operand:
+    x = g.given(values)
+    if op in ("log_add_exp", "atan2"):
+        return g.emit(op, x, x)
+    return g.emit(op, x)
 
 
 def _near_overflow(names: str) -> Step:
@@ -30,10 +38,10 @@ def _near_overflow(names: str) -> Step:
         edge = math.log(top)
         sizes = (edge / 2 + 0.5, edge - 0.5, edge + 0.5, 2 * edge, 2 * math.sqrt(top), top / 2, 4 * tiny)
         for op in g.shuffled(names.split())[:6]:
-            arity = 2 if op in ("log_add_exp", "atan2") else 1
+            # The builder refuses a result that it cannot judge, so fall back to fewer sizes, and to one sign.
             for reach, signs in product((len(sizes), 3, 2), ((1, -1), (1,))):
                 values = np.outer(sizes[:reach], signs).ravel().astype(dtype)
-                if g.builder.attempt(lambda: g.emit(op, *[g.given(values)] * arity)):  # noqa: B023
+                if g.builder.attempt(partial(_applied, g, op, values)):
                     break
 
     return plant
@@ -45,16 +53,23 @@ def _long_axis(windowed: bool) -> Step:
     def plant(g: Generator) -> None:
         dtype = g.main_dtype = g.pick([d for d in ("int8", "uint8", "float16") if d in g.dtypes] or g.dtypes)
         rank = g.pick([2, 1, 3])
-        shape = [1] * (rank + 2 * windowed)
-        shape[g.integer(-rank, -1)] = g.pick([260, 520, 130 if dtype in dtypes.INTS else 2050])
+        # float16 counts exactly up to 2048, and int8 up to 127.
+        length = g.pick([260, 520, 130 if dtype in dtypes.INTS else 2050])
+        shape = [1] * rank
+        shape[g.integer(0, rank - 1)] = length
+        if windowed:
+            shape = [1, 1, *shape]  # The batch and the channels.
         values = np.zeros(math.prod(shape), dtypes.numpy_dtype(dtype))
         for _ in range(6):
             values[g.integer(0, values.size - 1)] = g.integer(1, 9)
         x = g.given(values.reshape(shape))
         if windowed:  # Only a global pooling has a window of the whole axis.
             g.builder.attempt(lambda: g.emit(f"nn.adaptive_avg_pool{rank}d", x, output_size=(1,) * rank))
-        for _ in range(3 - windowed):
-            g.builder.attempt(lambda: on(g, _WINDOWED.format(rank) if windowed else _COUNTING, x))
+            ops, calls = _WINDOWED.format(rank), 2
+        else:
+            ops, calls = _COUNTING, 3
+        for _ in range(calls):
+            g.builder.attempt(lambda: on(g, ops, x))
 
     return plant
 
@@ -73,7 +88,8 @@ def _every_cast(g: Generator) -> None:
     for source in dict.fromkeys([g.pick(g.dtypes), *g.shuffled(floats)[:2]]):
         x = g.fresh((g.integer(3, 9),), source, Domain(0, 100), constant=False)
         for dtype in dict.fromkeys([*floats, *g.shuffled(g.dtypes)[:2]]):
-            g.builder.attempt(lambda: dtype != source and g.emit("astype", x, dtype=dtype))  # noqa: B023
+            if dtype != source:
+                g.builder.attempt(partial(g.emit, "astype", x, dtype=dtype))
 
 
 PATTERNS = (

@@ -48,7 +48,8 @@ class _Factors:
             return self._batch[:1]
         if not (self.has("batched", 80) or self.has("permuted", 30)):
             return ()
-        return tuple(1 if self.g.flag(15) else dim for dim in self._batch[self.g.flag(20) :])
+        batch = self._batch[1:] if self.g.flag(20) else self._batch
+        return tuple(1 if self.g.flag(15) else dim for dim in batch)
 
     def tensor(self, shape: Shape, dtype: str | None = None) -> Operand:
         if "constant" in self.twists:
@@ -80,29 +81,38 @@ class _Factors:
 
     def transposed(self, x: Operand) -> Operand:
         """Mostly of the last two axes, which is what the passes take any permutation to be."""
-        axes = [*range(x.rank - 2), *range(x.rank)[:-3:-1]]
+        axes = list(range(x.rank))
+        axes[-2:] = reversed(axes[-2:])
         if self.has("permuted", 85) or self.g.flag(25 if x.rank > 2 else 10):
             axes = self.g.shuffled(axes)
         if axes == sorted(axes, reverse=True) and self.g.flag(60):
+            # With no axes given, the op reverses them.
             return self.g.emit("permute_dims", x)
-        return self.g.emit("permute_dims", x, axes=tuple(axis - x.rank * self.g.flag(5) for axis in axes))
+        return self.g.emit("permute_dims", x, axes=tuple(self.g.either_end(axis, x.rank, 5) for axis in axes))
 
 
 def _chained(f: _Factors) -> None:
     y = f.tensor((f.dim(),)) if f.has("vector", 30) else f.matrix()
-    for last in (False,) * f.g.pick([1, 1, 1, 2]) + (True,):
+    count = f.g.pick([2, 2, 2, 3])
+    for i in range(count):
+        last = i == count - 1
         if last and y.rank > 1 and (f.has("permuted") or f.g.flag(30)):
             y = f.transposed(y)
-        if y.rank:
-            pair = (y, f.right_of(y)) if f.g.flag() else (f.left_of(y, 50), y)
-            y = f.product(*pair, widened=100 if last else 15)
+        if y.rank == 0:  # The product of two vectors ends the chain.
+            break
+        if f.g.flag():
+            left, right = y, f.right_of(y)
+        else:
+            left, right = f.left_of(y, 50), y
+        y = f.product(left, right, widened=100 if last else 15)
 
 
 def _of_sum(f: _Factors) -> None:
     y = f.tensor((f.dim(),)) if f.has("vector", 50) else f.matrix()
     other = f.g.beside(y) if f.twists & {"degenerate", "batched"} else f.tensor(y.shape)
     y = f.g.emit("add", *f.g.shuffled([y, other]))
-    y = f.transposed(y) if f.g.flag(30) else y
+    if f.g.flag(30):
+        y = f.transposed(y)
     f.product(f.left_of(y), y)
 
 
@@ -121,7 +131,12 @@ def _of_gathered(f: _Factors) -> None:
     indices = [g.integer(0, size - 1) for _ in range(count)]
     if mode != "fast":
         indices[g.integer(0, count - 1)] = g.pick([size, size + 1, -1, -size - 1, 3 * size])
-    axis = 0 if by_batch else -1 if g.flag(8) else weights.rank - 1
+    if by_batch:
+        axis = 0
+    elif g.flag(8):
+        axis = -1
+    else:
+        axis = weights.rank - 1
     y = g.emit("take", weights, g.given(np.array(indices, g.pick(dtypes.INDICES))), axis=axis, mode=mode)
     f.product(f.tensor((count, f.dim(), y.shape[1])) if by_batch else f.left_of(y), y)
 
@@ -131,12 +146,17 @@ def _parallel(f: _Factors) -> None:
     g, batch = f.g, f.batch()
     x = f.tensor((f.dim(),) if f.has("vector", 75) else (*batch, f.dim(), f.dim()))
     vectors = f.has("vector", 20 if x.rank == 1 else 100)
-    batch, width, alike = (batch if g.flag(75) else f.batch()), f.dim(), g.flag()
+    if not g.flag(75):
+        batch = f.batch()
+    width, alike = f.dim(), g.flag()
     bias = g.pick(["", "row", "row", "scalar", "partial", "partial"])
     activation = g.pick(["", "", "nn.relu", "nn.gelu", "nn.gelu_tanh", "nn.silu"])
     out_dtype = f.out_dtype(x.dtype)
     for _ in range(g.pick([2, 3, 3, 4])):
-        shape = x.shape[-1:] if vectors else (*batch, x.shape[-1], width if alike else f.dim())
+        shape = x.shape[-1:]
+        if not vectors:
+            columns = width if alike else f.dim()
+            shape = (*batch, x.shape[-1], columns)
         weights = g.fresh(shape, x.dtype, constant=f.has("constant", 70))
         y = g.emit("matmul", x, weights, out_dtype=None if g.flag(30) else out_dtype)
         if bias and not g.flag(4):
@@ -150,7 +170,8 @@ def _parallel(f: _Factors) -> None:
 
 def _scaled(g: Generator) -> None:
     """Constant scales before and after a product with constant weights."""
-    dtype, (rows, inner, columns) = g.dtype(dtypes.FLOATS), (g.integer(1, 4) for _ in range(3))
+    dtype = g.dtype(dtypes.FLOATS)
+    rows, inner, columns = g.integer(1, 4), g.integer(1, 4), g.integer(1, 4)
 
     def scaled(x: Operand) -> Operand:
         shape = g.pick([x.shape[-1:], x.shape[-1:], (1, x.shape[-1]), (x.shape[0], 1), ()])
@@ -158,7 +179,8 @@ def _scaled(g: Generator) -> None:
 
     x = now_and_then(g, 30, "nn.relu", scaled(g.fresh((rows, inner), dtype, constant=False)))
     y = g.emit("matmul", x, g.fresh((inner, columns), dtype, constant=True))
-    y = g.emit("add", y, g.fresh((columns,), dtype, constant=True)) if g.flag(75) else y
+    if g.flag(75):
+        y = g.emit("add", y, g.fresh((columns,), dtype, constant=True))
     scaled(now_and_then(g, 30, "nn.relu", y))
 
 
@@ -174,8 +196,17 @@ _PASSES = {
     _parallel: ("CombineParallelMatmul", "CombineParallelDense"),
 }
 
+
+def _with_every_twist() -> list[Pattern]:
+    patterns = []
+    for plant, passes in _PASSES.items():
+        for twist in _TWISTS:
+            patterns.append(Pattern(_twisted(plant, twist), *passes))
+    return patterns
+
+
 PATTERNS = (
-    *(Pattern(_twisted(plant, twist), *passes) for plant, passes in _PASSES.items() for twist in _TWISTS),
+    *_with_every_twist(),
     Pattern(_twisted(_parallel, "stacked"), "CombineParallelMatmul", "CombineParallelBatchMatmul"),
     Pattern(_twisted(_parallel, "vector"), "CombineParallelMatmul"),
     *[Pattern(_twisted(_chained, "permuted"), "AdjustMatmulOrder")] * 2,

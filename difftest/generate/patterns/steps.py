@@ -32,11 +32,17 @@ class Pattern:
 def on(g: Generator, ops: str, x: Operand | None) -> Operand:
     """One of the ops `a|b` applied to `x`. A star stands for any op."""
     choices = ops.split("|")
-    for _ in range(6):
+
+    def call() -> Operand:
         op = g.pick(choices)
-        if result := g.builder.attempt(lambda: g.call(g.pick(g.favoured) if op == "*" else op, x)):  # noqa: B023
-            return result
-    raise Rejected("no such call fits")
+        if op == "*":
+            op = g.pick(g.favoured)
+        return g.call(op, x)
+
+    result: Operand | None = g.builder.attempt(call, tries=6)
+    if result is None:
+        raise Rejected("no such call fits")
+    return result
 
 
 def chain(*links: str, constants: bool = False) -> Step:
@@ -69,4 +75,8 @@ def filled_with(g: Generator, number: float, dtype: str, shape: tuple[int, ...] 
 
 
 def now_and_then(g: Generator, percent: int, op: str, x: Operand) -> Operand:
-    return (g.flag(percent) and g.builder.attempt(lambda: on(g, op, x))) or x
+    """The op applied to `x` in this share of draws, if it fits, and otherwise `x`."""
+    if not g.flag(percent):
+        return x
+    result: Operand | None = g.builder.attempt(lambda: on(g, op, x))
+    return x if result is None else result

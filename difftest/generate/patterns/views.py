@@ -29,13 +29,16 @@ _IN_PLACE = ("add", "multiply", "subtract")
 def _joined_transposes(g: Generator) -> None:
     x = g.tensor(1, 4) if g.flag(20) else variable(g, g.shape(2, 4), g.dtype())
     axes, axis = g.shuffled(range(x.rank)), g.axis(x.rank)
-    spelt = tuple(each - x.rank * g.flag(10) for each in axes)
+    spelt = tuple(g.either_end(each, x.rank, 10) for each in axes)
     parts = [g.emit("permute_dims", x, axes=spelt) if g.flag(70) else g.emit("permute_dims", x)]
     attrs = last_call(g).attrs
-    joined = (attrs["axes"] or range(x.rank)[::-1])[axis] % x.rank
+    permutation = attrs["axes"] or range(x.rank)[::-1]
+    joined = permutation[axis] % x.rank  # The axis of `x` that ends up as the one of the concat.
     for _ in range(g.integer(1, 2)):
-        shape = tuple(g.integer(1, 3) if i == joined and g.flag() else d for i, d in enumerate(x.shape))
-        parts.append(g.emit("permute_dims", g.of_type(shape, x.dtype), **attrs))
+        shape = list(x.shape)
+        if g.flag():
+            shape[joined] = g.integer(1, 3)
+        parts.append(g.emit("permute_dims", g.of_type(tuple(shape), x.dtype), **attrs))
     g.emit("concat", *parts, axis=axis)
 
 
@@ -118,14 +121,17 @@ def _renamed_buffer(g: Generator) -> None:
 def _nested_tuples(g: Generator) -> None:
     """Tuples in tuples, taken apart again, with or without a kernel before and after."""
     builder, x = g.builder, g.tensor()
-    x = structure.keeping_type(g, x, 1) if g.flag(30) else x
+    if g.flag(30):
+        x = structure.keeping_type(g, x, 1)
     name = x.name
     for _ in range(g.pick([2, 2, 3])):
         others = [x.name if g.flag(60) else g.tensor().name for _ in range(g.pick([1, 1, 2, 0]))]
         name = builder.emit("tuple", g.shuffled([name, *others]))
-    while isinstance(type_ := builder.types[name], TupleType):
+    type_ = builder.types[name]
+    while isinstance(type_, TupleType):
         inner = [i for i, field in enumerate(type_.fields) if isinstance(field, TupleType)]
         name = builder.emit("item", [name], index=g.pick(inner or range(len(type_.fields))))
+        type_ = builder.types[name]
     if g.flag(25):
         structure.keeping_type(g, g.operand(name), 1)
 
@@ -159,7 +165,10 @@ def _wide_concat(g: Generator) -> None:
 def _reshaped_to(g: Generator, x: Operand, shape: Operand, uncast: bool = False) -> None:
     dims = tuple(g.new_symbol() for _ in range(shape.sizes[0]))
     y = g.emit("tensor_to_shape", x, shape, shape=dims, cast_after=not uncast and g.flag(), uncast=uncast)
-    g.emit(g.pick(_IN_PLACE), y, y) if g.flag(90 if uncast else 50) else structure.keeping_type(g, y, 1)
+    if g.flag(90 if uncast else 50):
+        g.emit(g.pick(_IN_PLACE), y, y)
+    else:
+        structure.keeping_type(g, y, 1)
 
 
 def _constant_shape(g: Generator) -> None:
@@ -183,12 +192,13 @@ def _own_shape(g: Generator) -> None:
 def _late_symbol(g: Generator) -> None:
     """A value depends on a cast only through the size that it learns, and then meets one from before the cast."""
     early = structure.keeping_type(g, variable(g, g.shape(1, 2), g.dtype(dtypes.NUMBERS)), 1)
-    size = g.pick(on(g, "tensor_to_shape|tensor_to_shape|unique", variable(g, (4,), early.dtype)).shape)
+    cast = on(g, "tensor_to_shape|tensor_to_shape|unique", variable(g, (4,), early.dtype))
+    size = g.pick(cast.shape)
     sized = g.emit("broadcast_to", variable(g, (1,), early.dtype), shape=(size,))
     first = g.given(np.array(0, np.int64), constant=True)
-    g.emit(
-        g.pick(_IN_PLACE), early, g.emit("take", sized, first, axis=0) if g.flag() else g.emit("sum", sized)
-    )
+    op = g.pick(_IN_PLACE)
+    scalar = g.emit("take", sized, first, axis=0) if g.flag() else g.emit("sum", sized)
+    g.emit(op, early, scalar)
 
 
 PATTERNS = (
