@@ -36,6 +36,7 @@ def measure(seconds: int) -> dict:
         return Path(sysconfig.get_path("purelib", "venv", {"base": str(environment)}))
 
     own = installs.home() / "nnsmith"
+    # TVM and torch are not installed again: a .pth file puts the copies that we have on the path.
     borrowed = packages(own) / "borrowed.pth"
     if not borrowed.exists():
         subprocess.run([sys.executable, "-m", "venv", own], check=True)
@@ -78,6 +79,7 @@ def main(seconds: int) -> None:
         return all(results)
 
     loop.validate_and_report = on_both
+    # User and system time, of this process and of its children.
     start = sum(os.times()[:4])
     loop.run()
     result = {"programs": loop.status.n_testcases, "seconds": sum(os.times()[:4]) - start}

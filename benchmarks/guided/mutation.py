@@ -36,7 +36,8 @@ class _Rebuilder(Generator):
     def value(self, name: str) -> str:
         """A value that was not rebuilt comes in as an input."""
         if name not in self.names:
-            if not isinstance(type_ := self.types[name], TensorType):
+            type_ = self.types[name]
+            if not isinstance(type_, TensorType):
                 raise Rejected("only a tensor can be an input")
             return self.builder.input(type_, [source.values[name].array() for source in self.sources])
         return self.names[name]
@@ -63,6 +64,18 @@ class _Rebuilder(Generator):
         return self.emit(b.op, *args, **b.attrs).name
 
 
+def _rebuild(g: _Rebuilder, b: Binding, change: bool) -> None:
+    """Where no change fits, the binding stays as it was. Where that fails too, it is left out."""
+    steps = []
+    if change:
+        steps = [g.pick([g.redrawn, g.replaced, g.followed, g.recast]) for _ in range(4)]
+    for step in (*steps, g.same):
+        name = g.builder.attempt(partial(step, b))
+        if name:
+            g.names[b.name] = name
+            return
+
+
 def mutant(parent: Case, seed: str, ops: Sequence[str] = tuple(OPS)) -> Case | None:
     """It depends on the arguments alone, and like any generated case it is well typed and defined."""
     g = _Rebuilder(parent, seed, ops)
@@ -70,19 +83,17 @@ def mutant(parent: Case, seed: str, ops: Sequence[str] = tuple(OPS)) -> Case | N
     calls = [b.name for b in main.bindings if b.op in OPS]
     changed = set(g.shuffled(calls)[: g.integer(1, 3)])
     for param in main.params:
-        if name := g.builder.attempt(partial(g.value, param.name)):
+        name = g.builder.attempt(partial(g.value, param.name))
+        if name:
             g.names[param.name] = name
     gathering = edits.result_tuples(main)
-    for b in (b for b in main.bindings if b.name not in gathering):
-        changes = [
-            g.pick([g.redrawn, g.replaced, g.followed, g.recast]) for _ in range(4 * (b.name in changed))
-        ]
-        attempts = (g.builder.attempt(partial(step, b)) for step in (*changes, g.same))
-        if name := next(filter(None, attempts), None):
-            g.names[b.name] = name
+    for b in main.bindings:
+        if b.name not in gathering:
+            _rebuild(g, b, change=b.name in changed)
     if not any(b.op in OPS for b in g.builder.frames[0].bindings):
         return None
-    if not (result := g.builder.attempt(lambda: structure.finish(g))):
+    result = g.builder.attempt(lambda: structure.finish(g))
+    if not result:
         return None
     case = edits.pruned(g.builder.case(result, Spec(), main.dataflow), dead_code=False)
     return replace(case, spec=draw_spec(g, case.program, ()))

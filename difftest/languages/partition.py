@@ -30,6 +30,7 @@ class Partition:
 
 
 def _one_in(chances: int, binding: Binding, question: str) -> bool:
+    """A choice that looks random, but depends only on the question and on the binding's op and type."""
     return zlib.crc32(f"{question} {binding.op} {binding.type}".encode()) % chances == 0
 
 
@@ -55,7 +56,16 @@ def _groups(bindings: list[Binding]) -> Iterator[list[Binding]]:
         if alone or _one_in(3, binding, "cut"):
             yield group
             group = []
-    yield from filter(None, [group])
+    if group:
+        yield group
+
+
+def _names_read(bindings: list[Binding]) -> list[str]:
+    """Each once, in the order of first use."""
+    names: list[str] = []
+    for binding in bindings:
+        names += binding.args
+    return list(dict.fromkeys(names))
 
 
 class _Partitioner:
@@ -74,7 +84,8 @@ class _Partitioner:
     def bind(self, into: list[Binding], binding: Binding) -> str:
         """Add the binding, under a new name if it has none."""
         self.count += 1
-        into.append(binding := replace(binding, name=binding.name or f"#{self.count}"))
+        binding = replace(binding, name=binding.name or f"#{self.count}")
+        into.append(binding)
         self.types[binding.name] = binding.type
         return binding.name
 
@@ -93,7 +104,9 @@ class _Partitioner:
         if not isinstance(type_, TupleType):
             return [name]
         parts = [self.item(self.main, name, index) for index in range(len(type_.fields))]
-        tensors = [tensor for part in parts for tensor in self.passed(part, inside)]
+        tensors = []
+        for part in parts:
+            tensors += self.passed(part, inside)
         self.pack(inside, parts, name)
         return tensors
 
@@ -117,16 +130,23 @@ class _Partitioner:
 
     def subgraph(self, group: list[Binding], read_outside: set[str]) -> None:
         own = [binding.name for binding in group]
-        read = [name for name in dict.fromkeys(arg for b in group for arg in b.args) if name not in own]
-        inputs, outputs = [n for n in read if n not in self.constants], [n for n in own if n in read_outside]
+        read = [name for name in _names_read(group) if name not in own]
+        inputs = [name for name in read if name not in self.constants]
+        outputs = [name for name in own if name in read_outside]
         inside = [self.constants[name] for name in read if name in self.constants]
-        args = [tensor for name in inputs for tensor in self.passed(name, inside)]
+        args = []
+        for name in inputs:
+            args += self.passed(name, inside)
         inside += group
         # Only an op's own tuple is returned without being spelled out.
         bare = len(outputs) == 1 and not (group[-1].op == "item" and isinstance(group[-1].type, TupleType))
         nested = len(outputs) > 1 and _one_in(2, group[-1], "nest")
-        fields = [self.pack(inside, outputs[:-1]), outputs[-1]] if nested else outputs
-        result = outputs[0] if bare else self.pack(inside, fields)
+        if bare:
+            result = outputs[0]
+        elif nested:
+            result = self.pack(inside, [self.pack(inside, outputs[:-1]), outputs[-1]])
+        else:
+            result = self.pack(inside, outputs)
         body = Block(tuple(Param(name, self.types[name]) for name in args), tuple(inside), result)
         function = Function(f"#{own[0]}", body, self.types[result])
         whole = self.call(function, args, result if bare else "", inputs + outputs)
@@ -135,23 +155,25 @@ class _Partitioner:
         if nested:
             self.item(self.main, whole, 1, outputs.pop())
             whole = self.item(self.main, whole, 0)
-        for index, name in enumerate(() if bare else outputs):
-            self.item(self.main, whole, index, name)
+        if not bare:
+            for index, name in enumerate(outputs):
+                self.item(self.main, whole, index, name)
 
 
 def partition(program: Program, abilities: Abilities, share: bool = True) -> Partition:
     """Without `share`, each call of a subgraph gets a copy of its function."""
-    state, bindings = _Partitioner(program, share), [b for b in _live(program.main) if b.op != "const"]
+    state = _Partitioner(program, share)
+    bindings = [b for b in _live(program.main) if b.op != "const"]
     for group in _groups(bindings):
         first, own = group[0], {binding.name for binding in group}
-        has_input = any(arg not in own and arg not in state.constants for b in group for arg in b.args)
+        has_input = any(name not in own and name not in state.constants for name in _names_read(group))
         if first.op == "call":
             state.own_call(first)
         elif not has_input or (state.calls and _one_in(6, first, "host")):
             state.main += group
         else:
-            outside = {name for binding in bindings if binding not in group for name in binding.args}
-            state.subgraph(group, outside | {program.main.result})
+            others = [binding for binding in bindings if binding not in group]
+            state.subgraph(group, {*_names_read(others), program.main.result})
     if not state.calls:
         raise Unsupported("no op on the way to the result has an input, so there is no subgraph")
     # A second call has no other reader.

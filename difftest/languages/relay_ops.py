@@ -43,9 +43,13 @@ def relay(function: str, /, *args: str, **attrs: Any) -> str:
 
 
 def renamed(name: str | None = None, /, **keys: str) -> Spelling:
-    return lambda c: relay(
-        name or c.op, *c.args, **{keys.get(key, key): value for key, value in c.attrs.items()}
-    )
+    """The same operands and attributes, under Relay's name for the op and for the attributes in `keys`."""
+
+    def spell(c: Call) -> str:
+        attrs = {keys.get(key, key): value for key, value in c.attrs.items()}
+        return relay(name or c.op, *c.args, **attrs)
+
+    return spell
 
 
 def _scalar(value: Any, dtype: str) -> str:
@@ -67,12 +71,16 @@ def _as_result(c: Call, expression: str, dtype: str) -> str:
 
 def _reshape(c: Call) -> str:
     shape = [dim if isinstance(dim, int) else -1 for dim in c.result.shape]
-    need(shape.count(-1) + (0 in shape) <= 1, "reshape to several symbolic dimensions")
+    # Relay works out a -1 from the number of elements, which it cannot do beside a 0.
+    most_symbolic = 0 if 0 in shape else 1
+    need(shape.count(-1) <= most_symbolic, "reshape to several symbolic dimensions")
+    # Without `allowzero`, a 0 stands for the operand's own dimension.
     return relay("reshape", *c.args, literal(shape), allowzero=True if 0 in shape else None)
 
 
 def _expand_dims(c: Call) -> str:
     expression = c.args[0]
+    # Relay adds one axis at a time. In rising order, none moves one that was added before.
     axes = c["axis"] if len(c["axis"]) == 1 else sorted(axis % c.result.rank for axis in c["axis"])
     for axis in axes:
         expression = relay("expand_dims", expression, axis=axis)
@@ -107,10 +115,14 @@ def _add(c: Call) -> str:
 
 
 def _convolution(c: Call) -> str:
-    layouts = c["data_layout"], c["kernel_layout"]
-    usual = layouts[0][:2] == "NC" and layouts[1][:2] == ("IO" if "transpose" in c.op else "OI")
-    channels_last = "transpose" not in c.op and layouts[0][-1] == "C" and layouts[1][-2:] == "IO"
-    need((usual or channels_last) and c["out_layout"] in (None, layouts[0]), "CPU kernel for these layouts")
+    data, weights = c["data_layout"], c["kernel_layout"]
+    if "transpose" in c.op:
+        has_kernel = data[:2] == "NC" and weights[:2] == "IO"
+    else:
+        channels_first = data[:2] == "NC" and weights[:2] == "OI"
+        channels_last = data[-1] == "C" and weights[-2:] == "IO"
+        has_kernel = channels_first or channels_last
+    need(has_kernel and c["out_layout"] in (None, data), "CPU kernel for these layouts")
     sizes = dict(zip(c["kernel_layout"], c.types[1].shape))
     channels = c.result.shape[(c["out_layout"] or c["data_layout"]).index("C")]
     kernel = tuple(sizes[letter] for letter in "DHW" if letter in sizes)
@@ -150,13 +162,10 @@ def _norm(c: Call) -> str:
     if c.op == "nn.layer_norm":
         need(len(c["axes"]) == 1, "layer_norm over several axes")
         return relay(c.op, *c.args, axis=c["axes"][0], **c.without("axes"))
-    rank = c.types[0].rank
-    need({axis % rank for axis in c["axes"]} == set(range(1, rank)) - {c.axis("channel_axis")}, "such axes")
-    need(
-        c.axis("channel_axis") == 1 or (c.axis("channel_axis") and c.op == "nn.instance_norm"),
-        "such channels",
-    )
-    return relay(c.op, *c.args, axis=c.axis("channel_axis"), **c.without("axes", "channel_axis"))
+    rank, channel = c.types[0].rank, c.axis("channel_axis")
+    need({axis % rank for axis in c["axes"]} == set(range(1, rank)) - {channel}, "such axes")
+    need(channel == 1 or (channel != 0 and c.op == "nn.instance_norm"), "such channels")
+    return relay(c.op, *c.args, axis=channel, **c.without("axes", "channel_axis"))
 
 
 def _leaky_relu(c: Call) -> str:
@@ -179,7 +188,12 @@ def _batch_norm(c: Call) -> str:
 
 def _split(c: Call) -> str:
     cuts, size = c["indices_or_sections"], c.types[0].shape[c.axis()]
-    fits = isinstance(size, int) and (size % cuts == 0 if isinstance(cuts, int) else max(cuts) < size)
+    if not isinstance(size, int):
+        fits = False
+    elif isinstance(cuts, int):
+        fits = size % cuts == 0
+    else:
+        fits = max(cuts) < size
     need(fits, "uneven or empty sections")
     return renamed()(c) + ".astuple()"
 
@@ -194,6 +208,7 @@ def _unique(c: Call) -> str:
         c["axis"] is None and not any(c[key] for key in c.attrs if key.startswith("return_")), "such a unique"
     )
     parts = relay("unique", _flat(c), is_sorted=c["sorted"])
+    # Relay pads the values to the operand's length, and gives their number as the fourth field.
     return f'(lambda u: relay.strided_slice(u[0], [0], u[3], slice_mode="size"))({parts})'
 
 
@@ -218,6 +233,12 @@ def _quantize(c: Call) -> str:
     return relay(f"qnn.{c.op}", *c.args[:2], zero, **c.attrs)
 
 
+def _repeat(c: Call) -> str:
+    if c["axis"] is None:
+        return relay("repeat", _flat(c), repeats=c["repeats"], axis=0)
+    return renamed()(c)
+
+
 def _nll_loss(c: Call) -> str:
     need(len(c.args) == 3, "nll_loss without weights")
     return renamed()(c)
@@ -240,8 +261,11 @@ ALIKE = """
 
 SPELLINGS: dict[str, Spelling] = {
     **dict.fromkeys(ALIKE, renamed()),
-    **{f"nn.{kind}_pool{n}d": _pool for kind in ("max", "avg", "adaptive_avg") for n in (1, 2, 3)},
-    **{f"nn.conv{n}d{kind}": _convolution for kind in ("", "_transpose") for n in (1, 2, 3)},
+    **{f"nn.max_pool{n}d": _pool for n in (1, 2, 3)},
+    **{f"nn.avg_pool{n}d": _pool for n in (1, 2, 3)},
+    **{f"nn.adaptive_avg_pool{n}d": _pool for n in (1, 2, 3)},
+    **{f"nn.conv{n}d": _convolution for n in (1, 2, 3)},
+    **{f"nn.conv{n}d_transpose": _convolution for n in (1, 2, 3)},
     **dict.fromkeys(("reshape", "flatten"), _reshape),
     **dict.fromkeys(("argmax", "argmin"), _arg_reduction),
     **dict.fromkeys(("nn.layer_norm", "nn.group_norm", "nn.instance_norm"), _norm),
@@ -266,9 +290,7 @@ SPELLINGS: dict[str, Spelling] = {
     "expand_dims": _expand_dims,
     "layout_transform": _layout_transform,
     "nn.pixel_shuffle": _pixel_shuffle,
-    "repeat": lambda c: (
-        relay("repeat", _flat(c), repeats=c["repeats"], axis=0) if c["axis"] is None else renamed()(c)
-    ),
+    "repeat": _repeat,
     "concat": lambda c: relay("concatenate", _all(c.args), **c.attrs),
     "stack": lambda c: relay("stack", _all(c.args), **c.attrs),
     "split": _split,

@@ -31,7 +31,11 @@ def _only(condition: object) -> None:
 
 
 def _wide(dtype: str) -> Any:
-    return torch.float64 if dtype in dtypes.FLOATS else torch.bool if dtype == "bool" else torch.int64
+    if dtype in dtypes.FLOATS:
+        return torch.float64
+    if dtype == "bool":
+        return torch.bool
+    return torch.int64
 
 
 def _plain(function: Callable[..., Any]) -> Callable[..., Any]:
@@ -39,18 +43,25 @@ def _plain(function: Callable[..., Any]) -> Callable[..., Any]:
 
 
 def _reduction(function: Callable[..., Any]) -> Callable[..., Any]:
-    def reduce(a: Named, x: Any) -> Any:
-        for axis in range(x.ndim) if function is torch.prod else ():
-            x = x.prod(axis, keepdim=True) if a.axis is None or {axis, axis - x.ndim} & set(a.axis) else x
-        return x if function is torch.prod else function(x, a.axis or tuple(range(x.ndim)))
+    return lambda a, x: function(x, a.axis or tuple(range(x.ndim)))
 
-    return reduce
+
+def _prod(a: Named, x: Any) -> Any:
+    """Torch takes a product over one axis at a time."""
+    for axis in range(x.ndim):
+        if a.axis is None or axis in a.axis or axis - x.ndim in a.axis:
+            x = x.prod(axis, keepdim=True)
+    return x
 
 
 def _scan(function: Callable[..., Any], start: int) -> Callable[..., Any]:
     def scan(a: Named, x: Any) -> Any:
-        x = (x.flatten() if a.axis is None else x).to(_wide(a.dtype) if a.dtype else x.dtype)
-        total, axis = function(x, a.axis or 0), a.axis or 0
+        if a.axis is None:
+            x = x.flatten()
+        if a.dtype:
+            x = x.to(_wide(a.dtype))
+        axis = a.axis or 0
+        total = function(x, axis)
         if a.exclusive and x.numel():
             total = total.roll(1, axis)
             total.select(axis, 0).fill_(start)
@@ -61,7 +72,8 @@ def _scan(function: Callable[..., Any], start: int) -> Callable[..., Any]:
 
 def _spatial(function: Callable[..., Any]) -> Callable[..., Any]:
     def run(a: Named, x: Any, *rest: Any) -> Any:
-        layout, first = getattr(a, "layout", None) or a.data_layout, "NC" + "DHW"[5 - x.ndim :]
+        layout = getattr(a, "layout", None) or a.data_layout
+        first = "NC" + "DHW"[5 - x.ndim :]
         result = function(a, x.permute(order(layout, first)).double(), *rest)
         return result.permute(order(first, getattr(a, "out_layout", None) or layout))
 
@@ -69,10 +81,12 @@ def _spatial(function: Callable[..., Any]) -> Callable[..., Any]:
 
 
 def _padded(x: Any, padding: Sequence[int], value: float = 0, sign: int = 1) -> Any:
+    """With a `sign` of -1, it crops."""
     half = len(padding) // 2
-    return F.pad(
-        x, [sign * n for i in reversed(range(half)) for n in (padding[i], padding[half + i])], value=value
-    )
+    widths = []
+    for i in reversed(range(half)):  # Torch lists the last axis first.
+        widths += [sign * padding[i], sign * padding[half + i]]
+    return F.pad(x, widths, value=value)
 
 
 def _convolve(a: Named, x: Any, w: Any) -> Any:
@@ -86,10 +100,9 @@ def _convolve(a: Named, x: Any, w: Any) -> Any:
 
 def _pool(a: Named, x: Any) -> Any:
     n = x.ndim - 2
-    _only(
-        a.padding[:n] == a.padding[n:]
-        and all(2 * p <= k <= s for p, k, s in zip(a.padding, a.pool_size, x.shape[2:]))
-    )
+    _only(a.padding[:n] == a.padding[n:])
+    for padding, window, size in zip(a.padding, a.pool_size, x.shape[2:]):
+        _only(2 * padding <= window <= size)
     if not hasattr(a, "count_include_pad"):
         return getattr(F, f"max_pool{n}d")(x, a.pool_size, a.strides, a.padding[:n], a.dilation, a.ceil_mode)
     _only(set(a.dilation) == {1})
@@ -115,7 +128,11 @@ def _resize(a: Named, x: Any) -> Any:
 
 
 def _weights(a: Named, gamma: Any, beta: Any) -> tuple[Any, Any]:
-    return gamma if a.scale else torch.ones_like(gamma), beta if a.center else torch.zeros_like(beta)
+    if not a.scale:
+        gamma = torch.ones_like(gamma)
+    if not a.center:
+        beta = torch.zeros_like(beta)
+    return gamma, beta
 
 
 def _layer_norm(a: Named, x: Any, *weights: Any) -> Any:
@@ -129,9 +146,8 @@ def _layer_norm(a: Named, x: Any, *weights: Any) -> Any:
 def _group_norm(a: Named, x: Any, *weights: Any) -> Any:
     _only(len(a.axes) == x.ndim - 2)
     groups = getattr(a, "num_groups", len(weights[0]))
-    return torch.group_norm(x.movedim(a.channel_axis, 1), groups, *_weights(a, *weights), a.epsilon).movedim(
-        1, a.channel_axis
-    )
+    result = torch.group_norm(x.movedim(a.channel_axis, 1), groups, *_weights(a, *weights), a.epsilon)
+    return result.movedim(1, a.channel_axis)
 
 
 def _batch_norm(a: Named, x: Any, gamma: Any, beta: Any, mean: Any, variance: Any) -> Any:
@@ -144,10 +160,10 @@ def _batch_norm(a: Named, x: Any, gamma: Any, beta: Any, mean: Any, variance: An
 def _attention(a: Named, q: Any, k: Any, v: Any, bias: Any = 0) -> Any:
     rows, columns = q.shape[1], k.shape[1]
     reach = {None: columns, "TopLeft": 0, "BottomRight": columns - rows}[a.causal_mask]
+    # The mask is added to the scores: its log is 0 for a key in reach, and -inf for any other.
     mask = torch.ones(rows, columns, dtype=q.dtype).tril(reach).log() + bias
-    return F.scaled_dot_product_attention(
-        *(t.transpose(1, 2) for t in (q, k, v)), mask, scale=a.scale
-    ).transpose(1, 2)
+    q, k, v = q.transpose(1, 2), k.transpose(1, 2), v.transpose(1, 2)
+    return F.scaled_dot_product_attention(q, k, v, mask, scale=a.scale).transpose(1, 2)
 
 
 def _pad(a: Named, x: Any) -> Any:
@@ -168,19 +184,17 @@ def _slice(x: Any, axes: Any, begin: Any, end: Any, strides: Any) -> Any:
 
 
 def _take(a: Named, x: Any, index: Any) -> Any:
-    size = x.shape[a.axis or 0]
-    return x.index_select(
-        a.axis or 0, (index % size if a.mode == "wrap" else index.clamp(0, size - 1)).flatten()
-    )
+    axis = a.axis or 0
+    size = x.shape[axis]
+    index = index % size if a.mode == "wrap" else index.clamp(0, size - 1)
+    return x.index_select(axis, index.flatten())
 
 
 def _scatter(x: Any, axis: int, index: Any, updates: Any, reduction: str) -> Any:
     names = {"add": "sum", "mul": "prod", "max": "amax", "min": "amin"}
-    return (
-        x.scatter_reduce(axis, index, updates, names[reduction])
-        if reduction in names
-        else x.scatter(axis, index, updates)
-    )
+    if reduction in names:
+        return x.scatter_reduce(axis, index, updates, names[reduction])
+    return x.scatter(axis, index, updates)
 
 
 def _scatter_nd(a: Named, x: Any, index: Any, updates: Any) -> Any:
@@ -189,11 +203,21 @@ def _scatter_nd(a: Named, x: Any, index: Any, updates: Any) -> Any:
 
 
 def _gather_nd(x: Any, index: Any, batch: int) -> Any:
-    return (
-        torch.stack([_gather_nd(*pair, batch - 1) for pair in zip(x, index)])
-        if batch
-        else x[index.unbind(-1)]
-    )
+    if batch == 0:
+        return x[index.unbind(-1)]
+    return torch.stack([_gather_nd(part, own, batch - 1) for part, own in zip(x, index)])
+
+
+def _split(a: Named, x: Any) -> Any:
+    if isinstance(a.indices_or_sections, int):
+        return x.chunk(a.indices_or_sections, a.axis)
+    return x.tensor_split(a.indices_or_sections, a.axis)
+
+
+def _arange(a: Named) -> Any:
+    # Torch refuses an end that lies behind the start.
+    end = a.end if (a.end - a.start) * a.step > 0 else a.start
+    return torch.arange(a.start, end, a.step)
 
 
 def _reverse(a: Named, x: Any, lengths: Any) -> Any:
@@ -222,7 +246,8 @@ def _quantized(a: Named, x: Any, scale: Any, zero: Any) -> Any:
 def _kernel(a: Named, x: Any, y: Any) -> Any:
     result = x
     for i, step in enumerate(a.steps):
-        result = getattr(torch, step)(result, (y, x)[i % 2])
+        other = y if i % 2 == 0 else x
+        result = getattr(torch, step)(result, other)
     return result
 
 
@@ -239,8 +264,10 @@ _OPS: dict[str, Callable[..., Any]] = {
     **{name: _plain(getattr(torch, name)) for name in _ALIKE.split()},
     **{f"nn.{name}": _plain(getattr(F, name)) for name in ("relu", "gelu", "selu", "silu")},
     **dict.fromkeys(_RESHAPES.split(), lambda a, x, *_: x),
-    **{f"nn.conv{n}d{kind}": _spatial(_convolve) for n in (1, 2, 3) for kind in ("", "_transpose")},
-    **{f"nn.{kind}_pool{n}d": _spatial(_pool) for n in (1, 2, 3) for kind in ("max", "avg")},
+    **{f"nn.conv{n}d": _spatial(_convolve) for n in (1, 2, 3)},
+    **{f"nn.conv{n}d_transpose": _spatial(_convolve) for n in (1, 2, 3)},
+    **{f"nn.max_pool{n}d": _spatial(_pool) for n in (1, 2, 3)},
+    **{f"nn.avg_pool{n}d": _spatial(_pool) for n in (1, 2, 3)},
     **dict.fromkeys(
         (f"nn.adaptive_avg_pool{n}d" for n in (1, 2, 3)),
         _spatial(lambda a, x: getattr(F, f"adaptive_avg_pool{x.ndim - 2}d")(x, a.output_size)),
@@ -268,7 +295,7 @@ _OPS: dict[str, Callable[..., Any]] = {
     "nn.softplus": lambda a, x: F.softplus(x, a.beta, a.threshold),
     "nn.prelu": lambda a, x, alpha: F.prelu(x.movedim(a.axis, 0)[None], alpha)[0].movedim(0, a.axis),
     "sum": _reduction(torch.sum),
-    "prod": _reduction(torch.prod),
+    "prod": _prod,
     "max": _reduction(torch.amax),
     "min": _reduction(torch.amin),
     "mean": _reduction(torch.mean),
@@ -287,9 +314,7 @@ _OPS: dict[str, Callable[..., Any]] = {
     "nn.pixel_shuffle": lambda a, x: F.pixel_shuffle(x, a.upscale_factor),
     "concat": lambda a, *parts: torch.cat(parts, a.axis),
     "stack": lambda a, *parts: torch.stack(parts, a.axis),
-    "split": lambda a, x: (x.chunk if isinstance(a.indices_or_sections, int) else x.tensor_split)(
-        a.indices_or_sections, a.axis
-    ),
+    "split": _split,
     "nn.dropout": lambda a, x: (F.dropout(x, a.rate), torch.ones_like(x)),
     "meshgrid": lambda a, *parts: torch.meshgrid(*parts, indexing=a.indexing),
     "tril": lambda a, x: x.tril(a.k),
@@ -315,7 +340,7 @@ _OPS: dict[str, Callable[..., Any]] = {
     "full_like": lambda _, x, fill: fill.expand_as(x),
     "eye": lambda a: torch.ones(a.n, a.m).triu(a.k).tril(a.k),
     "eye_like": lambda a, x: torch.ones(x.shape).triu(a.k).tril(a.k),
-    "arange": lambda a: torch.arange(a.start, a.end if (a.end - a.start) * a.step > 0 else a.start, a.step),
+    "arange": _arange,
     "hamming_window": lambda a: torch.hamming_window(
         a.window_size, a.periodic, a.alpha, a.beta, dtype=torch.float64
     ),
@@ -346,14 +371,20 @@ def ask_torch(
 
     With `rounded`, floats are computed in their own dtypes.
     """
-    _only(
-        binding.op in _OPS
-        and all(v.is_float or v.data.max(initial=0) < 2**63 for v in (*args, *results) if v.dtype != "bool")
-    )
+    _only(binding.op in _OPS)
+    for value in (*args, *results):
+        if not value.is_float and value.dtype != "bool":
+            _only(value.data.max(initial=0) < 2**63)  # A uint64 may not fit in int64.
     attrs = Named(**{key: resolve(value, sizes) for key, value in binding.attrs.items()})
-    given = (v.array() if rounded else v.data for v in args)
-    tensors = [torch.tensor(np.array(a, np.int64 if a.dtype.kind in "iu" else None)) for a in given]
+    tensors = []
+    for value in args:
+        array = value.array() if rounded else value.data
+        is_integer = array.dtype.kind in "iu"
+        tensors.append(torch.tensor(np.array(array, np.int64 if is_integer else None)))
     answer = _OPS[binding.op](attrs, *tensors)
     parts = answer if isinstance(answer, tuple) else (answer,)
-    wide = [part.to(_wide(v.dtype)).numpy().reshape(v.shape) for part, v in zip(parts, results, strict=True)]
-    return [array if v.is_float else array.astype(v.data.dtype) for array, v in zip(wide, results)]
+    arrays = []
+    for part, value in zip(parts, results, strict=True):
+        array = part.to(_wide(value.dtype)).numpy().reshape(value.shape)
+        arrays.append(array if value.is_float else array.astype(value.data.dtype))
+    return arrays
