@@ -80,6 +80,9 @@ def convolution(rank: int, transposed: bool) -> Op:
     filters = ("IO" if transposed else "OI") + spatial.letters(rank)
 
     def infer(a: Named, x: TensorType, w: TensorType) -> TensorType:
+        spatial.require_plain(a, "data_layout", image)
+        spatial.require_plain(a, "kernel_layout", filters)
+        spatial.require_plain(a, "out_layout", image)
         common_dtype(x, w)
         batch, channels, sizes = spatial.split(x, a.data_layout)
         # A kernel has all the channels of one side, and only one group's channels of the other.
@@ -89,9 +92,7 @@ def convolution(rank: int, transposed: bool) -> Op:
             inner, outer = whole_side, group_side * groups
         else:
             inner, outer = group_side * groups, whole_side
-        require(
-            len(sizes) == rank and channels == inner and whole_side % groups == 0, "the channels do not fit"
-        )
+        require(channels == inner and whole_side % groups == 0, "the channels do not fit")
         out = _sizes(a, sizes, kernel, transposed)
         require(min(*out, *sizes, inner, outer) > 0, "the kernel does not fit")
         return spatial.join(batch, outer, out, a.out_layout or a.data_layout, widened(x, a.out_dtype))

@@ -78,8 +78,9 @@ def pooling(rank: int, average: bool) -> Op:
     image = spatial.first(rank)
 
     def infer(a: Named, x: TensorType) -> TensorType:
+        spatial.require_plain(a, "layout", image)
+        spatial.require_plain(a, "out_layout", image)
         batch, channels, sizes = spatial.split(x, a.layout)
-        require(len(sizes) == rank, "bad layout")
         return spatial.join(batch, channels, _counts(a, sizes), a.out_layout or a.layout, x.dtype)
 
     def evaluate(a: Named, x: Value) -> Value:
@@ -126,8 +127,10 @@ def adaptive(rank: int) -> Op:
     image = spatial.first(rank)
 
     def infer(a: Named, x: TensorType) -> TensorType:
+        spatial.require_plain(a, "layout", image)
+        spatial.require_plain(a, "out_layout", image)
         batch, channels, sizes = spatial.split(x, a.layout)
-        require(len(sizes) == rank and min(sizes) > 0, "bad layout, or nothing to average")
+        require(min(sizes) > 0, "there is nothing to average")
         return spatial.join(batch, channels, whole(a.output_size, 1, rank), a.out_layout or a.layout, x.dtype)
 
     def evaluate(a: Named, x: Value) -> Value:

@@ -74,6 +74,7 @@ def resize(rank: int) -> Op:
     image = spatial.first(rank)
 
     def infer(a: Named, x: TensorType) -> TensorType:
+        spatial.require_plain(a, "layout", image)
         batch, channels, sizes = spatial.split(x, a.layout)
         one_of(a.method, _METHODS)
         one_of(a.rounding_method, list(ROUNDINGS))
@@ -83,9 +84,7 @@ def resize(rank: int) -> Op:
         real(a.extrapolation_value, *roi)
         roi_length = 2 * rank if mode == "tf_crop_and_resize" else 0
         require(len(roi) == roi_length, "only cropping has a roi, of two corners")
-        require(
-            len(sizes) == rank and min(sizes) > 0 and -1 <= a.cubic_alpha <= 0, "bad layout, size or alpha"
-        )
+        require(min(sizes) > 0 and -1 <= a.cubic_alpha <= 0, "bad size or alpha")
         # These two modes divide by one less than the new size.
         least = 2 if mode in ("align_corners", "tf_crop_and_resize") else 1
         size = whole(a.size, least, rank)

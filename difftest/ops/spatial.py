@@ -5,6 +5,7 @@ from __future__ import annotations
 from collections.abc import Sequence
 from typing import Any, NamedTuple
 
+from difftest.base.errors import require
 from difftest.ir.dims import Dim
 from difftest.ir.program import Attrs
 from difftest.ir.types import TensorType
@@ -25,6 +26,17 @@ def first(rank: int) -> str:
 def last(rank: int) -> str:
     """The layout with channels last."""
     return f"N{letters(rank)}C"
+
+
+def require_plain(a: Named, key: str, plain: str) -> None:
+    """The reference only transposes, so it cannot model a layout that splits an axis, such as NCHW4c."""
+    layout = getattr(a, key)
+    if key == "out_layout" and layout is None:  # The result has the operand's layout.
+        return
+    require(
+        isinstance(layout, str) and sorted(layout) == sorted(plain),
+        f"{key} must be a permutation of {plain}, not {layout!r}",
+    )
 
 
 def split(x: TensorType | Operand, layout: str) -> tuple[Dim, Dim, list[int]]:
