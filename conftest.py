@@ -20,6 +20,10 @@ settings.register_profile(
 settings.load_profile("seeded")
 
 PLANTED = Path(__file__).parent / "tests" / "planted"
+WITHOUT_TORCH = Path(__file__).parent / "tests" / "without_torch"
+
+# The tests start difftest a hundred times, and each start would compile all of its source again.
+os.environ.pop("PYTHONDONTWRITEBYTECODE", None)
 
 
 def pytest_addoption(parser):
@@ -28,14 +32,32 @@ def pytest_addoption(parser):
     )
 
 
+def pytest_configure(config):
+    config.addinivalue_line(
+        "markers",
+        "for_each(argument, of): one test for each install, and each value in the dict `of(install)`",
+    )
+
+
 def pytest_generate_tests(metafunc):
-    if "install_name" in metafunc.fixturenames:
-        metafunc.parametrize(
-            "install_name", metafunc.config.getoption("tvm") or ["default", "0.19"], scope="session"
-        )
+    if "install_name" not in metafunc.fixturenames:
+        return
+    names = metafunc.config.getoption("tvm") or ["default", "0.19"]
+    marker = metafunc.definition.get_closest_marker("for_each")
+    if marker is None:
+        metafunc.parametrize("install_name", names, scope="session")
+        return
+    argument, pairs = marker.args[0], []
+    for name in names:
+        if name == "0.19" and name not in installs.names():
+            pairs.append(pytest.param(name, None, id=name))  # The `tvm` fixture says what is missing.
+            continue
+        for label, value in marker.kwargs["of"](probing.probe(installs.find(name))).items():
+            pairs.append(pytest.param(name, value, id=f"{name}-{label}"))
+    metafunc.parametrize(("install_name", argument), pairs, scope="session")
 
 
-def _profile(name):
+def _probed(name):
     if name == "0.19" and name not in installs.names():
         # A skip would let CI pass without comparing anything on the Relay paths.
         (pytest.fail if os.environ.get("CI") else pytest.skip)("needs `difftest tvm add 0.19`")
@@ -51,18 +73,18 @@ def session():
 @pytest.fixture(scope="session")
 def tvm(install_name):
     """Each install under test in turn."""
-    return _profile(install_name)
+    return _probed(install_name)
 
 
 @pytest.fixture(scope="session")
 def current():
     """The pinned current release, for tests of the harness itself."""
-    return _profile("default")
+    return _probed("default")
 
 
 @pytest.fixture(scope="session")
 def legacy():
-    return _profile("0.19")
+    return _probed("0.19")
 
 
 @pytest.fixture(scope="session")
@@ -72,19 +94,21 @@ def known_bugs(session, tvm):
 
 @pytest.fixture(scope="session")
 def home(tmp_path_factory):
-    """A DIFFTEST_HOME with no Relay, and an install named `planted` whose TVM has the certain faults.
+    """A DIFFTEST_HOME with no Relay, and installs whose TVM has the certain faults.
 
-    The install `quick` is the same without torch, which TVM would take seconds to import.
+    TVM takes seconds longer to import where there is torch. So `planted` and `quick`, which are alike, have none,
+    and only `with-torch` has the converter.
     """
     folder = tmp_path_factory.mktemp("home")
     env = {
         "PYTHONPATH": str(PLANTED),
-        "PLANTED_FAULTS": "wrong-cos wrong-argmax hang abort hog refuse flaky symbolic-flip bad-fusion",
+        "PLANTED_FAULTS": "wrong-cos wrong-argmax slight-gelu hang abort hog refuse flaky symbolic-flip bad-fusion",
     }
     with pytest.MonkeyPatch.context() as patch:
         patch.setenv("DIFFTEST_HOME", str(folder))
-        installs.save(Install("planted", sys.executable, env))
-        installs.save(Install("quick", sys.executable, env | {"PLANTED_WITHOUT": "torch"}))
+        installs.save(Install("with-torch", sys.executable, env))
+        for name in ("planted", "quick"):
+            installs.save(Install(name, sys.executable, env | {"PLANTED_WITHOUT": "torch"}))
     return folder
 
 
@@ -92,14 +116,19 @@ def home(tmp_path_factory):
 def planted(home):
     with pytest.MonkeyPatch.context() as patch:
         patch.setenv("DIFFTEST_HOME", str(home))
-        return probing.probe(installs.find("planted"))
+        return probing.probe(installs.find("with-torch"))
 
 
 @pytest.fixture
 def cli(home, tmp_path):
-    """Runs `difftest` in a scratch folder. With `start`, it returns the running process."""
+    """Runs `difftest` in a scratch folder. With `start`, it returns the running process.
 
-    def run(*args, start=False, home=home, **env):
+    Its `default` install has no torch either, unless the test asks for it.
+    """
+
+    def run(*args, start=False, home=home, torch=False, **env):
+        if not torch:
+            env["PYTHONPATH"] = str(WITHOUT_TORCH)
         process = subprocess.Popen(
             [sys.executable, "-m", "difftest", *map(str, args)],
             cwd=tmp_path,

@@ -37,7 +37,7 @@ def main() -> None:
                 print(f"{finding.id} has no entry: {finding.title}")
             fixed = [label.split()[0] for label, state in finding.versions.items() if state == "not affected"]
             for name in (finding.tvm, *fixed):
-                ending = session.ask(tvms[name], kind="script", code=finding.files["repro.py"]).ending
+                ending = session.run_script(tvms[name], finding.files["repro.py"])
                 right = bool(ending) == (name == finding.tvm)
                 results[name == finding.tvm, right] += 1
                 if not right:

@@ -76,7 +76,7 @@ def main() -> None:
         installs.save(Install("planted", sys.executable, env))
         tvm = probing.probe(installs.find("planted"))
         bugs = {tvm.name: presence.candidates(tvm, known.load())}
-        session.ask(tvm, kind="script", code="")  # TVM starts before the clock does.
+        session.run_script(tvm, "")  # TVM starts before the clock does.
         for seed in seeds:
             task_runner = TaskRunner(Plan(seed, {tvm: tvm.paths}, tuple(OPS), bugs), session)
             for name, guide in (("unguided", None), ("guided", Guide())):

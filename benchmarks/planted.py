@@ -60,9 +60,9 @@ class Judge:
     def fault(self, folder: Path) -> str | None:
         script = (folder / "repro.py").read_text()
         self.log.write_text("")
-        failed = self.session.ask(self.planted, kind="script", code=script).ending
+        failed = self.session.run_script(self.planted, script)
         struck = set(self.log.read_text().split())
-        if not failed or len(struck) != 1 or self.session.ask(self.clean, kind="script", code=script).ending:
+        if not failed or len(struck) != 1 or self.session.run_script(self.clean, script):
             return None
         # A planted kernel can also upset a serializer, which does not count as finding its fault.
         (fault,), on_vm = struck, Finding.load(folder).paths[0] == "relax.vm"

@@ -104,7 +104,8 @@ def shrink_with_hypothesis(bug: Case, fails: Callable[[Case], bool]) -> tuple[in
             if len(answers) > SHRINK_LIMIT:
                 raise GaveUp
             answers[case.digest] = fails(case)
-        sizes.extend([size] * answers[case.digest])
+        if answers[case.digest]:
+            sizes.append(size)
         return answers[case.digest]
 
     options = settings(

@@ -26,7 +26,7 @@ from difftest.bugs import known
 from difftest.campaign.results import Results
 from difftest.campaign.shards import Shard
 from difftest.campaign.tally import FEATURES
-from difftest.ir.outcome import PATHS, dialect_of
+from difftest.catalog.paths import PATHS, dialect_of
 from difftest.languages import support
 from difftest.languages.source import Abilities, Unsupported
 from difftest.ops.registry import COMMON, OPS, calls

@@ -97,7 +97,7 @@ def screen(tvm: ProbedInstall, paths: Sequence[str], shortcuts: bool, rate: Rate
         screener = Screener(session, bugs, print)
         for position, case in enumerate(plan.batch(BATCHES)[:3]):
             plan.check(screener, Tally(), case, BATCHES, position)
-        session.ask(tvm, kind="script", code="")
+        session.run_script(tvm, "")
         for index in range(BATCHES):
             with timed():
                 cases = list(enumerate(plan.batch(index)))

@@ -2,6 +2,7 @@
 
 pytest loads this in every project of an environment that has difftest. So it imports nothing else of
 difftest, and touches nothing of Hypothesis, until a test asks for the fixture or a case file is found.
+Only to look into a JSON file does it import `base.documents`, which needs nothing beyond Python.
 """
 
 from __future__ import annotations
@@ -76,9 +77,8 @@ def pytest_runtest_call(item: pytest.Item) -> Generator[None, Any, Any]:
             failure.__notes__ = [] if seed is None else [f"To run it again: --difftest-seed={seed}"]
             raise
         finally:
-            item.user_properties.append(
-                (_SUMMARY, checker._summary() + f" (seed {seed})" * (seed is not None))
-            )
+            summary = checker._summary() if seed is None else f"{checker._summary()} (seed {seed})"
+            item.user_properties.append((_SUMMARY, summary))
     checker._conclude()
     return result
 
@@ -101,12 +101,15 @@ def pytest_collect_file(file_path: Path, parent: pytest.Collector) -> pytest.Fil
     """A JSON file that fits a pattern, or is named on the command line, and says that it is a case."""
     if file_path.suffix != ".json":
         return None
-    if parent.session.isinitpath(file_path) or any(
-        map(file_path.match, parent.config.getini("difftest_cases"))
-    ):
-        with contextlib.suppress(OSError), file_path.open("rb") as file:
-            if b'"difftest-case"' in file.read(2**20).replace(b"\0", b""):  # It may be in UTF-16.
-                return CaseFile.from_parent(parent, path=file_path)
+    patterns = parent.config.getini("difftest_cases")
+    if not (parent.session.isinitpath(file_path) or any(map(file_path.match, patterns))):
+        return None
+    from difftest.base import documents
+    from difftest.base.errors import BadInput
+
+    with contextlib.suppress(BadInput):  # What cannot be read as text is some other tool's file.
+        if '"difftest-case"' in documents.read_text(file_path):
+            return CaseFile.from_parent(parent, path=file_path)
     return None
 
 

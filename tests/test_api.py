@@ -45,7 +45,7 @@ def failure_of(assertion, *args, **keywords):
 
 
 def run_script(checker, install, code):
-    return checker._session.ask(checker._install(install)[0], kind="script", code=code).ending
+    return checker._session.run_script(checker._install(install)[0], code)
 
 
 def test_the_public_api_is_pinned():

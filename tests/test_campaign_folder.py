@@ -21,7 +21,8 @@ from difftest.campaign.store import Campaign
 from difftest.campaign.tally import Tally
 from difftest.campaign.tasks import Done, Explain, Generate, Memory, TaskRunner
 from difftest.oracle.verdicts import Verdict
-from difftest.triage import confirmation
+from difftest.subjects.programs import ProgramSubject
+from difftest.triage import writeup
 from difftest.triage.contrast import Contrast
 from difftest.triage.findings import Finding
 from difftest.triage.triager import Triager
@@ -118,7 +119,11 @@ def test_a_new_run_in_a_used_folder_loses_nothing_and_inherits_nothing(tmp_path)
     [
         ("shards/0.json.gz", "not gzip", "0.json.gz: it is damaged"),
         ("campaign.json", '{"version": 3}', "upgrade"),
-        ("campaign.json", '{"version": 1, "state": {}, "counts": {"ops": 1}, "hits": {}}', "must be numbers"),
+        (
+            "campaign.json",
+            '{"version": 1, "state": {}, "counts": {"ops": 1}, "hits": {}}',
+            r"counts\[...\]: Expected `object`",
+        ),
         ("campaign.json", '{"version": 1, "state": {}, "counts": {}, "hits": {"../x": 1}}', "not the folder"),
     ],
 )
@@ -186,7 +191,7 @@ def test_the_timeline_stays_short_and_covers_the_whole_run():
 def test_what_a_reduction_teaches_does_not_depend_on_who_made_the_finding_first(
     session, planted, monkeypatch
 ):
-    monkeypatch.setattr(confirmation, "other_installs", lambda tvm: [])
+    monkeypatch.setattr(writeup, "other_installs", lambda tvm: [])
     task_runner = TaskRunner(Plan(1, {planted: ["relax.vm"]}, (), {}, repeatable=True), session)
     task = Explain("0-0-0", case_of(bind("a = cosh x"), bind("b = exp a"), x=f32(1)), None)
     first = task_runner.run(task)
@@ -227,12 +232,12 @@ def test_leaving_an_install_out_for_a_night_fixes_nothing(session, current, tmp_
 
 
 def test_what_only_the_install_of_reference_has_is_fixed(session, planted, current, tmp_path, monkeypatch):
-    monkeypatch.setattr(confirmation, "other_installs", lambda tvm: [])
+    monkeypatch.setattr(writeup, "other_installs", lambda tvm: [])
     contrast, results = Contrast(current, planted), begun(tmp_path, against="planted")
     monkeypatch.setattr(contrast, "worker", session.worker)  # These have already started.
     case = case_of(bind("y = cosh x"), x=f32(1))
     Triager(contrast, {}, results.record).explain(
-        planted, case, contrast.check(planted, case, ["relax.vm"]), "fast"
+        planted, ProgramSubject(case), contrast.check(planted, case, ["relax.vm"]), "fast"
     )
     assert ([f["ops"] for f in results.to_json()["fixed"]], results.new_findings()) == ([["cosh"]], [])
 
@@ -254,9 +259,9 @@ def test_flags_beat_a_resumed_run_which_beats_the_settings_which_beat_the_profil
     ("line", "error"),
     [
         ("no_known = true", "did you mean 'no-known'"),
-        ("jobs = true", "jobs must be a whole number"),
-        ("jobs = 0", "at least 1"),
-        ("op = [1]", r"op\[0\]: expected a string"),
+        ("jobs = true", "jobs: Expected `int"),
+        ("jobs = 0", "jobs: Expected `int` >= 1"),
+        ("op = [1]", r"op\[0\]: Expected `str`"),
         ('time = "soon"', "not a duration"),
         ("profiles.nigthly.seed = 1", "did you mean 'nightly'"),
         ("seed = ", "bad TOML"),

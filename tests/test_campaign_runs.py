@@ -1,4 +1,4 @@
-"""One campaign on real TVM and its real bugs, run in every way and under every mishap. The results must be equal."""
+"""One campaign on real TVM with planted faults, run in every way and under every mishap. The results must be equal."""
 
 import json
 import os
@@ -22,15 +22,16 @@ from difftest.ops.registry import OPS
 from difftest.runner import installs
 from difftest.runner.installs import Install
 
+WITHOUT_TORCH = Path(__file__).parent / "without_torch"
 RELEASED = Path(__file__).parent / "released" / "campaign-1"
 
 
 @cache
 def campaign():
-    """The converter has bugs in these ops that are quick to reduce. The programs reach into a second batch."""
-    ops = checked_names("op", ["clip", "tril", "exp"], list(OPS))
+    """The planted faults in these ops are quick to reduce. The programs reach into a second batch."""
+    ops = checked_names("op", ["cos", "cosh", "exp"], list(OPS))
     programs = len({case.program_digest for case in Plan(3, {}, ops, {}).batch(0)}) + 8
-    options = "--no-known --path relax.pyfunc --seed 3 --json"
+    options = "--tvm quick --no-known --path relax.vm --seed 3 --json"
     return *shlex.split(options), *(f"--op={op}" for op in ops), "--programs", programs
 
 
@@ -57,7 +58,8 @@ def cluster(home, tmp_path):
     def start(kind, *args, **env):
         loopback = "--host", "127.0.0.1", "--dashboard-address", "127.0.0.1:0", "--no-dashboard"
         command = [sys.executable, "-m", f"distributed.cli.dask_{kind}", *loopback, *args]
-        env = os.environ | {"DIFFTEST_HOME": str(home), "DASK_TEMPORARY_DIRECTORY": str(tmp_path)} | env
+        usual = {"DIFFTEST_HOME": home, "DASK_TEMPORARY_DIRECTORY": tmp_path, "PYTHONPATH": WITHOUT_TORCH}
+        env = os.environ | {name: str(value) for name, value in usual.items()} | env
         started.append(subprocess.Popen(command, env=env, stderr=subprocess.DEVNULL))
         return started[-1]
 
@@ -177,8 +179,12 @@ def test_a_hunt_reports_only_what_one_install_has(cli):
     options = shlex.split(
         "--no-known --path relax.vm --path relax.pyfunc --op cosh --op clip --seed 1 --programs 6"
     )
-    done = cli("fuzz", "--tvm", "planted", "--against", "default", *options, "--jobs", 1, "--json")
+    done = cli(
+        "fuzz", "--tvm", "with-torch", "--against", "default", *options, "--jobs", 1, "--json", torch=True
+    )
     summary = json.loads(done.stdout)
-    assert [(f["ops"], f["tvm"], f["change"]) for f in summary["findings"]] == [(["cosh"], "planted", "new")]
+    assert [(f["ops"], f["tvm"], f["change"]) for f in summary["findings"]] == [
+        (["cosh"], "with-torch", "new")
+    ]
     assert (done.returncode, summary["fixed"]) == (1, [])
     assert summary["paths"]["relax.pyfunc"]["inconclusive"]  # Both converters get `clip` wrong.

@@ -6,9 +6,8 @@ from difftest.base import documents
 from difftest.bugs import known, presence
 from difftest.commands import support
 from difftest.inputs.userfiles import read_case
-from difftest.ir.outcome import CALIBRATION, OPLISTS
 from difftest.ops.registry import OPS
-from difftest.runner import snapshots
+from difftest.runner import obstacles, snapshots
 
 BUGS = known.load()
 SCENARIOS = sorted((snapshots.corpora_dir() / "scenarios").glob("*.json"))
@@ -18,20 +17,61 @@ class StillThere(Exception):
     pass
 
 
-@pytest.mark.parametrize("bug", BUGS, ids=lambda bug: bug.name)
+def listed(tvm):
+    return {bug.name: bug for bug in presence.candidates(tvm, BUGS) if not presence.cannot_try(tvm, bug)}
+
+
+@pytest.mark.for_each("bug", of=listed)
 def test_known_bug(request, session, tvm, bug):
-    """A strict xfail where the list says that the release has the bug, and a regression test where it does not."""
-    if not set(bug.matcher.paths) & set(tvm.paths):
-        assert presence.release_of(tvm) not in bug.versions
-        return
-    if reason := presence.cannot_try(tvm, bug):
-        pytest.skip(reason)
-    if bug in presence.candidates(tvm, BUGS):
-        # A build of one's own may well have fixed it.
-        strict = presence.release_of(tvm) is not None
-        request.applymarker(pytest.mark.xfail(reason=bug.cause, raises=StillThere, strict=strict))
+    # A build of one's own may well have fixed it.
+    strict = presence.release_of(tvm) is not None
+    request.applymarker(pytest.mark.xfail(reason=bug.cause, raises=StillThere, strict=strict))
     if presence.reproduces(session, tvm, bug):
         raise StillThere
+
+
+# These releases do not have the bug, but cannot get its reproducer right either.
+OUT_OF_REACH = {
+    "0.27": {
+        "adaptive-pool-narrow-count": "it meets adaptive-pool-narrow-integer",
+        "convert-layout-rms-norm": "it meets convert-layout-norm-weights",
+    },
+    "0.19": {
+        "convert-layout-norm-weights": "it meets debug-info-build",
+        "convert-layout-scalar-reduction": "it meets reduce-scalar",
+        "empty-view-as-reshape": "it meets empty-view-divide-by-zero",
+        "empty-view-ill-formed": "it meets empty-view-divide-by-zero",
+        "fuse-transpose-matmul-empty": "it meets empty-view-divide-by-zero",
+        "norm-ignores-flags": "it meets layer-norm-over-all-axes",
+        "norm-unordered-axes": "it meets layer-norm-over-all-axes",
+        "text-callable-with-number": "the text parses, but to another module",
+        "unique-inverse-shape": "the run refuses return_inverse",
+    },
+}
+
+
+def of_other_releases(tvm):
+    """The bugs that the install is not to have, where it can run their reproducers."""
+    left_out = {bug.name for bug in presence.candidates(tvm, BUGS)}
+    left_out.update(OUT_OF_REACH.get(presence.label(tvm), ()))
+    found = {}
+    for bug in BUGS:
+        if bug.name in left_out or not set(bug.matcher.paths) & set(tvm.paths):
+            continue
+        if not obstacles.of_case(bug.case, presence.path_for(tvm, bug), tvm):
+            found[bug.name] = bug
+    return found
+
+
+@pytest.mark.for_each("bug", of=of_other_releases)
+def test_the_reproducer_of_another_releases_bug_agrees(session, tvm, bug):
+    (verdict,) = session.check(tvm, bug.case, [presence.path_for(tvm, bug)], "alone")
+    assert verdict.status == "compared", verdict.describe()
+
+
+def test_a_release_is_listed_only_for_bugs_on_paths_that_it_has(tvm):
+    elsewhere = [bug for bug in BUGS if not set(bug.matcher.paths) & set(tvm.paths)]
+    assert [bug.name for bug in elsewhere if presence.release_of(tvm) in bug.versions] == []
 
 
 @pytest.mark.parametrize("bug", BUGS, ids=lambda bug: bug.name)
@@ -54,7 +94,7 @@ def test_scenario(session, tvm, known_bugs, file):
         v for v in verdicts if v.failed and not any(b.matcher.recognises(case, v) for b in known_bugs)
     ]
     assert [(v.path, v.describe()) for v in unexplained] == []
-    if tvm.facts["relay"]:
+    if tvm.survey.relay:
         assert {v.status for v in verdicts if v.path in ("relay.vm", "relay.reload")} == {"compared"}
 
 
@@ -79,7 +119,9 @@ def test_support_is_no_worse_than_the_snapshot(session, tvm, part):
         pytest.skip(f"no snapshot applies to TVM {tvm.version}")
     snapshot = snapshots.read(snapshots.baseline(tvm.version))
     # An op list needs no compile of its own. Calibration does, so it gets a quarter of the ops.
-    wanted = ("relax.vm", "relax.pyfunc", "relay.vm", *OPLISTS, *[CALIBRATION] * (part == 0))
+    wanted = ["relax.vm", "relax.pyfunc", "relay.vm", "relax.oplist", "relay.oplist"]
+    if part == 0:
+        wanted.append("relay.calibration")
     paths = [path for path in wanted if path in tvm.paths]
     table = {}
     for i, op in list(enumerate(OPS))[part::4]:

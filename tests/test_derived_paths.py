@@ -1,27 +1,25 @@
-"""Calibration, whole models, and how failures on the paths that derive a module of their own are filed."""
+"""Calibration, and how failures on the paths that derive a module of their own are filed."""
 
-import subprocess
 import sys
 from dataclasses import replace
 from pathlib import Path
 
-import numpy as np
 import pytest
 from handwritten import bind, block, case_of, f32
 
 from difftest.bugs import known, steering
-from difftest.bugs.known import Matcher
+from difftest.bugs.matchers import Matcher
 from difftest.campaign.results import Results
-from difftest.commands import models
-from difftest.ir.outcome import CALIBRATION, OWN_STAGE
 from difftest.ir.program import Function
+from difftest.ir.stages import Stage
 from difftest.ir.types import parse_type
 from difftest.languages.partition import partition
 from difftest.languages.source import Abilities
 from difftest.oracle.verdicts import Verdict
 from difftest.runner import installs, probing
 from difftest.runner.installs import Install
-from difftest.triage import confirmation
+from difftest.subjects.programs import ProgramSubject
+from difftest.triage import writeup
 from difftest.triage.triager import Triager
 
 X = f32(1, -2)
@@ -40,12 +38,14 @@ TWICE = case_of(
 )
 
 FAULTS = """
+import sys
+
+sys.modules["torch"] = None
 import faults, tvm
 
-faults.CERTAIN_FAULTS["gelu"] = "nn.gelu", lambda s: True, faults._kernel(lambda t, i: t[i] * 1.001)
 # Only the importer gives values such names.
 faults.CERTAIN_FAULTS["imported"] = "sin", lambda s: str(s.operand(0)).startswith("lv"), faults.OFF_BY_ONE
-faults.plant(["gelu", "imported", "wrong-cos"])
+faults.plant(["imported", "wrong-cos"])
 make_node = tvm.ir.make_node
 tvm.ir.make_node = lambda key, **fields: make_node(key, **fields | ({"alpha": 0.5} if "alpha" in fields else {}))
 """
@@ -64,12 +64,12 @@ def faulty(tmp_path_factory):
 
 @pytest.fixture
 def explain(session, tmp_path, monkeypatch):
-    monkeypatch.setattr(confirmation, "other_installs", lambda _: [])
+    monkeypatch.setattr(writeup, "other_installs", lambda _: [])
 
     def findings(tvm, case, path, bugs=()):
         results = Results(tmp_path)
         triager = Triager(session, {tvm.name: bugs}, results.record)
-        triager.explain(tvm, case, session.check(tvm, case, [path]), "stock")
+        triager.explain(tvm, ProgramSubject(case), session.check(tvm, case, [path]), "stock")
         return list(results.findings.values())
 
     return findings
@@ -79,7 +79,7 @@ def explain(session, tmp_path, monkeypatch):
 def test_a_subgraph_with_a_nested_result_is_checked_at_both_of_its_calls(session, legacy, route):
     assert partition(TWICE.program, Abilities()).repeats_a_call
     case = replace(TWICE, inputs=({"x": X}, {"x": f32(-3, 4)}))
-    (verdict,) = session.check(legacy, case, [CALIBRATION], route)
+    (verdict,) = session.check(legacy, case, ["relay.calibration"], route)
     recorded = [array.tolist() for array in verdict.results[1]]
     assert verdict.status == "compared"
     assert recorded[:4] == [[-3, 4], [3, 4], [-3, 4], [3, 4]]
@@ -96,26 +96,28 @@ def test_tuples_cross_the_cuts_of_a_long_program(session, legacy):
         ]
     case = case_of(*steps, x=X)
     assert partition(case.program, Abilities()).source.code.count("relay.GlobalVar") > 2
-    assert session.check(legacy, case, [CALIBRATION], "fast")[0].status == "compared"
+    assert session.check(legacy, case, ["relay.calibration"], "fast")[0].status == "compared"
 
 
 def test_calibration_counts_control_flow_as_unsupported(session, legacy):
     case = case_of(bind("y = if c", block(bind("a = abs x")), block(result="x")), c=True, x=X)
-    (verdict,) = session.check(legacy, case, [CALIBRATION])
+    (verdict,) = session.check(legacy, case, ["relay.calibration"])
     assert (verdict.status, verdict.message) == ("unsupported", "calibration has no control flow")
 
 
 def test_a_calibration_bug_has_a_repro_and_is_then_known(legacy, explain):
     case = case_of(bind("a = abs x"), bind("y = split a", indices_or_sections=2, axis=0), x=X)
-    (finding,) = explain(legacy, case, CALIBRATION)
-    assert (finding.paths, finding.ops, finding.rate) == ([CALIBRATION], ["split"], 1)
+    (finding,) = explain(legacy, case, "relay.calibration")
+    assert (finding.paths, finding.ops, finding.rate) == (["relay.calibration"], ["split"], 1)
     assert "get_calibration_data" in finding.files["repro.py"]
-    assert [f.known for f in explain(legacy, case, CALIBRATION, known.load())] == ["calibration-tuple-result"]
+    assert [f.known for f in explain(legacy, case, "relay.calibration", known.load())] == [
+        "calibration-tuple-result"
+    ]
 
 
 @pytest.mark.parametrize(
     ("listed", "path"),
-    [("relax.vm", "relax.oplist"), ("relay.vm", "relay.oplist"), ("relay.graph", CALIBRATION)],
+    [("relax.vm", "relax.oplist"), ("relay.vm", "relay.oplist"), ("relay.graph", "relay.calibration")],
 )
 def test_a_matcher_covers_the_paths_built_on_its_executor(current, listed, path):
     matcher, case = Matcher((listed,), ("wrong-value",), ("op=cos",)), case_of(bind("y = cos x"), x=X)
@@ -138,36 +140,5 @@ def test_a_failure_of_the_imported_module_alone_has_that_module_as_its_repro(fau
 
 def test_a_fault_in_the_importer_is_no_finding(session, faulty):
     (verdict,) = session.check(faulty, case_of(bind("y = nn.leakyrelu x", alpha=0.25), x=X), ["relax.oplist"])
-    assert (verdict.status, verdict.stage) == ("unsupported", OWN_STAGE)
+    assert (verdict.status, verdict.stage) == ("unsupported", Stage.OP_LIST)
     assert "nn.leakyrelu@0 is not the same once imported" in verdict.message
-
-
-@pytest.mark.parametrize("name", models.MODELS)
-def test_a_small_model_agrees_and_its_outputs_are_informative(request, session, tmp_path, name):
-    tvm = request.getfixturevalue("legacy" if models.MODELS[name] == "relay" else "current")
-    # MobileNet has the most kernels, so it is built for one executor only.
-    paths = ["relay.graph", "relay.graph-reload"] if name == "mobilenet" else tvm.paths
-    results = Results(tmp_path)
-    checked = models.check_models(session, results, {tvm: paths}, [name], small=True)[name]
-    assert len(checked) >= 2 and {verdict.describe() for _, verdict in checked} == {"compared"}
-    assert results.exit_code() == 0
-    for output in models.workload(session, tvm, name, small=True).expected:
-        assert output.error.max() < 1e-3 * min(
-            output.data.std(), np.abs(output.data[0] - output.data[1]).max()
-        )
-
-
-def test_a_slight_fault_in_a_model_is_a_finding_whose_repro_passes_without_it(session, faulty, tmp_path):
-    results = Results(tmp_path)
-    models.check_models(session, results, {faulty: ["relax.vm", "relax.reload"]}, ["transformer"], small=True)
-    (finding,) = results.new_findings()
-    assert (finding.symptom, finding.paths) == ("wrong-value", ["relax.vm", "relax.reload"])
-    repro = subprocess.run(
-        [sys.executable, tmp_path / finding.folder / "repro.py"], capture_output=True, text=True
-    )
-    assert (repro.returncode, "actual:" in repro.stdout) == (0, True), repro.stderr
-
-
-def test_the_models_command_names_a_misspelt_model(cli):
-    done = cli("models", "resnett")
-    assert (done.returncode, "did you mean 'resnet'" in done.stderr) == (2, True)

@@ -10,13 +10,12 @@ import pytest
 from handwritten import bind, case_of, f32, saved, written
 
 from difftest.base.errors import BadInput
-from difftest.inputs import userfiles
+from difftest.inputs import readings, userfiles
 from difftest.ir import archives, dtypes
-from difftest.ir.spec import Spec
 from difftest.languages.source import Source
 from difftest.ops.registry import calls
 from difftest.runner import installs
-from difftest.triage import foreign
+from difftest.subjects.modules import ModuleSubject
 
 SCRIPT = """\
 @I.ir_module
@@ -31,29 +30,6 @@ class Model:
         return z
 """
 IMPORTS = "from tvm.script import ir as I\nfrom tvm.script import relax as R\n\n"
-WITH_TIR = """\
-@I.ir_module
-class Model:
-    @T.prim_func(private=True, s_tir=True)
-    def double(a: T.Buffer((4,), "float32"), b: T.Buffer((4,), "float32")):
-        for i in range(4):
-            with T.sblock("double"):
-                j = T.axis.spatial(4, i)
-                b[j] = a[j] * T.float32(2)
-
-    @R.function
-    def main(x: R.Tensor((4,), "float32"), w: R.Tensor((4, 2), "float32"), v: R.Tensor((4, 2), "float32")):
-        with R.dataflow():
-            a = R.exp(x)
-            b = R.call_tir(Model.double, (a,), R.Tensor((4,), "float32"))
-            c = R.tanh(b)
-            d = R.matmul(c, w)
-            e = R.matmul(c, v)
-            f = R.add(d, e)
-            g = R.sigmoid(f)
-            R.output(g)
-        return g
-"""
 RELAY = """\
 #[version = "0.0.5"]
 def @main(%x: Tensor[(2, 3), float64], %w: Tensor[(4, 3), float64], %b: Tensor[(4), float64]) {
@@ -81,23 +57,24 @@ def test_tvmscript_is_lifted_however_it_was_saved(session, current, tmp_path, te
     (module,) = userfiles.read(
         session, [current], written(tmp_path / "mon modèle (1).txt", text, encoding), None
     )
-    assert calls(module.lifted.program) == ["matmul", "nn.relu", "add", "cos", "sum"]
+    assert calls(module.case.program) == ["matmul", "nn.relu", "add", "cos", "sum"]
 
 
 def test_printed_tvmscript_with_metadata_and_tvms_json_are_read(session, current, tmp_path):
     file = tmp_path / "module.json"
     script = SCRIPT + f"open({str(file)!r}, 'w').write(tvm.ir.save_json(Model))\n"
     (original,) = userfiles.read(session, [current], written(tmp_path / "model.py", script), None)
-    assert "metadata" in original.printed
-    for other in (file, written(tmp_path / "printed.py", original.printed)):
+    printed = readings.read(session, current, "script", SCRIPT).printed
+    assert "metadata" in printed
+    for other in (file, written(tmp_path / "printed.py", printed)):
         (module,) = userfiles.read(session, [current], other, None)
-        assert module.lifted.digest == original.lifted.digest
+        assert module.case.digest == original.case.digest
 
 
 def test_a_case_with_crlf_and_a_byte_order_mark_reads_like_a_clean_one(session, tmp_path):
     text = saved(CASE, tmp_path / "clean.json").read_text().replace("\n", "\r\n")
-    (case,) = userfiles.read(session, [], written(tmp_path / "é b.json", text, "utf-8-sig"), None)
-    assert case.digest == CASE.digest
+    (subject,) = userfiles.read(session, [], written(tmp_path / "é b.json", text, "utf-8-sig"), None)
+    assert subject.case.digest == CASE.digest
 
 
 @pytest.mark.parametrize(
@@ -136,14 +113,6 @@ def test_bad_inputs_are_refused(session, current, tmp_path, arrays, complaint):
         userfiles.read(session, [current], written(tmp_path / "m.py", SCRIPT), tmp_path / "in.npz")
 
 
-@pytest.mark.parametrize("name", ["file", "allow_pickle"])
-def test_a_reduced_module_keeps_an_input_of_any_name(tmp_path, name):
-    inputs = {name: f32(1, 2), "w": np.ones((), dtypes.numpy_dtype("bfloat16"))}
-    module = userfiles.Module(None, Source("relay", ""), "", inputs, Spec())
-    (tmp_path / "in.npz").write_bytes(foreign.files_of(module)["inputs.npz"])
-    np.testing.assert_equal(archives.read(tmp_path / "in.npz"), inputs)
-
-
 def test_a_bad_file_exits_2(cli, tmp_path):
     done = cli("run", written(tmp_path / "cut.json", json.dumps(CASE.to_json())[:-20]))
     assert (done.returncode, "cut.json: line 1" in done.stderr) == (2, True)
@@ -158,30 +127,6 @@ def test_a_users_model_is_reduced_with_their_inputs_and_left_untouched(cli, tmp_
     )
     assert (done.returncode, [f["ops"] for f in json.loads(done.stdout)["findings"]]) == (0, [["cos"]])
     assert (tmp_path / "m.py").read_text() == SCRIPT
-
-
-def test_a_module_with_its_own_tir_runs_path_against_path_and_reduces(cli, tmp_path):
-    file = written(tmp_path / "m.py", WITH_TIR)
-    done = cli("run", file, "--path", "relax.vm", "--path", "relax.reload", "--json")
-    assert (done.returncode, json.loads(done.stdout)["paths"]["relax.reload"]["compared"]) == (0, 1)
-    assert cli("run", file, "--path", "relax.vm").returncode == 3  # It has only itself to be compared with.
-    passes = "--pass", "Normalize", "--pass", "CombineParallelMatmul"
-    (finding,) = json.loads(cli("reduce", file, *passes, "--out", "out", "--json").stdout)["findings"]
-    assert (finding["ops"], finding["passes"]) == (["matmul", "matmul"], ["CombineParallelMatmul"])
-    assert "prim_func" not in (tmp_path / "out" / finding["repro"]).read_text()
-
-
-@pytest.mark.parametrize(("middle", "lifts"), [("abs(%1)", True), ("log2(abs(%1))", False)])
-def test_relay_text_is_reduced(cli, session, legacy, tmp_path, middle, lifts):
-    file = written(tmp_path / "m.relay", RELAY.replace("{middle}", middle))
-    (module,) = userfiles.read(session, [legacy], file, None)
-    assert bool(module.lifted) == lifts
-    if lifts:
-        done = cli("reduce", file, "--json", home=installs.home())
-        assert [f["ops"] for f in json.loads(done.stdout)["findings"]] == [["astype"]]
-    else:
-        best = foreign.reduce_module(session, module, lambda m: "log2" in m.printed, lambda _: None)
-        assert [op for op in ("dense", "abs", "log2", "cast") if op in best.printed] == ["log2"]
 
 
 def test_the_users_own_test_can_decide(cli, tmp_path):
@@ -211,7 +156,7 @@ def test_show_prints_what_run_can_read(cli, session, legacy, tmp_path, form, lin
     assert line in text
     if form != "text":
         (module,) = userfiles.read(session, [legacy], written(tmp_path / "shown", text), None)
-        assert module.lifted.program_digest == CASE.program_digest
+        assert module.case.program_digest == CASE.program_digest
 
 
 def test_a_promoted_finding_is_known_until_it_is_fixed(cli, tmp_path):
@@ -230,4 +175,28 @@ def test_a_promoted_finding_is_known_until_it_is_fixed(cli, tmp_path):
     assert [cli(*promote).returncode for _ in range(2)] == [0, 2]
     done = cli(*args, "--known", "mine")
     assert (done.returncode, [f["known"] for f in json.loads(done.stdout)["findings"]]) == (0, ["cos"])
+    assert "Trying the reproducers" not in done.stderr  # Only the one that matters was tried.
     assert "Fixed on default: cos: cos is off" in cli("run", "mine/cos.json", "--known", "mine").stderr
+
+
+@pytest.mark.parametrize("name", ["file", "allow_pickle"])
+def test_a_saved_module_keeps_an_input_of_any_name(tmp_path, name):
+    inputs = {name: f32(1, 2), "w": np.ones((), dtypes.numpy_dtype("bfloat16"))}
+    case = case_of(bind("y = abs x"), x=inputs[name], w=inputs["w"])
+    module = ModuleSubject(case, None, Source("relay", ""), list(inputs))
+    (tmp_path / "in.npz").write_bytes(module.files()["inputs.npz"])
+    np.testing.assert_equal(archives.read(tmp_path / "in.npz"), inputs)
+
+
+def test_relay_text_is_reduced(cli, legacy, tmp_path):
+    file = written(tmp_path / "m.relay", RELAY.replace("{middle}", "abs(%1)"))
+    done = cli("reduce", file, "--tvm", "0.19", "--path", "relay.vm", "--json", home=installs.home())
+    assert [f["ops"] for f in json.loads(done.stdout)["findings"]] == [["astype"]]
+
+
+def test_the_users_own_test_gets_relay_text_with_the_ops_that_it_had(cli, legacy, tmp_path):
+    file = written(tmp_path / "m.relay", RELAY.replace("{middle}", "log2(abs(%1))"))
+    options = "--tvm", "0.19", "--check", "grep -q nn.dense {} && grep -q log2 {}", "--out", "out"
+    assert cli("reduce", file, *options, home=installs.home()).returncode == 0
+    reduced = (tmp_path / "out/reduced/module.relay").read_text()
+    assert [op for op in ("dense", "bias_add", "abs", "log2", "cast") if op in reduced] == ["dense", "log2"]

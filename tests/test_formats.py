@@ -10,7 +10,7 @@ from hypothesis import given, settings
 from hypothesis import strategies as st
 
 from difftest.base.errors import BadInput
-from difftest.bugs.known import Matcher
+from difftest.bugs.matchers import Matcher
 from difftest.generate.cases import batch
 from difftest.inputs.userfiles import read_case
 from difftest.ir import arrays, dtypes
@@ -82,6 +82,7 @@ BINDING = ("main", "bindings", 0)
         ((*BINDING, "type"), "int32[]", r"the type is float32\[\], not int32\[\]"),
         ((*BINDING, "attrs", "axis"), [3], "y = sum: axis 3 is out of range for rank 1"),
         ((*BINDING, "attrs", "keepdims"), "__import__('os')", "keepdims cannot be"),
+        ((*BINDING, "op"), "opaque", "cannot hold an opaque binding"),
         ((*BINDING, "args"), ["z"], "z is not defined"),
         ((*BINDING, "name"), "y; import os", r"bindings\[0\].*is not a name"),
         (("inputs", 0, "x", "data"), [1], r"inputs\[0\]: x: float32\[2\] needs 2 elements"),
@@ -92,7 +93,7 @@ BINDING = ("main", "bindings", 0)
         ),
         (("inputs", 0, "x", "type"), "float32[99999,99999]", "larger than the limit"),
         (("main", "params", 0, "type"), "(" * 500, "nested deeper than the limit"),
-        (("main", "bindings"), [{}] * 30_000, "more than the limit"),
+        (("main", "bindings"), [{"name": "y", "op": "abs"}] * 30_000, "more than the limit"),
         (BINDING, {"name": "y", "op": "zeros", "attrs": {"shape": [10**6, 10**6]}}, "larger than the limit"),
     ],
 )

@@ -71,7 +71,7 @@ def test_without_relay_the_relax_paths_run_and_one_line_says_why(cli):
 
 
 def test_one_program_runs_on_both_dialects(cli, legacy):
-    done = cli("fuzz", "--programs", 8, "--op", "add", "--seed", 0, home=installs.home())
+    done = cli("fuzz", "--programs", 8, "--op", "add", "--seed", 0, home=installs.home(), torch=True)
     assert done.returncode == 0, done.stdout
     assert all(path in done.stdout for path in (*legacy.paths, "relax.pyfunc"))
 

@@ -13,11 +13,10 @@ from difftest.base.errors import BadInput
 from difftest.commands import exporting
 from difftest.generate.sweep import single
 from difftest.inputs import userfiles
-from difftest.ir.outcome import OPLISTS, OWN_STAGE
+from difftest.ir.stages import Stage
 from difftest.languages import support
 from difftest.ops.registry import OPS
 from difftest.runner import snapshots
-from difftest.triage import foreign
 
 TANGLED = case_of(
     bind("c = const", value=np.array(-np.inf, "float32")),
@@ -62,7 +61,7 @@ def export(file, names=(), values=None, info=None, dialect=None):
 
 
 def own_paths(tvm):
-    return [path for path in OPLISTS if path in tvm.paths]
+    return [path for path in ("relax.oplist", "relay.oplist") if path in tvm.paths]
 
 
 def test_every_op_survives_export_and_import(session, tvm):
@@ -71,7 +70,7 @@ def test_every_op_survives_export_and_import(session, tvm):
     for i, (name, op) in enumerate(OPS.items()):
         case = single(name, op.dtypes[i % len(op.dtypes)], 2 + i % 3, i) or single(name, op.dtypes[0], 2, 0)
         for verdict in session.check(tvm, case, own_paths(tvm), "fast") if case else ():
-            assert verdict.stage != OWN_STAGE, (name, verdict.message)
+            assert verdict.stage != Stage.OP_LIST, (name, verdict.message)
             compared |= {name} if verdict.status == "compared" else set()
             refused |= {name} if "op list" in verdict.message else set()
     assert refused <= {"call_tir", "call_dps_packed"} and len(compared) > 0.8 * len(OPS)
@@ -93,7 +92,7 @@ def test_numbers_that_hash_alike_are_kept_apart(session, current):
 
 def test_a_copy_of_what_the_vm_built_is_not_compiled_again(session, current):
     built, copy = session.check(current, TANGLED, ["relax.vm", "relax.oplist"])
-    assert built.results and (copy.status, copy.results) == ("compared", ())
+    assert built.results and copy.status == "compared" and not copy.results
 
 
 @pytest.mark.parametrize("dialect", ["relax", "relay"])
@@ -139,7 +138,7 @@ def test_a_script_is_exported_read_back_and_run(session, current, tmp_path):
     assert oplist.ops[1]["outputs"][0]["shape"] == ["n * 3"]
     oplist.write(file := tmp_path / "graph.json")
     (module,) = userfiles.read(session, [current], file, None)
-    (verdict,), _ = foreign.check(session, module, ["relax.vm"], "stock")
+    (verdict,) = module.check(session, current, ["relax.vm"], "stock")
     assert (verdict.status, verdict.results[0][1].tolist()) == ("compared", [16, 20])
 
     np.savez(tmp_path / "graph.params.npz", b=WEIGHTS["b"])
@@ -176,7 +175,7 @@ def test_bad_parameters_and_info_are_errors(tmp_path, options, complaint):
 @pytest.mark.parametrize(("name", "what"), [("if", "a branch"), ("composition", ""), ("list", "")])
 def test_control_flow_is_refused_with_the_reason(session, tvm, name, what):
     file = snapshots.corpora_dir() / "scenarios" / f"{name}.json"
-    dialect = "relay" if tvm.facts["relay"] else "relax"
+    dialect = "relay" if tvm.survey.relay else "relax"
     with pytest.raises(BadInput, match=f"no control flow.*{what}"):
         exporting.exported(file, tvm.name, dialect, (), {}, None)
     case = userfiles.read_case(documents.parse(documents.read_text(file)), None)

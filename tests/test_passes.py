@@ -7,8 +7,10 @@ import pytest
 from handwritten import bind, case_of, f32
 
 from difftest.base.errors import BadInput
+from difftest.catalog import pipelines
+from difftest.catalog.passes import named
 from difftest.generate.choices import Choices
-from difftest.generate.passes import draw_passes, drawn, why_not_drawn
+from difftest.generate.passes import draw_passes, drawn
 from difftest.generate.pattern_sweep import patterned, planted
 from difftest.generate.patterns import PATTERNS, Pattern
 from difftest.generate.patterns.steps import chain, variable
@@ -22,7 +24,7 @@ NEVER_NEEDED = {"Normalize", "NormalizeGlobalVar"}
 
 
 def dialects_of(tvm):
-    return [dialect for dialect in DIALECTS if dialect in tvm.facts["passes"]]
+    return [dialect for dialect in DIALECTS if dialect in tvm.survey.passes]
 
 
 def cases_with(dialect, name):
@@ -53,15 +55,15 @@ def test_a_pattern_uses_only_the_ops_asked_for():
 
 def test_every_pass_is_drawn_or_has_a_reason_why_not(tvm):
     for dialect in dialects_of(tvm):
-        for name in tvm.facts["passes"][dialect]:
-            assert (name in drawn(dialect)) != bool(why_not_drawn(dialect, name)), f"{dialect}.{name}"
+        for name in tvm.survey.passes[dialect]:
+            assert (name in drawn(dialect)) != bool(named(dialect, name).not_drawn), f"{dialect}.{name}"
 
 
 def test_every_pass_that_is_drawn_fires(session, tvm):
     """A round trip that comes back equal is not built, so this compiles nothing."""
     for dialect in dialects_of(tvm):
         session.passes.clear()
-        wanted = drawn(dialect) & set(tvm.facts["passes"][dialect]) - NEVER_NEEDED
+        wanted = drawn(dialect) & set(tvm.survey.passes[dialect]) - NEVER_NEEDED
         for name in sorted(wanted, reverse=True):
             cases = cases_with(dialect, name)
             while not session.passes[dialect, name, True]:
@@ -88,7 +90,7 @@ def test_the_build_finishes_a_module_that_is_lowered_in_part(session, current, g
     case = planted(
         Pattern(_views_and_arithmetic, goal), "1", ["add", "multiply", "flatten", "reshape", "sort"]
     )
-    assert goal in case.spec.running("relax")
+    assert goal in pipelines.running(case.spec, "relax")
     assert [verdict.status for verdict in session.check(current, case, ["relax.vm"], "fast")] == ["compared"]
 
 

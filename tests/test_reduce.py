@@ -6,6 +6,7 @@ import numpy as np
 import pytest
 from handwritten import bind, block, case_of, f32
 
+from difftest.catalog import pipelines
 from difftest.edit import edits
 from difftest.generate.cases import build_case
 from difftest.ir.spec import Pass, Spec
@@ -62,7 +63,7 @@ def test_only_what_matters_survives():
 
     def holds(candidate):
         strided = any(b.attrs.get("strides", (1,))[0] > 1 for b in candidate.program.walk())
-        return strided and "FuseOps" in [p.name for p in candidate.spec.expanded().passes]
+        return strided and "FuseOps" in [p.name for p in pipelines.expanded(candidate.spec).passes]
 
     best = reduced(case, holds).best
     (binding,) = best.program.walk()

@@ -103,7 +103,7 @@ def test_the_folders_of_run_and_reduce(cli, tmp_path):
 
 
 def test_a_released_folder_has_no_map_and_no_plots(tmp_path):
-    files = reported(shutil.copytree(ROOT / "tests/released/campaign", tmp_path / "old"))
+    files = reported(shutil.copytree(ROOT / "tests/released/campaign-1", tmp_path / "old"))
     assert "did not record ops by path" in files["report.html"] and 'id="time"' not in files["report.html"]
     results = junit_results(files["junit.xml"])
     assert results["999253"] == results["every failure was explained"] == "failure"
@@ -209,7 +209,7 @@ def test_anything_else_gets_a_clear_error(tmp_path, cli):
     with pytest.raises(BadInput, match="cannot write there"):
         writing.write(reading.read(run), run / "campaign.json")
     for name, damage, words in (
-        ("findings/aaa001/finding.json", {"others": []}, "the wrong kind of value"),
+        ("findings/aaa001/finding.json", {"others": []}, "others: Expected `object`"),
         ("campaign.json", {"timeline": [{"seconds": "<b>"}]}, "not a number"),
         ("campaign.json", {"version": 99}, "upgrade it"),
     ):

@@ -11,6 +11,7 @@ from difftest.generate.cases import build_case
 from difftest.ir.spec import Spec
 from difftest.languages import support
 from difftest.runner.session import source_for
+from difftest.worker.messages import RunScript
 
 
 def test_a_module_made_without_the_parser_is_the_one_that_the_parser_makes(session, tvm):
@@ -31,7 +32,7 @@ for code in {codes!r}:
         assembled += 1
 assert assembled > {len(codes) // 4}, assembled
 """
-    assert session.ask(tvm, kind="script", code=script).ending is None
+    assert session.run_script(tvm, script) is None
 
 
 def test_tvm_is_stock_again_after_a_fast_request(session, tvm):
@@ -46,7 +47,7 @@ tvm.relax.get_pipeline("zero")(mod)
 assert not kernels._built
 """
     assert session.check(tvm, case, ["relax.vm"], "fast")[0].status == "compared"
-    assert session.worker(tvm).request(kind="script", code=folds).ending is None
+    assert session.worker(tvm).request(RunScript(folds)).ending is None
 
 
 def test_a_remembered_kernel_is_not_taken_for_another(session, tvm):
@@ -87,7 +88,7 @@ for code in {codes!r}:
             read += 1
 assert read > {len(codes)}, read
 """
-    assert session.ask(tvm, kind="script", code=script).ending is None
+    assert session.run_script(tvm, script) is None
 
 
 @pytest.mark.parametrize("name", ["meshgrid-xy-type", "median-keepdims", "eye-like-dtype"])
@@ -108,7 +109,7 @@ with tvm.target.Target("llvm"):
     (name,) = argument_checks.needless_in_relax(tvm.relax.get_pipeline("default_build")(mod))
 assert name.endswith("exp")
 """
-    assert session.ask(tvm, kind="script", code=script).ending is None
+    assert session.run_script(tvm, script) is None
 
 
 def test_relay_keeps_the_checks_of_an_op_that_is_lowered_to_another_type(session, legacy):
@@ -122,7 +123,7 @@ assert not lowered_as_declared(call(2, 3), [te.placeholder((3, 2))])
 assert not lowered_as_declared(call(2, 3), [te.placeholder((2, 3), "float64")])
 assert not lowered_as_declared(call(relay.Any()), [te.placeholder((te.var(),))])
 """
-    assert session.ask(legacy, kind="script", code=script).ending is None
+    assert session.run_script(legacy, script) is None
 
 
 def test_relays_shared_lowering_builds_whatever_the_stock_compilers_build(session, legacy):
@@ -145,14 +146,14 @@ for path, code in {jobs!r}:
             build(modules.execute(code)["mod"], target)
     except Exception as error:
         try:
-            paths.RUNNERS[path](modules.execute(code)["mod"], target)
+            getattr(paths, path.replace(".", "_"))(modules.execute(code)["mod"], target)
         except Exception:
             continue
         raise AssertionError(path + code) from error
     built.append(code)
 assert len(built) > 20 and all(any(part in code for code in built) for part in ("relay.Any", ".let(", "relay.If"))
 """
-    assert session.ask(legacy, kind="script", code=script).ending is None
+    assert session.run_script(legacy, script) is None
 
 
 @pytest.mark.parametrize("name", ["relay-graph-let-tuple", "relay-graph-nested-item"])
@@ -167,11 +168,11 @@ def test_an_executable_that_does_not_load_again_still_runs_on_the_fast_route(ses
     case = case_of(*steps, x=f32(1, 2))
     script = f"""
 import tvm
-from difftest.worker import assembly, shortcuts, stages
-stages.current.paths = ["relax.vm", "relax.vm-compiled", "relax.reload"]
+from difftest.worker import assembly, paths, shortcuts, stages
+stages.current.runners = [paths.relax_vm, paths.relax_vm_compiled, paths.relax_reload]
 mod = assembly.construct({source_for(case, "relax.vm", tvm).code!r})
 assert {{"bytecode", "compiled"}} <= shortcuts._relax_builds(mod, tvm.target.Target("llvm")).keys()
 """
-    assert session.ask(tvm, kind="script", code=script).ending is None
+    assert session.run_script(tvm, script) is None
     verdicts = session.check(tvm, case, ["relax.vm", "relax.vm-compiled"], "fast")
     assert {verdict.status for verdict in verdicts} == {"compared"}

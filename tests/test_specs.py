@@ -11,19 +11,23 @@ from hypothesis import given
 from hypothesis import strategies as st
 
 from difftest.base.errors import BadInput
+from difftest.catalog import passes, pipelines
 from difftest.generate import groups
 from difftest.ir.dims import symbol
 from difftest.ir.groups import Group, Input
-from difftest.ir.spec import CONVENTIONS, OPTIONAL_PASSES, Pass, Spec
+from difftest.ir.spec import Pass, Spec
+from difftest.ir.stages import Step
 from difftest.ir.types import TensorType
+from difftest.languages import settings
 from difftest.languages import source as sources
 from difftest.oracle import precision, preconditions, reference
 from difftest.oracle.verdicts import Verdict
 from difftest.reduce.problem import Problem
 from difftest.reduce.reducer import reduce
-from difftest.runner.refusals import target_refusal
-from difftest.runner.session import source_for, spec_for
+from difftest.runner import obstacles
+from difftest.runner.session import source_for
 from difftest.subjects import excerpts, repro
+from difftest.subjects.programs import ProgramSubject
 from difftest.triage import confirmation
 
 X = np.arange(16, dtype="float32").reshape(4, 4) / 3
@@ -31,7 +35,9 @@ STEPS = bind("a = exp x"), bind("b = negative a"), bind("c = abs b"), bind("d = 
 
 
 def spec_of(**fields):
-    return Spec.from_json({"version": 1, **fields})
+    spec = Spec.from_json({"version": 1, **fields})
+    pipelines.check(spec)
+    return spec
 
 
 def chain(**fields):
@@ -57,10 +63,10 @@ def machine_code(session, on):
 
     def build(case, form="ll"):
         assert session.check(tvm, case, [path], "fast")[0].status == "compared"
-        source, spec = source_for(case, path, tvm), spec_for(path, case.spec)
+        source, spec = source_for(case, path, tvm), pipelines.spec_for(path, case.spec)
         steps = [
-            f"mod = {source.dialect}_pass(mod, {made}, target)"
-            for _, made in sources.transforms(spec, source, path)
+            f"mod = {source.dialect}_pass(mod, {step.expression}, target)"
+            for step in settings.steps(spec, source, path)
         ]
         library = (
             "relay.vm.compile(mod, target).lib"
@@ -69,12 +75,12 @@ def machine_code(session, on):
         )
         code = [
             source.code,
-            f"target = tvm.target.Target({sources.target(spec)})",
-            f"with tvm.transform.PassContext(**{sources.context(spec, source.dialect)}):",
+            f"target = tvm.target.Target({settings.target(spec)})",
+            f"with tvm.transform.PassContext(**{settings.context(spec, source.dialect)}):",
             *(f"    {line}" for line in (*steps, f"library = {library}")),
             f"print((getattr(library, 'get_source', None) or library.inspect_source)({form!r}))",
         ]
-        assert session.ask(tvm, kind="script", code=excerpts.standalone("\n".join(code))).ending is None
+        assert session.run_script(tvm, excerpts.standalone("\n".join(code))) is None
         return session.worker(tvm).output(2**22)
 
     return build
@@ -114,7 +120,7 @@ def test_relay_refuses_a_least_group_size(session, legacy):
 
 
 def test_the_target_decides_the_instructions(machine_code, on):
-    if target_refusal("llvm -mattr=+avx", on[0]):
+    if obstacles.of_target("llvm -mattr=+avx", on[0]):
         pytest.skip("needs AVX")
     assert "vsqrt" in machine_code(chain(target="llvm -mattr=+avx"), "asm")
     assert "vsqrt" not in machine_code(chain(), "asm")
@@ -127,7 +133,7 @@ def test_a_cpu_that_this_machine_lacks_is_refused(session, current):
 
 
 def test_back_end_options_are_passed_through(machine_code, on):
-    option = next(name for name in on[0].facts["options"] if name.endswith(".disable_assert"))
+    option = next(name for name in on[0].survey.options if name.endswith(".disable_assert"))
     assert len(machine_code(chain(backend_options={option: True}))) < len(machine_code(chain())) / 2
 
 
@@ -140,7 +146,9 @@ def test_disabled_passes_do_not_run(machine_code, on):
         bind("c = exp b"),
     )
     usual = machine_code(case_of(*steps, x=X))
-    changed = machine_code(case_of(*steps, x=X, spec=Spec(disabled_passes=sum(OPTIONAL_PASSES.values(), ()))))
+    changed = machine_code(
+        case_of(*steps, x=X, spec=Spec(disabled_passes=passes.optional("relax") + passes.optional("relay")))
+    )
     assert usual != changed
 
 
@@ -148,13 +156,13 @@ def test_serializing_builds_a_copy_and_runs_the_reloaded_binary(session, on):
     tvm, path = on
     case = chain(serialize=True)
     (verdict,) = session.check(tvm, case, [path])
-    script = confirmation.script_for(session, tvm, case, verdict)
+    script = confirmation.script_for(session, tvm, ProgramSubject(case), verdict)
     assert verdict.status == "compared"
     assert "load_json" in script and "load_module" in script
-    assert session.ask(tvm, kind="script", code=script).ending is None
+    assert session.run_script(tvm, script) is None
 
 
-@pytest.mark.parametrize("name", CONVENTIONS)
+@pytest.mark.parametrize("name", [record.name for record in passes.with_a_convention()])
 def test_a_pass_that_changes_the_signature_is_followed(session, tvm, name):
     steps = bind("t = exp w"), bind("y = add x t"), bind("r = tuple y t")
     case = case_of(*steps, x=X, w=X, spec=Spec((Pass("relax", name),)), dataflow=name != "LazySetOutput")
@@ -163,7 +171,7 @@ def test_a_pass_that_changes_the_signature_is_followed(session, tvm, name):
     assert [v.describe() for v in verdicts] == ["compared"] * 3
     assert ("relax", name, True) in session.passes
     assert (
-        session.ask(tvm, kind="script", code=confirmation.script_for(session, tvm, case, verdicts[0])).ending
+        session.run_script(tvm, confirmation.script_for(session, tvm, ProgramSubject(case), verdicts[0]))
         is None
     )
 
@@ -215,12 +223,12 @@ def test_a_pass_that_changes_the_result_type_is_caught_even_if_the_values_are_ri
         "    return relax.transform.Normalize()(mod)\n"
     )
     source = replace(
-        source_for(case, "relax.vm", current), additions=sources.Additions(code, (("lying", "lying"),))
+        source_for(case, "relax.vm", current), additions=sources.Additions(code, (Step("lying", "lying"),))
     )
     outcome = session.run(current, source, [[X]], Spec(), ["relax.vm"])["relax.vm"]
     assert (outcome.status, outcome.stage) == ("ok", "type after lying")
-    script = repro.script(source, Spec(), [[X]], None, Verdict("relax.vm", "error", outcome.stage), 30)
-    assert "type changed" in session.ask(current, kind="script", code=script).ending.message
+    script = repro.script(source, case, Verdict("relax.vm", "error", outcome.stage), 30)
+    assert "type changed" in session.run_script(current, script).message
 
 
 GROUPS = [
@@ -285,7 +293,7 @@ def test_a_spec_that_does_not_fit_is_bad_input(cli, tmp_path, fields, message):
         ({"disabled_passes": ["VMShapeLower"]}, "can do without"),
         ({"clip_float16": True}, "needs float16"),
         ({"fusion": {"start_index": 3, "end_index": 1}}, "greater than"),
-        ({"fuse": "yes"}, "true or false"),
+        ({"fuse": "yes"}, "fuse: Expected `bool"),
     ],
 )
 def test_a_bad_field_is_named(fields, message):
@@ -314,7 +322,7 @@ specs = st.builds(
     opt_level=st.none() | st.integers(0, 4),
     llvm_opt_level=st.none() | st.integers(0, 3),
     target=st.sampled_from(["llvm", "llvm -mcpu=haswell -mattr=+fma,-avx2 -fast-math"]),
-    disabled_passes=tuples(st.sampled_from(OPTIONAL_PASSES["relay"])),
+    disabled_passes=tuples(st.sampled_from(passes.optional("relay"))),
     fuse=st.none() | st.booleans(),
     serialize=st.booleans(),
     excluded_ops=tuples(st.sampled_from(["add", "nn.conv2d"])),
@@ -342,15 +350,19 @@ def test_any_spec_survives_json(spec):
 
 @given(specs, st.data())
 def test_reduction_keeps_only_the_setting_that_matters(spec, data):
-    spec = next(spec.variants())[0].expanded()
-    needed = data.draw(st.sampled_from([*spec.options().items(), ("pipeline", "default")]))
+    spec = next(spec.variants())[0]
+    needed = data.draw(
+        st.sampled_from([*pipelines.expanded(spec).options().items(), ("pipeline", "default")])
+    )
 
     def holds(candidate):
-        return getattr(candidate.spec, needed[0]) == needed[1]
+        return getattr(pipelines.expanded(candidate.spec), needed[0]) == needed[1]
 
     problem = Problem(case_of(bind("y = abs x"), x=f32(1), spec=spec), holds, 400)
     reduce(problem)
-    assert problem.best.spec == replace(Spec(), **dict([needed]))
+    pipelines.check(problem.best.spec)  # It can be read back from a file.
+    least = replace(Spec(float16=needed[0] == "clip_float16"), **dict([needed]))
+    assert pipelines.expanded(problem.best.spec) == pipelines.expanded(least)
 
 
 def test_a_chain_of_passes_that_require_each_other_is_dropped_whole():
@@ -362,7 +374,7 @@ def test_a_chain_of_passes_that_require_each_other_is_dropped_whole():
     )
 
     def holds(c):
-        return "FoldConstant" in c.spec.running("relax") and not preconditions.obstacle(
+        return "FoldConstant" in pipelines.running(c.spec, "relax") and not preconditions.obstacle(
             c.program, c.spec, "relax"
         )
 

@@ -8,7 +8,8 @@ import pytest
 from handwritten import bind, block, case_of, f32
 
 from difftest.bugs import known, presence, steering
-from difftest.bugs.known import KnownBug, Matcher
+from difftest.bugs.known import KnownBug
+from difftest.bugs.matchers import Matcher
 from difftest.campaign.checking import check_program
 from difftest.campaign.results import Results
 from difftest.ir.dims import symbol
@@ -17,7 +18,8 @@ from difftest.ir.spec import Pass, Spec
 from difftest.oracle import reference
 from difftest.oracle.verdicts import Verdict, judge
 from difftest.runner.snapshots import corpora_dir
-from difftest.triage import blame, confirmation, identity
+from difftest.subjects.programs import ProgramSubject
+from difftest.triage import blame, confirmation, identity, torch_opinions, writeup
 from difftest.triage.investigation import Investigation
 from difftest.triage.triager import Triager
 
@@ -32,7 +34,7 @@ ARGMAX = [known.read(corpora_dir() / "known" / "argmax-least-value.json")]
 
 @pytest.fixture
 def triage(session, tmp_path, current, monkeypatch):
-    monkeypatch.setattr(confirmation, "other_installs", lambda tvm: [current] * (tvm is not current))
+    monkeypatch.setattr(writeup, "other_installs", lambda tvm: [] if tvm is current else [current])
 
     def run(tvm, *cases, bugs=(), paths=PATHS, **steer):
         results = Results(tmp_path)
@@ -120,8 +122,10 @@ def test_a_known_bug_is_avoided_on_its_own_paths_only(planted):
 def test_a_failure_that_comes_and_goes_is_marked_with_its_rate(session, planted):
     case = case_of(bind("y = atan x"), x=X)
     failure = next(v for _ in range(40) for v in session.check(planted, case, ["relax.vm"]) if v.failed)
-    script = confirmation.script_for(session, planted, case, failure)
-    rates = (confirmation.failure_rate(session, planted, script, failure) for _ in range(20))
+    script = confirmation.script_for(session, planted, ProgramSubject(case), failure)
+    rates = (
+        confirmation.failure_rate(session, planted, ProgramSubject(case), script, failure) for _ in range(20)
+    )
     assert any(0 < rate < 1 for rate in rates)
 
 
@@ -129,7 +133,7 @@ def test_a_failure_that_comes_and_goes_is_marked_with_its_rate(session, planted)
 def test_a_failure_that_a_fresh_worker_does_not_repeat_is_no_finding(session, current, tmp_path, status):
     results = Results(tmp_path)
     Triager(session, {}, results.record).explain(
-        current, COS, [judge("relax.vm", Outcome(status), [])], "fast"
+        current, ProgramSubject(COS), [judge("relax.vm", Outcome(status), [])], "fast"
     )
     assert (results.findings, results.pending, results.tally.totals["unconfirmed"]) == ({}, {}, 1)
 
@@ -164,7 +168,7 @@ def test_the_range_of_fusion_names_the_guilty_group(session, planted):
     steps = (bind(line) for line in ("a = abs x", "b = exp a", "c = sin b", "d = sign c", "e = negative d"))
     case = case_of(*steps, x=X, spec=Spec(pipeline="fused"))
     (failure,) = session.check(planted, case, ["relax.vm"], "fast")
-    note = blame.guilty_group(session, planted, case, failure)
+    note = blame.guilty_group(session, planted, ProgramSubject(case), failure)
     assert note == "It needs the fusion of sin + sign (start_index 2, end_index 4)."
 
 
@@ -194,7 +198,7 @@ def test_the_name_of_a_fused_kernel_is_no_part_of_a_signature():
 )
 def test_a_release_that_raises_the_same_words_under_another_class_is_affected(one, other, state):
     verdicts = (Verdict("relax.vm", "error", "build", text) for text in (one, other))
-    assert confirmation.state_of(*verdicts) == state
+    assert writeup.state_of(*verdicts) == state
 
 
 def test_a_segfault_keeps_the_branch_that_it_needs(triage, current):
@@ -216,7 +220,7 @@ def test_a_build_of_ones_own_is_probed_and_fixes_are_announced(session, planted,
     untried, said = replace(gone, name="untried", reproducer=foreign), []
     listed = [KNOWN_COS, gone, ancient, untried]
     assert presence.present(session, planted, listed, said.append) == [KNOWN_COS, untried]
-    assert said[-1].startswith("Fixed on planted: exp")
+    assert said[-1].startswith("Fixed on with-torch: exp")
 
 
 def test_text_from_tvm_cannot_break_out_of_the_report(triage, planted):
@@ -272,13 +276,15 @@ def test_a_closure_over_a_symbol_is_no_finding_where_relax_forbids_it(session, t
     case = case_of(function, bind("z = apply f x"), x=X, y=f32(1, 2), types={"y": "float32[n]"})
     (verdict,) = session.check(tvm, case, ["relax.json"])
     assert verdict.stage != "construct"
-    assert (verdict.status == "unsupported") == bool(tvm.facts["relay"])
+    assert (verdict.status == "unsupported") == bool(tvm.survey.relay)
 
 
 @pytest.mark.parametrize("message", ["LLVM ERROR: Cannot select: v4f16", "foo(x).bar failed in isa<X86Inst>"])
 @pytest.mark.parametrize("status", ["error", "crash"])
 def test_a_matcher_recognises_the_failure_that_it_was_made_from(status, message):
-    verdict = judge("relax.vm", Outcome(status, "build", "SIGABRT\n" * (status == "crash") + message), [])
+    verdict = judge(
+        "relax.vm", Outcome(status, "build", f"SIGABRT\n{message}" if status == "crash" else message), []
+    )
     assert identity.matcher_for(COS, [verdict]).recognises(COS, verdict)
 
 
@@ -294,7 +300,7 @@ def test_an_operand_that_cannot_stand_alone_is_passed_over(session, current):
     sort = Pass("relax", "TopologicalSort", {"order": "breadth-first", "direction": "from-outputs"})
     case = case_of(*steps, bind("s = sum b"), bind("t = tuple u s"), x=X, y=f32(1), spec=Spec((sort,)))
     inquiry = Investigation(session, current, (), 0, print)
-    assert inquiry.upstream(case, Verdict("relax.json", "error"), "fast") is None
+    assert inquiry.upstream(ProgramSubject(case), Verdict("relax.json", "error"), "fast") is None
 
 
 def test_an_overflow_inside_torch_is_no_finding_of_the_converter(triage, current):
@@ -302,12 +308,14 @@ def test_an_overflow_inside_torch_is_no_finding_of_the_converter(triage, current
     case = case_of(bind("y = cosh x"), x=np.full(64, 710.2))
     assert triage(current, case, paths=["relax.pyfunc"]).findings == {}
     infinite, off = (Outcome("ok", results=((np.full(64, value),),)) for value in (np.inf, 1.0))
-    assert not blame.is_torchs_own(case, judge("relax.pyfunc", off, reference.expected(case)))
-    assert not blame.is_torchs_own(case, judge("relax.vm", infinite, reference.expected(case)))
+    assert not torch_opinions.is_torchs_own(case, judge("relax.pyfunc", off, reference.expected(case)))
+    assert not torch_opinions.is_torchs_own(case, judge("relax.vm", infinite, reference.expected(case)))
 
 
 def test_no_known_bug_of_the_converter_is_torchs_own(session, current):
     bugs = [b for b in presence.candidates(current, known.load()) if b.matcher.paths == ("relax.pyfunc",)]
     checked = {bug: session.check(current, bug.case, ["relax.pyfunc"])[0] for bug in bugs}
     assert sum(verdict.status == "wrong-value" for verdict in checked.values()) > 5
-    assert [bug.name for bug, verdict in checked.items() if blame.is_torchs_own(bug.case, verdict)] == []
+    assert [
+        bug.name for bug, verdict in checked.items() if torch_opinions.is_torchs_own(bug.case, verdict)
+    ] == []

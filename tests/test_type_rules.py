@@ -10,80 +10,100 @@ from handwritten import bind, block, case_of, f32
 from difftest.base.errors import BadInput
 from difftest.edit import edits
 from difftest.generate.sweep import RANKS, single
+from difftest.inputs.readings import Reading
 from difftest.ir import arrays
 from difftest.ir.case import Case
+from difftest.ir.description import Description
 from difftest.ir.program import Binding, Function, Param, Program
 from difftest.ir.types import parse_type, tensors_in
-from difftest.languages import lifting, support
+from difftest.languages import support
+from difftest.languages.lifting import Lifting, lift
 from difftest.ops.registry import OPS
 from difftest.oracle import reference
 from difftest.oracle.verdicts import mismatch
 from difftest.runner.session import source_for
+from difftest.worker.messages import ModuleRead, Read
 
 
-def read_back(session, tvm, dialect, op):
-    """A few calls of the op, each with what TVM makes of it."""
+def calls_of(op, dialect, tvm):
+    """A few calls of the op that can be written in the dialect."""
     for draw in range(6):
         case = single(op, OPS[op].dtypes[0], RANKS[draw % 3], draw, plain=True)
         if case and not support.program_obstacle(case.program, f"{dialect}.json", tvm.abilities):
-            code = support.lower(case.program, dialect, tvm.abilities).code
-            reply = session.worker(tvm).request(kind="read", form="script", text=code, describe=True)
-            yield (
-                case,
-                {key: value for message in reply.messages for key, value in message.items()},
-                reply.ending,
-            )
+            yield case
 
 
-# TVM ignores meshgrid's `indexing`, and gives an empty slice a negative length: see corpora/known.
-MISINFERRED = ("meshgrid", "strided_slice")
+def read_back(session, tvm, dialect, case):
+    """What TVM makes of the case as we write it."""
+    code = support.lower(case.program, dialect, tvm.abilities).code
+    reply = session.worker(tvm).request(Read("script", code, describe=True))
+    assert reply.ending is None, (reply.ending.message, case)
+    return Reading(reply.the(ModuleRead), "", reply.the(Description), "")
 
 
-@pytest.mark.parametrize("op", OPS)
-def test_relax_infers_the_same_type(session, current, op):
-    answers = list(read_back(session, current, "relax", op))
-    assert answers
-    for case, answer, ending in answers:
-        assert ending is None, ending.message
-        ours = case.program.types()[case.program.main.result]
-        if op in MISINFERRED and {"indexing=xy", "empty"} & set().union(*reference.facts_of(case).values()):
-            continue
-        if all(tensor.is_static for tensor in tensors_in(ours)):
-            assert parse_type(answer["result"]) == ours, case
+def is_misinferred(dialect, op, case):
+    """Each is in the known-bug list."""
+    facts = set().union(*reference.facts_of(case).values())
+    if dialect == "relay":
+        return "ceil_mode=True" in facts or (op == "strided_slice" and "empty" in facts)
+    return op in ("meshgrid", "strided_slice") and bool({"indexing=xy", "empty"} & facts)
 
 
-def test_relay_infers_the_same_types(session, legacy):
-    checked = set()
-    for op in OPS:
-        for case, answer, _ in read_back(session, legacy, "relay", op):
-            # TVM 0.19 gets ceil_mode wrong, and rejects a few valid calls: both are in the known-bug list.
-            if "any" not in (answer.get("result") or "any") and "ceil_mode=True" not in str(
-                reference.facts_of(case)
-            ):
-                ours = case.program.types()[case.program.main.result]
-                if all(tensor.is_static for tensor in tensors_in(ours)):
-                    assert parse_type(answer["result"]) == ours, case
-                    checked.add(op)
-    assert len(checked) >= 130
+def same_type(reading, case):
+    """None if either side leaves a size to the run."""
+    ours, theirs = case.program.types()[case.program.main.result], reading.module.result
+    if theirs is None or "any" in theirs or not all(tensor.is_static for tensor in tensors_in(ours)):
+        return None
+    return parse_type(theirs) == ours
 
 
-@pytest.mark.parametrize(("dialect", "least"), [("relax", 150), ("relay", 95)])
-def test_a_lifted_module_means_what_the_program_meant(request, session, dialect, least):
-    tvm, lifted_ops = request.getfixturevalue("current" if dialect == "relax" else "legacy"), set()
-    for op in OPS:
-        for case, answer, _ in read_back(session, tvm, dialect, op):
-            values = list(case.inputs[0].values())
-            try:
-                program = lifting.lift(
-                    answer["functions"], dialect, [arrays.type_of(array) for array in values]
-                )
-            except (BadInput, KeyError):
-                continue
-            lifted = Case(program, ({p.name: array for p, array in zip(program.main.params, values)},))
-            for ours, theirs in zip(reference.expected(case)[0], reference.expected(lifted)[0], strict=True):
-                assert mismatch(theirs.array(), ours) is None, case
-            lifted_ops.add(op)
-    assert len(lifted_ops) >= least, sorted(OPS.keys() - lifted_ops)
+def same_meaning(reading, dialect, case):
+    """None if the lifted module has an opaque binding."""
+    values = list(case.inputs[0].values())
+    program = lift(Lifting(reading.description, dialect, [arrays.type_of(v) for v in values], measure=None))
+    if program.opaques():
+        return None
+    lifted = Case(program, ({p.name: array for p, array in zip(program.main.params, values)},))
+    pairs = zip(reference.expected(case)[0], reference.expected(reference.retyped(lifted))[0], strict=True)
+    return all(mismatch(theirs.array(), ours) is None for ours, theirs in pairs)
+
+
+NOT_IN_RELAY = [
+    "square", "nn.gelu", "nn.gelu_tanh", "nn.selu", "nn.silu", "nn.softplus", "atan2", "log_add_exp",
+    "nn.pixel_shuffle", "slice_scatter", "index_put", "eye", "eye_like", "hamming_window", "outer",
+    "median", "nn.attention", "nn.attention_bias", "nn.rms_norm", "call_tir", "call_dps_packed",
+]  # fmt: skip
+# The size of the result depends on the values.
+SIZED_BY_THE_RUN = ["dynamic_strided_slice", "unique", "nonzero", "tensor_to_shape"]
+# As we spell these, they come back with an opaque binding.
+OPAQUE_IN_RELAX = ["layout_transform", "shape_of", "call_tir", "call_dps_packed", *SIZED_BY_THE_RUN]
+OPAQUE_IN_RELAY = [
+    "round", "variance", "std", "argmax", "argmin", "collapse_sum_to", "layout_transform", "meshgrid",
+    "tril", "triu", "nn.pad", "dynamic_strided_slice", "gather_nd", "scatter_nd", "index_tensor", "one_hot",
+    "zeros_like", "ones_like", "full", "full_like", "arange", "einsum", "sort", "argsort", "topk",
+    "bucketize", "unique", "nonzero", "nn.dropout", "nn.cross_entropy_with_logits", "nn.layer_norm",
+    "nn.group_norm", "nn.instance_norm", "nn.batch_norm", "quantize", "dequantize", "match_cast",
+    "shape_of", "size",
+]  # fmt: skip
+PAIRS = [("relax", op) for op in OPS] + [("relay", op) for op in OPS if op not in NOT_IN_RELAY]
+
+
+@pytest.mark.parametrize(("dialect", "op"), PAIRS)
+def test_tvm_infers_the_same_type_and_the_lifted_module_means_the_same(request, session, dialect, op):
+    tvm = request.getfixturevalue("current" if dialect == "relax" else "legacy")
+    types, meanings = set(), set()
+    for case in calls_of(op, dialect, tvm):
+        if not is_misinferred(dialect, op, case):
+            reading = read_back(session, tvm, dialect, case)
+            types.add(same_type(reading, case))
+            meanings.add(same_meaning(reading, dialect, case))
+    assert types - {None} == (set() if op in SIZED_BY_THE_RUN else {True})
+    opaque = OPAQUE_IN_RELAX if dialect == "relax" else OPAQUE_IN_RELAY
+    assert meanings - {None} == (set() if op in opaque else {True})
+
+
+def test_relay_can_write_every_other_op(legacy):
+    assert [op for op in OPS if not any(calls_of(op, "relay", legacy))] == NOT_IN_RELAY
 
 
 def test_relax_learns_an_unsized_axis_only_at_run_time(session, tvm):
@@ -120,16 +140,24 @@ def nested(case):
             yield reference.retyped(replace(case, program=program))
 
 
+# TVM 0.19 fails on these even at the top level. Both are in the known-bug list.
+FAILING_ON_019 = ("nn.max_pool1d", "dequantize")
+
+
+def writable_ops(tvm):
+    left_out = FAILING_ON_019 if tvm.survey.relay else ()
+    return [op for op in OPS if op not in left_out and any(calls_of(op, "relax", tvm))]
+
+
 def test_every_op_can_be_written_inside_every_structure(session, tvm):
-    built = 0
-    for op in OPS:
-        case = single(op, OPS[op].dtypes[0], 2, 0, plain=True)
-        if case and not session.check(tvm, case, ["relax.json"], "fast")[0].failed:
-            for inner in nested(case):
-                (verdict,) = session.check(tvm, inner, ["relax.json"], "fast")
-                assert not (verdict.failed and verdict.stage == "construct"), (op, verdict.message)
-                built += verdict.status == "compared"
-    assert built > 2 * len(OPS)
+    not_compared = []
+    for op in writable_ops(tvm):
+        for inner in nested(next(calls_of(op, "relax", tvm))):
+            (verdict,) = session.check(tvm, inner, ["relax.json"], "fast")
+            if verdict.status != "compared":
+                not_compared.append((op, verdict.status))
+    # TVMScript's `emit_te` cannot add a kernel to the module from a local function.
+    assert not_compared == [("call_tir", "unsupported")]
 
 
 @pytest.mark.parametrize(

@@ -71,7 +71,7 @@ def test_libraries_in_one_process_never_use_each_others_kernels(session, tvm):
 
 
 def test_the_shortcuts_work_on_the_pinned_builds(current, legacy):
-    assert current.facts["fast"] and legacy.facts["fast"]
+    assert current.survey.fast and legacy.survey.fast
 
 
 def test_an_interpreter_without_numpy_is_told_so(cli, tmp_path):

@@ -1,44 +1,32 @@
-"""Reading and writing versioned JSON files, with errors that say where the fault is."""
+"""Reading and writing text and JSON files, with errors that say where the fault is."""
 
 from __future__ import annotations
 
-import codecs
+import io
 import json
 import os
-import re
-from collections.abc import Callable, Iterator, Mapping
-from contextlib import contextmanager
 from pathlib import Path
-from typing import Any, TypeVar
+from typing import Any
 
-from difftest.base.errors import BadInput, unknown
+from difftest.base.errors import BadInput
 from difftest.base.limits import MAX_FILE_BYTES
 
-T = TypeVar("T")
-_KINDS = {int: "a whole number", str: "a string", list: "a list", dict: "an object", bool: "true or false"}
 
-
-@contextmanager
-def at(place: object) -> Iterator[None]:
-    """Put `place` in front of the message of any bad input met inside."""
+def decode(raw: bytes) -> str:
+    """Text in UTF-8, or as Windows saves Unicode, with plain line ends."""
     try:
-        yield
-    except BadInput as error:
-        raise type(error)(f"{place}: {error}") from None
+        return io.TextIOWrapper(io.BytesIO(raw), json.detect_encoding(raw)).read()
+    except UnicodeDecodeError as error:
+        raise BadInput(f"byte {error.start}: not UTF-8 text") from None
 
 
 def read_text(file: Path) -> str:
-    """The text of a file in UTF-8, or in UTF-16 with a byte-order mark, with plain line ends."""
     try:
         if file.stat().st_size > MAX_FILE_BYTES:
             raise BadInput(f"the file is larger than the limit of {MAX_FILE_BYTES >> 20} MiB")
-        raw = file.read_bytes()
-        wide = raw.startswith((codecs.BOM_UTF16_LE, codecs.BOM_UTF16_BE))
-        return re.sub(r"\r\n?", "\n", raw.decode("utf-16" if wide else "utf-8-sig"))
+        return decode(file.read_bytes())
     except OSError as error:
         raise BadInput(error.strerror or str(error)) from None
-    except UnicodeDecodeError as error:
-        raise BadInput(f"byte {error.start}: not UTF-8 text") from None
 
 
 def parse(text: str) -> Any:
@@ -53,55 +41,6 @@ def parse(text: str) -> Any:
 
 def read(file: Path) -> Any:
     return parse(read_text(file))
-
-
-def record(data: object, required: Mapping[str, type], optional: Mapping[str, type] | None = None) -> Any:
-    """Check that `data` is an object with these keys, of these types, and no others."""
-    if not isinstance(data, dict):
-        raise BadInput("expected an object")
-    kinds = {**required, **(optional or {})}
-    for key, value in data.items():
-        if key not in kinds:
-            raise unknown("field", key, kinds)
-        if not isinstance(value, kinds[key]):
-            raise BadInput(f"{key} must be {_KINDS.get(kinds[key], 'a number')}")
-    for key in required:
-        if key not in data:
-            raise BadInput(f"the field {key!r} is missing")
-    return data
-
-
-def each(data: object, place: str, read: Callable[[Any], T]) -> tuple[T, ...]:
-    if not isinstance(data, list):
-        raise BadInput(f"{place} must be a list")
-    items = []
-    for index, item in enumerate(data):
-        with at(f"{place}[{index}]"):
-            items.append(read(item))
-    return tuple(items)
-
-
-def string(data: object) -> str:
-    if not isinstance(data, str):
-        raise BadInput("expected a string")
-    return data
-
-
-def identifier(data: object) -> str:
-    if not isinstance(data, str) or not re.fullmatch(r"[A-Za-z_]\w{0,99}", data, re.ASCII):
-        raise BadInput(f"{str(data)[:40]!r} is not a name: use letters, digits and underscores")
-    return data
-
-
-def check_version(data: object, kind: str, newest: int) -> None:
-    """Call this before `record`, since a newer format may have fields that this one lacks."""
-    version = data.get("version") if isinstance(data, dict) else None
-    if type(version) is not int or version < 1:
-        raise BadInput(f"this {kind} has no valid 'version' field")
-    if version > newest:
-        raise BadInput(
-            f"this {kind} has format version {version} and difftest reads up to {newest}: upgrade it"
-        )
 
 
 def dumps(data: Any, indent: str = "") -> str:

@@ -3,7 +3,8 @@
 from __future__ import annotations
 
 import difflib
-from collections.abc import Iterable
+from collections.abc import Iterable, Iterator
+from contextlib import contextmanager
 
 
 class BadInput(Exception):
@@ -18,8 +19,21 @@ class Undefined(BadInput):
     """Running the program on these inputs may trap, so no result of it can be judged."""
 
 
+class Inseparable(BadInput):
+    """A user's module cannot be taken apart into bindings, so it is judged as a whole."""
+
+
 class HarnessError(Exception):
     """An install is broken, or difftest itself is at fault (exit code 3)."""
+
+
+@contextmanager
+def at(place: object) -> Iterator[None]:
+    """Put `place` in front of the message of any bad input met inside."""
+    try:
+        yield
+    except BadInput as error:
+        raise type(error)(f"{place}: {error}") from None
 
 
 def require(condition: object, reason: str) -> None:

@@ -4,7 +4,7 @@ from __future__ import annotations
 
 from collections.abc import Callable
 from functools import wraps
-from typing import TypeVar
+from typing import Any, TypeVar
 
 Owner = TypeVar("Owner")
 T = TypeVar("T")
@@ -22,3 +22,9 @@ def kept_with(derive: Callable[[Owner], T]) -> Callable[[Owner], T]:
         return result
 
     return kept
+
+
+def memo(owner: object, name: str) -> dict[Any, Any]:
+    """A table that lives as long as its owner, for what is derived from the owner and from a key."""
+    table: dict[Any, Any] = vars(owner).setdefault(f"memo of {name}", {})
+    return table

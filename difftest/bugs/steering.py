@@ -5,12 +5,12 @@ from __future__ import annotations
 from collections.abc import Sequence
 from dataclasses import replace
 
-from difftest.bugs.known import Matcher
+from difftest.bugs.matchers import Matcher
 from difftest.edit import edits
 from difftest.ir.case import Case
 from difftest.languages import support
+from difftest.runner.obstacles import offered
 from difftest.runner.probing import ProbedInstall
-from difftest.runner.refusals import offered
 
 _ROUNDS = 4  # Cutting changes the facts of what is left, which can bring up another trigger.
 

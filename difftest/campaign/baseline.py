@@ -10,7 +10,7 @@ from dataclasses import replace
 from pathlib import Path
 
 from difftest.base import documents
-from difftest.base.errors import BadInput
+from difftest.base.errors import BadInput, at
 from difftest.bugs.known import KnownBug
 from difftest.campaign import builds
 from difftest.campaign.checking import PathsByInstall
@@ -21,6 +21,7 @@ from difftest.oracle import reference
 from difftest.oracle.verdicts import Verdict
 from difftest.runner.probing import ProbedInstall
 from difftest.runner.session import Session
+from difftest.subjects.programs import ProgramSubject
 from difftest.triage import confirmation
 from difftest.triage.findings import Finding
 from difftest.triage.triager import LearnedMatcher
@@ -38,7 +39,7 @@ def read(folder: Path, out: Path) -> Results:
 def _case_of(finding: Finding) -> Case | None:
     if "case.json" not in finding.files:
         return None
-    with documents.at(f"the baseline's {finding.folder}/case.json"):
+    with at(f"the baseline's {finding.folder}/case.json"):
         return reference.validated(Case.from_json(documents.parse(str(finding.files["case.json"]))))
 
 
@@ -47,9 +48,11 @@ def _fails(session: Session, tvm: ProbedInstall, finding: Finding, case: Case | 
     failure = Verdict(finding.paths[0], finding.symptom)
     for _ in range(_FLAKY_RUNS if finding.rate < 1 else _RUNS):
         if case is None:
-            if session.ask(tvm, kind="script", code=finding.files["repro.py"]).ending:
+            if session.run_script(tvm, finding.files["repro.py"]):
                 return True
-        elif (verdict := confirmation.rerun(session, tvm, case, failure, "alone")).status != "compared":
+            continue
+        verdict = confirmation.rerun(session, tvm, ProgramSubject(case), failure, "alone")
+        if verdict.status != "compared":
             return True if verdict.failed else None
     return False
 

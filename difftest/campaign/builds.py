@@ -33,8 +33,8 @@ def _of_tvm(tvm: ProbedInstall) -> str:
     cached = probing.read_cache(file)
     if cached.get("stamp") != tvm.stamp:
         env = {name: value for name, value in tvm.install.env.items() if name not in LOCATING_VARIABLES}
-        contents = _contents(map(Path, tvm.facts["locations"]))
-        cached = {"stamp": tvm.stamp, "build": digest([contents, tvm.facts["llvm"], env])[:8]}
+        contents = _contents(map(Path, tvm.survey.locations))
+        cached = {"stamp": tvm.stamp, "build": digest([contents, tvm.survey.llvm, env])[:8]}
         probing.write_cache(file, cached)
     return f"{tvm.version}, build {cached['build']}"
 

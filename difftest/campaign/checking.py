@@ -1,30 +1,88 @@
-"""Checks one program on every install and path, counts what was compared, and explains what failed."""
+"""Checks one subject on every install and path, counts what was compared, and explains what failed."""
 
 from __future__ import annotations
 
 from collections import defaultdict
 from collections.abc import Collection, Mapping, Sequence
+from dataclasses import dataclass
 
 from difftest.base.errors import unknown
 from difftest.bugs import steering
 from difftest.campaign.tally import Tally, ops_of
+from difftest.catalog.paths import PATHS
 from difftest.ir.case import Case
-from difftest.ir.outcome import PATHS
+from difftest.ir.stages import Stage
 from difftest.oracle.verdicts import Verdict
 from difftest.runner.probing import ProbedInstall
-from difftest.runner.session import Route
+from difftest.runner.session import Route, Session
+from difftest.subjects.programs import ProgramSubject
+from difftest.subjects.subject import Subject
 from difftest.triage import confirmation
 from difftest.triage.triager import Triager
 
 PathsByInstall = Mapping[ProbedInstall, Sequence[str]]
 
 
+@dataclass(frozen=True)
+class Checked:
+    """What some paths of one install made of a subject, by one route."""
+
+    tvm: ProbedInstall
+    subject: Subject
+    verdicts: list[Verdict]
+    route: Route
+
+
 def paths_by_install(installs: Sequence[ProbedInstall], paths: Sequence[str] | None) -> PathsByInstall:
     """The paths to run on each install: those asked for, or all that it has."""
-    for path in set(paths or ()) - set(PATHS):
-        raise unknown("path", path, PATHS)
-    chosen = {tvm: [path for path in tvm.paths if not paths or path in paths] for tvm in installs}
-    return {tvm: own for tvm, own in chosen.items() if own}
+    for path in paths or ():
+        if path not in PATHS:
+            raise unknown("path", path, PATHS)
+    chosen = {}
+    for tvm in installs:
+        if own := [path for path in tvm.paths if not paths or path in paths]:
+            chosen[tvm] = own
+    return chosen
+
+
+def _count(
+    session: Session, tally: Tally, done: Sequence[Checked], left_out: Mapping[str, list[str]]
+) -> None:
+    """`left_out` holds, for a path that was given nothing, the status to count."""
+    statuses = defaultdict(list, left_out)
+    compared_ops = defaultdict[str, set[str]](set)
+    ill_typed = False
+    for checked in done:
+        ops = ops_of(checked.subject.case)
+        for verdict in checked.verdicts:
+            statuses[verdict.path].append(tally.count_verdict(verdict))
+            if verdict.failed or verdict.status == "compared":
+                compared_ops[verdict.path] |= ops
+            ill_typed |= verdict.failed and verdict.stage == Stage.CONSTRUCT
+    tally.count_paths(statuses)
+    tally.add({f"op:{path}": ops for path, ops in compared_ops.items()})
+    unreferenced = max((verdict.unreferenced for checked in done for verdict in checked.verdicts), default=0)
+    stock = any(checked.route != "fast" for checked in done)
+    tally.totals.update(stock=int(stock), ill_typed=int(ill_typed), unreferenced_ops=unreferenced)
+    tally.count_passes(session.passes)
+
+
+def check_subject(session: Session, tally: Tally, where: PathsByInstall, subject: Subject) -> list[Checked]:
+    """Run the subject whole, with stock builds, on those of the chosen paths that it can be tried on."""
+    session.passes.clear()
+    done = []
+    for tvm, chosen in where.items():
+        if paths := [path for path in subject.paths(tvm) if path in chosen]:
+            done.append(
+                Checked(tvm, subject, confirmation.check(session, tvm, subject, paths, "stock"), "stock")
+            )
+    _count(session, tally, done, {})
+    return done
+
+
+def explain_all(triager: Triager, done: Sequence[Checked]) -> None:
+    for checked in done:
+        triager.explain(checked.tvm, checked.subject, checked.verdicts, checked.route)
 
 
 def check_program(
@@ -37,49 +95,33 @@ def check_program(
     stock: Collection[str] = (),
     trim: bool = False,
     avoid: bool = False,
-) -> list[tuple[ProbedInstall, Verdict]]:
+) -> None:
     """With `trim`, a path runs the part that it can take; with `avoid`, less the known bugs' triggers.
 
     The paths in `stock` take the stock route, whatever the others take.
     """
-    session, statuses = triager.session, defaultdict(list)
-    checked, any_steered = [], False
-    compared = defaultdict[str, set[str]](set)
+    session, done, any_steered = triager.session, [], False
+    left_out = defaultdict[str, list[str]](list)
     session.passes.clear()
     # An install with the Relax converter imports torch, so at first it is the last to be ready.
-    for tvm, paths in sorted(where.items(), key=lambda target: "relax.pyfunc" in target[0].paths):
-        matchers = [bug.matcher for bug in triager.known.get(tvm.name, ())] if avoid else []
-        parts = (
-            steering.variants(case, tvm, paths, matchers) if trim else [(case, dict.fromkeys(paths, False))]
-        )
-        for variant, steered in parts:
+    for tvm in sorted(where, key=lambda tvm: tvm.survey.converter):
+        parts: list[tuple[Case | None, dict[str, bool]]] = [(case, dict.fromkeys(where[tvm], False))]
+        if trim:
+            matchers = [bug.matcher for bug in triager.known.get(tvm.name, ())] if avoid else []
+            parts = steering.variants(case, tvm, where[tvm], matchers)
+        for part, steered in parts:
             any_steered |= any(steered.values())
-            if variant is None:
-                for path in steered:
-                    statuses[path].append("avoided" if steered[path] else "unsupported")
+            if part is None:
+                for path, was_steered in steered.items():
+                    left_out[path].append("avoided" if was_steered else "unsupported")
                 continue
-            routes = defaultdict[Route, list[str]](list)
+            subject, routes = ProgramSubject(part), defaultdict[Route, list[str]](list)
             for path in steered:
                 routes["stock" if path in stock else route].append(path)
-            for own, group in routes.items():
-                checked.append((tvm, variant, confirmation.check(session, tvm, variant, group, own), own))
-    checked.sort(key=lambda entry: list(where).index(entry[0]))
-    for _, variant, verdicts, _ in checked:
-        ops = ops_of(variant)
-        for verdict in verdicts:
-            statuses[verdict.path].append(tally.count_verdict(verdict))
-            if verdict.failed or verdict.status == "compared":
-                compared[verdict.path] |= ops
+            for own, paths in routes.items():
+                done.append(Checked(tvm, subject, confirmation.check(session, tvm, subject, paths, own), own))
+    done.sort(key=lambda checked: list(where).index(checked.tvm))
     tally.count_program(case)
-    tally.count_paths(statuses)
-    tally.add({f"op:{path}": ops for path, ops in compared.items()})
-    rejected = any(v.failed and v.stage == "construct" for _, _, verdicts, _ in checked for v in verdicts)
-    optimized = any(own != "fast" for *_, own in checked)
-    tally.totals.update(stock=optimized, steered=any_steered, ill_typed=rejected)
-    tally.counts["passes_run"].update({f"{dialect}.{name}" for dialect, name, _ in session.passes})
-    tally.counts["passes_changed"].update(
-        {f"{dialect}.{name}" for dialect, name, changed in session.passes if changed}
-    )
-    for tvm, variant, verdicts, own in checked:
-        triager.explain(tvm, variant, verdicts, own)
-    return [(tvm, verdict) for tvm, _, verdicts, _ in checked for verdict in verdicts]
+    tally.totals["steered"] += int(any_steered)
+    _count(session, tally, done, left_out)
+    explain_all(triager, done)

@@ -9,7 +9,7 @@ from collections.abc import Callable, Sequence
 from dataclasses import replace
 
 from difftest.base import documents
-from difftest.base.errors import HarnessError
+from difftest.base.errors import HarnessError, at
 from difftest.campaign import shards, usage
 from difftest.campaign.backlog import Backlog
 from difftest.campaign.feed import Feed
@@ -81,16 +81,20 @@ class Coordinator:
         self.campaign.save()
 
     def _next_task(self, late: float) -> Task | None:
-        if late < 0 and (task := (self._reduction() if self.backlog.is_due else None) or self._search()):
-            return task
+        """`late` is how many seconds the run is past its time."""
+        if late < 0:
+            if self.backlog.is_due and (reduction := self._reduction()):
+                return reduction
+            if search := self._search():
+                return search
         return self._reduction(idle=True) if late < _LAST_CALL_SECONDS else None
 
     def _memory(self, shard: str | None) -> Memory:
-        """In a repeatable campaign a lesson stays in its shard, and serves only reductions."""
+        """In a repeatable campaign what a reduction learns stays in its shard, and serves only reductions."""
         campaign = self.campaign
         learned = campaign.learned_in(shard or "") if self.plan.repeatable else campaign.learned
         made = frozenset((*campaign.findings, *campaign.fixed))
-        return Memory([*self.given, *(lesson for lesson in learned if lesson[0] in made)], made)
+        return Memory([*self.given, *(entry for entry in learned if entry.folder in made)], made)
 
     def _search(self) -> Task | None:
         task = self.feed.next_task(self.executor.slots)
@@ -100,7 +104,7 @@ class Coordinator:
         while (key := self.backlog.take(idle)) is not None:
             file, failure = self.campaign.pending_file(key), self.campaign.failures.get(key)
             if file.exists():
-                with documents.at(file):
+                with at(file):
                     case = Case.from_json(documents.read(file))
                     if failure is None:  # No shard vouches for it.
                         reference.validated(case)

@@ -61,7 +61,9 @@ class Feed:
 
     def next_task(self, slots: int) -> Generate | Check | None:
         """Batches are asked for a little ahead, so that no job waits for one."""
-        expected = len(self._asked) * _USUAL_BATCH / self.part.of ** math.isfinite(self._room)
+        expected: float = len(self._asked) * _USUAL_BATCH
+        if math.isfinite(self._room):
+            expected /= self.part.of  # The others' batches are asked for too, and bring no task.
         wanted = len(self._ready) + expected < slots or (not self._ready and len(self._asked) < slots)
         if wanted and self._has_more and len(self._asked) * _USUAL_BATCH < self._room:
             index = next(self._indices)
@@ -71,10 +73,12 @@ class Feed:
 
     def generated(self, index: int, cases: list[Case]) -> None:
         self._asked[index] = cases
-        while self._asked and (first := self._asked[index := next(iter(self._asked))]) is not None:
-            del self._asked[index]
+        for earliest, batch in list(self._asked.items()):
+            if batch is None:
+                break
+            del self._asked[earliest]
             if self._has_more:
-                self._admit(index, first)
+                self._admit(earliest, batch)
 
     def _admit(self, index: int, cases: list[Case]) -> None:
         own, seen = self.part.owns(index), self.campaign.seen
@@ -89,7 +93,8 @@ class Feed:
             chosen.append(Check(index, position, case))
             seen.add(case.program_digest)
             self._room -= 1
-        self._admitted, self._barren = index, 0 if chosen or checked else self._barren + 1
+        self._admitted = index
+        self._barren = 0 if chosen or checked else self._barren + 1
         if own:
             self._ready += chosen
             self._todo[index] = {task.position for task in chosen}

@@ -45,9 +45,11 @@ def check(folders: Sequence[Path], out: Path) -> None:
 
 def missing_parts(state: dict[str, Any]) -> list[Part]:
     parts = set(map(Part.parse, state.get("parts", ())))
-    ways = [
-        [p for n in range(of) if (p := Part(n + 1, of)) not in parts] for of in {part.of for part in parts}
-    ]
+    # Folders may have been shared out in several ways. The way that is nearest to whole counts.
+    ways = []
+    for of in {part.of for part in parts}:
+        everyone = [Part(number, of) for number in range(1, of + 1)]
+        ways.append([part for part in everyone if part not in parts])
     return min(ways, key=len, default=[])
 
 

@@ -8,6 +8,7 @@ from dataclasses import dataclass
 from difftest.bugs.known import KnownBug
 from difftest.campaign.checking import PathsByInstall, check_program
 from difftest.campaign.tally import Tally
+from difftest.catalog.paths import PATHS
 from difftest.generate.cases import batch
 from difftest.generate.groups import prescribed
 from difftest.generate.pattern_sweep import patterned
@@ -22,18 +23,12 @@ from difftest.triage.triager import Triager
 
 # The programs in a batch. At this rate, every pair of common ops has met within ten CPU-minutes.
 _RANDOM, _SINGLES, _ELEMENTWISE, _VARIATIONS, _CHAINS, _PATTERNS, _DEMANDING = 14, 3, 3, 3, 5, 15, 2
-# In each batch, a tour of the next few ops takes the stock route on these paths, so that every op meets LLVM's optimizer.
-_STOCK_TOUR_AT, _TOUR_PATHS = 5, ("relax.vm", "relay.graph")
+# In each batch, a tour of the next few ops takes the stock route on some paths, so that every op meets LLVM's optimizer.
+_STOCK_TOUR_AT = 5
 # One other program in this many takes it too: a prime, so that every kind gets its turn.
 _STOCK_EVERY = 47
-# The executors have their kernels in common, so they take turns.
-_STOCK_TURNS = (
-    ("relax.vm", "relax.json", "relax.text", "relay.vm", "relay.reload", "relay.json", "relay.text"),
-    ("relax.vm-compiled", "relay.graph", "relay.graph-reload"),
-    ("relax.reload", "relay.interpreter", "relay.pyfunc", "relay.calibration"),
-)
-# These compile the kernels of the other Relay paths over again, and cost as much as those together.
-_SAMPLED_PATHS, _SAMPLED_EVERY = ("relay.interpreter", "relay.calibration"), 3
+_STOCK_TURNS = len({path.stock_turn for path in PATHS.values()} - {None})
+_SAMPLED_EVERY = 3
 _UNSTEERED_EVERY = 8
 
 
@@ -66,7 +61,8 @@ class Plan:
         swept += [demanding(self.seed, _DEMANDING * index + i, self.ops) for i in range(_DEMANDING)]
         swept += [pairs(self.seed, index, self.ops), batched_tour(self.seed + 2, index, self.ops)]
         cases = [*filter(None, swept), *batch(self.seed, index, _RANDOM, self.ops)]
-        cases[_STOCK_TOUR_AT:_STOCK_TOUR_AT] = filter(None, [tour(self.seed, index, self.ops, varied=True)])
+        if stock_tour := tour(self.seed, index, self.ops, varied=True):
+            cases.insert(_STOCK_TOUR_AT, stock_tour)
         return list(prescribed(self.spec, cases, f"{self.seed}/{index}", self.ops)) if self.spec else cases
 
     def check(self, triager: Triager, tally: Tally, case: Case, index: int, position: int) -> None:
@@ -82,14 +78,19 @@ class Plan:
         turn, place = divmod(index * 7 + position + 1, _STOCK_EVERY)
         if not self.shortcuts or (place and position != _STOCK_TOUR_AT):
             return ()
-        usual = _TOUR_PATHS if position == _STOCK_TOUR_AT else _STOCK_TURNS[turn % len(_STOCK_TURNS)]
-        chosen = {path for paths in self.paths.values() for path in paths}
-        return usual if chosen.intersection(usual) else sorted(chosen)[turn % len(chosen) :][:1]
+        chosen = sorted({path for paths in self.paths.values() for path in paths})
+        if position == _STOCK_TOUR_AT:
+            usual = [path for path in chosen if PATHS[path].stock_tour]
+        else:
+            usual = [path for path in chosen if PATHS[path].stock_turn == turn % _STOCK_TURNS]
+        return usual or [chosen[turn % len(chosen)]]
 
     def _paths_at(self, index: int, position: int) -> PathsByInstall:
-        """Some programs are spared some paths, unless paths were singled out."""
-        spared = _SAMPLED_PATHS if self.shortcuts and (index + position) % _SAMPLED_EVERY else ()
-        return {
-            tvm: [path for path in paths if path not in spared] if len(paths) == len(tvm.paths) else paths
-            for tvm, paths in self.paths.items()
-        }
+        """Most programs are spared the sampled paths, unless paths were singled out."""
+        if not self.shortcuts or (index + position) % _SAMPLED_EVERY == 0:
+            return self.paths
+        where = dict(self.paths)
+        for tvm, paths in self.paths.items():
+            if len(paths) == len(tvm.paths):
+                where[tvm] = [path for path in paths if not PATHS[path].sampled]
+        return where

@@ -155,7 +155,8 @@ class Pool:
                 self.slots = self.jobs
             if not isinstance(answer, Finding):
                 del self._busy[job]
-                self._idle += [job] * isinstance(answer, Done)
+                if isinstance(answer, Done):
+                    self._idle.append(job)
         return answers
 
     def elsewhere(self) -> Usage:

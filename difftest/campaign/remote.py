@@ -123,7 +123,10 @@ def run(campaign: str, order: bytes, task: bytes) -> Reply:
         resident.reported += used.cpu_seconds
         return Reply(answer, f"{socket.gethostname()}/{resident.job.pid}", used)
     finally:
-        (_release if isinstance(answer, Done) else _dismiss)(resident)
+        if isinstance(answer, Done):
+            _release(resident)
+        else:
+            _dismiss(resident)
 
 
 def end(campaign: str) -> None:

@@ -6,8 +6,8 @@ from dataclasses import dataclass, field, fields
 from pathlib import Path
 from typing import Any
 
-from difftest.base import documents
-from difftest.base.errors import BadInput
+from difftest.base import records
+from difftest.base.errors import BadInput, at
 from difftest.campaign import settings
 from difftest.campaign.feed import Part
 
@@ -78,8 +78,8 @@ class Request:
 
 
 def _unfinished(state: dict[str, Any]) -> dict[str, Any]:
-    with documents.at("the options in campaign.json"):
-        options = settings.table(state.get("options", {}), Path(), shard=str, baseline=Path, against=str)
+    with at("the options in campaign.json"):
+        options = settings.table(records.convert(state.get("options", {}), settings.Remembered), Path())
     left = (state.get("until") or 0) - state.get("seconds", 0)
     if state.get("carried"):  # The baseline has been taken in, and may be gone by now.
         options.pop("baseline", None)

@@ -10,15 +10,17 @@ from itertools import count
 from pathlib import Path
 from typing import Any, Self
 
+import msgspec
 from filelock import FileLock, Timeout
 
-from difftest.base import documents, durable
-from difftest.base.errors import BadInput
+from difftest.base import documents, durable, records
+from difftest.base.errors import BadInput, at
 from difftest.campaign import shards
 from difftest.campaign.shards import Shard
-from difftest.campaign.tally import Tally
+from difftest.campaign.tally import Count, Counts, Tally
+from difftest.subjects.subject import CASE_FILE, Files, Subject
+from difftest.triage.events import Event, Hit, Pending, Unconfirmed
 from difftest.triage.findings import Finding
-from difftest.triage.triager import Event, Hit, Pending, Unconfirmed
 
 VERSION = 2
 POINT = ("seconds", "cpu_seconds", "programs", "findings", "ops", "passes", "memory_mib")
@@ -29,7 +31,17 @@ MOST_KEPT = 50  # Of unconfirmed failures, and of harness errors.
 
 def default_dir() -> Path:
     stem = Path("difftest-out") / time.strftime("%Y%m%d-%H%M%S")
-    return next(place for n in range(10**6) if not (place := Path(f"{stem}-{n}" if n else stem)).exists())
+    place, number = stem, 0
+    while place.exists():
+        number += 1
+        place = Path(f"{stem}-{number}")
+    return place
+
+
+def stored_case(subject: Subject) -> Any:
+    """The subject as a case file's data, or None if it cannot be one."""
+    text = subject.files().get(CASE_FILE)
+    return text and documents.parse(str(text))
 
 
 def saved_folders(out: Path) -> list[str]:
@@ -106,7 +118,8 @@ class Results:
         self.pending |= {key: failure.describe() for key, failure in shard.failures.items()}
 
     def _register(self, finding: Finding) -> None:
-        (self.fixed if finding.fixed else self.findings)[finding.folder] = finding
+        section = self.fixed if finding.fixed else self.findings
+        section[finding.folder] = finding
 
     def find(self, folder: str) -> Finding | None:
         return self.findings.get(folder) or self.fixed.get(folder)
@@ -172,11 +185,20 @@ class Results:
             case Pending(key, None):
                 self.pending.pop(key, None)
                 self.pending_file(key).unlink(missing_ok=True)
-            case Pending(key, case, description) if case:
-                self.pending[key] = description
-                documents.write(self.pending_file(key), case.to_json())
-            case Unconfirmed(case, description):
-                self.keep("unconfirmed", case.digest, case.to_json(), description)
+            case Pending(key, subject, description) if subject:
+                files = subject.files()
+                if CASE_FILE in files:
+                    self.pending[key] = description
+                    documents.write_text(self.pending_file(key), files[CASE_FILE])
+                else:
+                    self.keep_reduced(files)
+            case Unconfirmed(subject, description):
+                self.keep("unconfirmed", subject.case.digest, stored_case(subject), description)
+
+    def keep_reduced(self, files: Files) -> None:
+        """The best so far of a reduction that `pending/` cannot hold."""
+        for name, content in files.items():
+            documents.write_text(self.out / "reduced" / name, content)
 
     def pending_file(self, key: str) -> Path:
         return self.out / "pending" / f"{key}.json"
@@ -201,7 +223,9 @@ class Results:
             return 3
         if self.new_findings() or self.pending:
             return 1
-        return 130 if self.interrupted else 0 if self.tally.compared_anything() else 3
+        if self.interrupted:
+            return 130
+        return 0 if self.tally.compared_anything() else 3
 
     def to_json(self) -> dict[str, Any]:
         self.classify()
@@ -216,26 +240,40 @@ class Results:
         }
 
 
+class _State(msgspec.Struct):
+    """The entries of `state` that are read back. It may have others."""
+
+    seed: int = 0
+    run: str = ""
+    options: dict[str, Any] = {}
+    builds: dict[str, str] = {}
+    baseline: dict[str, str] = {}
+    older: list[str] = []
+    parts: list[str] = []
+    standing: list[str] = []
+    seconds: Count = 0
+    until: Count | None = None
+    # Of version 1, or of a folder that was converted from it.
+    first: int = 0
+    next: int = 0
+    open: dict[str, list[int]] = {}
+
+
+class _CampaignRecord(records.Record):
+    version: int
+    state: _State
+    counts: Counts
+    hits: dict[str, int]
+    timeline: list[dict[str, Count]] = []
+    changes: dict[str, str] = {}
+    interrupted: bool = False
+
+
 def read_record(out: Path) -> dict[str, Any]:
-    """`campaign.json`, of any version."""
+    """`campaign.json`, of any version. It stays plain data, since `state` is written back as it is."""
     file = out / "campaign.json"
-    with documents.at(file):
+    with at(file):
         data = documents.read(file)
-        documents.check_version(data, "campaign", VERSION)
-        required = {"version": int, "state": dict, "counts": dict, "hits": dict}
-        documents.record(data, required, {"timeline": list, "changes": dict, "interrupted": bool})
-        tables = (data["hits"], *data["counts"].values())
-        if not all(
-            isinstance(t, dict) and all(isinstance(n, int | float) for n in t.values()) for t in tables
-        ):
-            raise BadInput("the counts and hits must be numbers")
-        for key, kind in _STATE.items():
-            if not isinstance(data["state"].get(key, kind()), kind):
-                raise BadInput(f"state: {key} is damaged")
+        records.check_version(data, "campaign", VERSION)
+        records.convert(data, _CampaignRecord)
     return dict(data)
-
-
-_STATE: dict[str, type] = {
-    "seed": int, "run": str, "options": dict, "builds": dict, "baseline": dict, "older": list, "parts": list,
-    "first": int, "next": int, "open": dict, "standing": list,
-}  # fmt: skip

@@ -5,10 +5,12 @@ from __future__ import annotations
 import re
 import tomllib
 from pathlib import Path
-from typing import Any
+from typing import Annotated, Any
 
-from difftest.base import documents
-from difftest.base.errors import BadInput, unknown
+from msgspec import Meta
+
+from difftest.base import documents, records
+from difftest.base.errors import BadInput, at, unknown
 
 # What a profile changes, before the project's own settings and the flags have their say.
 PROFILES: dict[str, dict[str, Any]] = {
@@ -17,13 +19,41 @@ PROFILES: dict[str, dict[str, Any]] = {
     "nightly": {"time": "1h", "models": True},
 }
 
-# Each key is the name of a flag of `difftest fuzz`.
-_KINDS: dict[str, type] = {
-    "time": str, "programs": int, "seed": int, "jobs": int, "timeout": float, "models": bool,
-    "tvm": list, "path": list, "op": list, "known": list, "spec": Path,
-    "no-known": bool, "no-shortcuts": bool, "scheduler": str,
-}  # fmt: skip
-_LEAST = {"programs": 0, "jobs": 1, "timeout": 0.1}
+_Names = str | list[str]
+
+
+class Settings(records.Record, rename="kebab"):
+    """Each key is the name of a flag of `difftest fuzz`."""
+
+    time: str | None = None
+    programs: Annotated[int, Meta(ge=0)] | None = None
+    seed: int | None = None
+    jobs: Annotated[int, Meta(ge=1)] | None = None
+    timeout: Annotated[float, Meta(ge=0.1)] | None = None
+    models: bool | None = None
+    tvm: _Names | None = None
+    path: _Names | None = None
+    op: _Names | None = None
+    known: _Names | None = None
+    spec: str | None = None
+    no_known: bool | None = None
+    no_shortcuts: bool | None = None
+    scheduler: str | None = None
+
+
+class Remembered(Settings):
+    """What a campaign keeps of its flags."""
+
+    shard: str | None = None
+    baseline: str | None = None
+    against: str | None = None
+
+
+class _Section(Settings):
+    profile: str = "dev"
+    profiles: dict[str, Settings] = {}
+
+
 _LENGTHS = {"time", "programs"}
 
 
@@ -45,34 +75,26 @@ def layered(*layers: dict[str, Any]) -> dict[str, Any]:
     return merged
 
 
-def _checked(key: str, value: Any, kind: type, root: Path) -> Any:
-    if kind is list:
-        names = documents.each([value] if isinstance(value, str) else value, key, documents.string)
-        return [root / name if key == "known" else name for name in names]
-    if type(value) not in {float: (int, float), Path: (str,)}.get(kind, (kind,)):
-        wanted = {int: "a whole number", float: "a number", bool: "true or false"}
-        raise BadInput(f"{key} must be {wanted.get(kind, 'a string')}")
-    if key in _LEAST and not value >= _LEAST[key]:
-        raise BadInput(f"{key} must be at least {_LEAST[key]}")
-    if key == "time":
-        parse_duration(value)
-    return root / value if kind is Path else kind(value)
-
-
-def table(data: object, root: Path, **more: type) -> dict[str, Any]:
-    """Check a table of settings, which may have `more` keys of these types. Files are relative to `root`."""
-    if not isinstance(data, dict):
-        raise BadInput("expected a table")
-    kinds = _KINDS | more
-    for key in data.keys() - kinds.keys():
-        raise unknown("setting", key, [*kinds, "profile", "profiles"])
-    return {key: _checked(key, value, kinds[key], root) for key, value in data.items()}
+def table(settings: Settings, root: Path) -> dict[str, Any]:
+    """The settings that are given, by the names of their flags. Files are relative to `root`."""
+    given = records.given(settings)
+    for key in ("tvm", "path", "op", "known"):
+        if isinstance(given.get(key), str):
+            given[key] = [given[key]]
+    for key in ("spec", "baseline"):
+        if key in given:
+            given[key] = root / given[key]
+    if "known" in given:
+        given["known"] = [root / name for name in given["known"]]
+    if settings.time is not None:
+        parse_duration(settings.time)
+    return given
 
 
 def _section(start: Path) -> tuple[Path, Any]:
     for folder in (start, *start.parents):
         if (file := folder / "pyproject.toml").is_file():
-            with documents.at(file):
+            with at(file):
                 text = documents.read_text(file)
                 try:
                     # A project that never names difftest is not ours to find fault with.
@@ -84,8 +106,8 @@ def _section(start: Path) -> tuple[Path, Any]:
     return start / "pyproject.toml", {}
 
 
-def _profile_name(name: object) -> str:
-    if not isinstance(name, str) or name not in PROFILES:
+def _profile_name(name: str) -> str:
+    if name not in PROFILES:
         raise unknown("profile", name, PROFILES)
     return name
 
@@ -97,13 +119,13 @@ def read(start: Path | None = None, profile: str | None = None) -> dict[str, Any
     A key that nothing sets is left out. Files are named relative to pyproject.toml.
     """
     file, section = _section((start or Path.cwd()).absolute())
-    with documents.at(f"{file}: [tool.difftest]"):
-        if not isinstance(section, dict) or not isinstance(section.get("profiles", {}), dict):
-            raise BadInput("expected a table")
-        usual, own = _profile_name(section.pop("profile", "dev")), {}
-        for name, entries in section.pop("profiles", {}).items():
-            with documents.at(f"profiles.{name}"):
+    with at(f"{file}: [tool.difftest]"):
+        record = records.convert(section, _Section)
+        usual, own = _profile_name(record.profile), {}
+        for name, entries in record.profiles.items():
+            with at(f"profiles.{name}"):
                 own[_profile_name(name)] = table(entries, file.parent)
-        general = table(section, file.parent)
+        general = table(record, file.parent)
+        del general["profiles"]
     profile = _profile_name(profile or usual)
     return layered(PROFILES[profile], general, own.get(profile, {}), {"profile": profile})

@@ -10,16 +10,20 @@ from collections import Counter
 from collections.abc import Iterator
 from dataclasses import asdict, dataclass, field
 from pathlib import Path
-from typing import Any, get_args
+from typing import Annotated, Any
 
-from difftest.base import documents, durable
-from difftest.base.errors import BadInput
+import msgspec
+from msgspec import Meta
+
+from difftest.base import documents, durable, records
+from difftest.base.errors import BadInput, at
 from difftest.base.limits import MAX_FILE_BYTES
-from difftest.bugs.known import Matcher
-from difftest.campaign.tally import Tally
+from difftest.bugs.matchers import Matcher
+from difftest.campaign.tally import Counts, Tally
 from difftest.oracle.verdicts import Verdict
 from difftest.runner.session import Route
-from difftest.triage.triager import LearnedMatcher, describe
+from difftest.triage.events import describe
+from difftest.triage.triager import LearnedMatcher
 
 VERSION = 1
 _SUFFIX = ".json.gz"
@@ -40,19 +44,6 @@ class PendingFailure:
     def to_json(self) -> dict[str, Any]:
         kept = ("path", "status", "stage", "message", "place")
         return asdict(self) | {"verdicts": [{key: getattr(v, key) for key in kept} for v in self.verdicts]}
-
-    @staticmethod
-    def from_json(data: object) -> PendingFailure:
-        def verdict(item: object) -> Verdict:
-            texts = dict.fromkeys(("path", "status", "stage", "message"), str)
-            fields = documents.record(item, texts, {"place": object})
-            return Verdict(**fields | {"place": tuple(fields["place"]) if fields.get("place") else None})
-
-        record = documents.record(data, {"tvm": str, "route": str, "verdicts": list, "ops": list})
-        if record["route"] not in get_args(Route) or not record["verdicts"]:
-            raise BadInput("a failure needs a route and a verdict")
-        verdicts = documents.each(record["verdicts"], "verdicts", verdict)
-        return PendingFailure(record["tvm"], record["route"], verdicts, tuple(record["ops"]))
 
 
 @dataclass
@@ -103,31 +94,60 @@ def place_of(key: str) -> tuple[str, int, int]:
     return name, int(position), int(number)
 
 
-def _learned_matcher(data: object) -> LearnedMatcher:
-    record = documents.record(data, {"folder": str, "matcher": dict})
-    return record["folder"], Matcher.from_json(record["matcher"])
+class _VerdictRecord(records.Record):
+    path: str
+    status: str
+    stage: str
+    message: str
+    place: tuple[int, int] | None = None
+
+
+class _FailureRecord(records.Record):
+    tvm: str
+    route: Route
+    verdicts: Annotated[list[_VerdictRecord], Meta(min_length=1)]
+    ops: tuple[str, ...]
+
+
+class _LearnedRecord(records.Record):
+    folder: str
+    matcher: dict[str, Any]
+
+
+class _ShardRecord(records.Record):
+    version: int
+    programs: dict[str, str]
+    searched: bool
+    counts: Counts
+    hits: dict[str, int]
+    failures: dict[str, _FailureRecord]
+    learned: list[_LearnedRecord] = msgspec.field(name="lessons")
+
+
+def _failure(record: _FailureRecord) -> PendingFailure:
+    verdicts = tuple(Verdict(**records.given(verdict)) for verdict in record.verdicts)
+    return PendingFailure(record.tvm, record.route, verdicts, record.ops)
 
 
 def _parse(name: str, data: Any) -> Shard:
-    documents.check_version(data, "shard", VERSION)
-    tables = dict.fromkeys(("programs", "counts", "hits", "failures"), dict)
-    documents.record(data, {"version": int, "searched": bool, "lessons": list, **tables})
-    if not all(is_key(key) and place_of(key)[0] == name for key in data["failures"]):
+    records.check_version(data, "shard", VERSION)
+    record = records.convert(data, _ShardRecord)
+    if not all(is_key(key) and place_of(key)[0] == name for key in record.failures):
         raise BadInput("it lists a failure of another shard")
     return Shard(
         name,
-        {int(position): digest for position, digest in data["programs"].items()},
-        data["searched"],
-        Tally(data["counts"]),
-        Counter({folder: int(hits) for folder, hits in data["hits"].items()}),
-        {key: PendingFailure.from_json(failure) for key, failure in data["failures"].items()},
-        list(documents.each(data["lessons"], "lessons", _learned_matcher)),
+        {int(position): digest for position, digest in record.programs.items()},
+        record.searched,
+        Tally(record.counts),
+        Counter(record.hits),
+        {key: _failure(failure) for key, failure in record.failures.items()},
+        [LearnedMatcher(entry.folder, Matcher.from_json(entry.matcher)) for entry in record.learned],
     )
 
 
 def read(out: Path, name: str) -> Shard:
     file = out / "shards" / f"{name}{_SUFFIX}"
-    with documents.at(file):
+    with at(file):
         try:
             with gzip.open(file, "rt") as stream:
                 return _parse(name, documents.parse(stream.read(MAX_FILE_BYTES)))

@@ -15,7 +15,7 @@ from pathlib import Path
 
 from difftest.base import documents, durable
 from difftest.base.errors import BadInput
-from difftest.bugs.known import Matcher
+from difftest.bugs.matchers import Matcher
 from difftest.campaign import shards, timeline
 from difftest.campaign.results import SECTIONS, Results, saved_folders
 from difftest.campaign.shards import PendingFailure, Shard
@@ -29,7 +29,7 @@ from difftest.triage.triager import LearnedMatcher
 class Campaign(Results):
     """seen: the digests of the programs checked. searched: the batches that have no more to check.
 
-    failures: those that wait, by key. learned: from every shard.
+    failures: those that wait, by key. learned: the matchers from every shard.
     """
 
     def __init__(self, out: Path, announce: Callable[[Finding], None] = lambda _: None) -> None:
@@ -70,8 +70,12 @@ class Campaign(Results):
     def _sweep(self) -> None:
         """Remove what a killed run had half written, and the cases of failures that no shard lists."""
         for draft in (*self.out.glob(".campaign.json.*"), *self.out.glob("*/.*.[0-9]*")):
-            if draft.parent == self.out or draft.parent.name in ("shards", "pending", *SECTIONS):
-                shutil.rmtree(draft) if draft.is_dir() else draft.unlink()
+            if draft.parent != self.out and draft.parent.name not in ("shards", "pending", *SECTIONS):
+                continue
+            if draft.is_dir():
+                shutil.rmtree(draft)
+            else:
+                draft.unlink()
         for file in self.out.glob("pending/*.json"):
             if shards.is_key(file.stem) and file.stem not in self.failures:
                 file.unlink()
@@ -90,7 +94,7 @@ class Campaign(Results):
         self.save()
 
     def learn(self, learned: list[LearnedMatcher]) -> None:
-        self.learned += [lesson for lesson in learned if lesson not in self.learned]
+        self.learned += [entry for entry in learned if entry not in self.learned]
 
     def is_searched(self, index: int) -> bool:
         """Batches before `first` were run by a release that kept no shards."""
@@ -177,4 +181,6 @@ class Campaign(Results):
 
 
 def learned_from(findings: list[Finding]) -> list[LearnedMatcher]:
-    return [(f.folder, Matcher.from_json(f.matcher)) for f in findings if f.matcher and not f.known]
+    return [
+        LearnedMatcher(f.folder, Matcher.from_json(f.matcher)) for f in findings if f.matcher and not f.known
+    ]

@@ -3,18 +3,35 @@
 from __future__ import annotations
 
 from collections import Counter, defaultdict
-from collections.abc import Iterator, Mapping
-from typing import Any
+from collections.abc import Iterable, Iterator, Mapping
+from typing import Annotated, Any
 
+from msgspec import Meta
+
+from difftest.catalog.paths import PATHS
 from difftest.edit import edits
 from difftest.ir.case import Case
-from difftest.ir.outcome import PATHS
 from difftest.ir.types import TupleType
 from difftest.ops.registry import OPS
 from difftest.oracle import reference
 from difftest.oracle.verdicts import Verdict
 
+# As a file holds them. The upper limit keeps out what a report could not draw.
+Count = Annotated[int, Meta(ge=0, lt=10**18)] | Annotated[float, Meta(ge=0, lt=1e18)]
+Counts = dict[str, dict[str, Count]]
+
 STATUSES = ("compared", "inconclusive", "unsupported", "failed", "avoided")
+_MOST_TELLING_FIRST = ("failed", "compared", "inconclusive", "avoided", "unsupported")
+_TOTALS = (
+    "stock",
+    "steered",
+    "ill_typed",
+    "unsettled",
+    "unconfirmed",
+    "harness_errors",
+    "dropped",
+    "unreferenced_ops",
+)
 _FACTS = (
     "empty",
     "scalar",
@@ -80,15 +97,17 @@ class Tally:
         self.counts["ops"].update(ops_of(case))
         self.counts["features"].update(_features(case))
 
-    def count_paths(self, statuses: dict[str, list[str]]) -> None:
+    def count_paths(self, statuses: Mapping[str, list[str]]) -> None:
         """One program counts once on a path, however many installs have that path."""
         for path, found in statuses.items():
-            best = next(
-                status
-                for status in ("failed", "compared", "inconclusive", "avoided", "unsupported")
-                if status in found
-            )
-            self.counts[path][best] += 1
+            self.counts[path][min(found, key=_MOST_TELLING_FIRST.index)] += 1
+
+    def count_passes(self, ran: Iterable[tuple[str, str, bool]]) -> None:
+        """Of one program: each pass's dialect and name, and whether it changed the module."""
+        self.counts["passes_run"].update({f"{dialect}.{name}" for dialect, name, _ in ran})
+        self.counts["passes_changed"].update(
+            {f"{dialect}.{name}" for dialect, name, changed in ran if changed}
+        )
 
     def count_verdict(self, verdict: Verdict) -> str:
         self.totals.update(judged=verdict.judged, elements=verdict.elements, unsettled=verdict.unsettled)
@@ -96,12 +115,12 @@ class Tally:
 
     def paths(self) -> dict[str, dict[str, int]]:
         """A failure is a comparison too, so `compared` includes `failed`."""
-        table = {
-            path: {status: self.counts[path][status] for status in STATUSES}
-            for path in PATHS
-            if self.counts.get(path)
-        }
-        return {path: row | {"compared": row["compared"] + row["failed"]} for path, row in table.items()}
+        table = {}
+        for path in PATHS:
+            if counts := self.counts.get(path):
+                table[path] = {status: counts[status] for status in STATUSES}
+                table[path]["compared"] += counts["failed"]
+        return table
 
     def compared_anything(self) -> bool:
         return any(row["compared"] for row in self.paths().values())
@@ -113,18 +132,7 @@ class Tally:
             "cpu_seconds": round(totals["cpu_seconds"], 1),
             "paths": self.paths(),
             "judged_share": round(totals["judged"] / totals["elements"], 4) if totals["elements"] else None,
-            **{
-                key: totals[key]
-                for key in (
-                    "stock",
-                    "steered",
-                    "ill_typed",
-                    "unsettled",
-                    "unconfirmed",
-                    "harness_errors",
-                    "dropped",
-                )
-            },
+            **{key: totals[key] for key in _TOTALS},
             "ops": dict(sorted(self.counts["ops"].items())),
             "features": {feature: self.counts["features"][feature] for feature in FEATURES},
             "passes": {

@@ -22,10 +22,13 @@ from difftest.oracle import reference
 from difftest.oracle.verdicts import Verdict
 from difftest.runner.probing import ProbedInstall
 from difftest.runner.session import Route, Session
-from difftest.triage import confirmation
+from difftest.subjects.programs import ProgramSubject
+from difftest.subjects.subject import Subject
+from difftest.triage import writeup
 from difftest.triage.contrast import Contrast
+from difftest.triage.events import Event, Hit, Unconfirmed
 from difftest.triage.findings import Finding
-from difftest.triage.triager import Event, Hit, LearnedMatcher, Triager, Unconfirmed
+from difftest.triage.triager import LearnedMatcher, Triager
 
 _LEAST_SCRATCH = 16 * 2**20
 _SPARE_SECONDS = 30  # How long after a finding the other installs that tried it keep their workers.
@@ -109,7 +112,7 @@ class TaskRunner:
         self.plan, self.session, self.early = plan, session, early
         self._installs = {tvm.name: tvm for tvm in plan.paths}
         self._known = {f"known/{bug.name}" for bugs in plan.known.values() for bug in bugs}
-        self._listed = cache(confirmation.other_installs)
+        self._listed = cache(writeup.other_installs)
         self._spare: dict[ProbedInstall, float] = {}
 
     def run(self, task: Task) -> Done:
@@ -156,13 +159,13 @@ class TaskRunner:
             plan.check(triager, done.tally, task.case, task.index, task.position)
         elif task.failure and task.failure.tvm in self._installs:
             tvm, case = self._installs[task.failure.tvm], reference.validated(task.case)
-            triager.explain(tvm, case, task.failure.verdicts, task.failure.route)
+            triager.explain(tvm, ProgramSubject(case), task.failure.verdicts, task.failure.route)
         else:
             check_program(triager, Tally(), plan.paths, reference.validated(task.case), "stock", trim=True)
         done.learned = triager.learned[len(task.memory.learned) :]
         for folder, (tvm, bug) in sorted(triager.credited.items()):
             if folder not in task.memory.made:
-                done.findings.append(confirmation.known_finding(self.session, tvm, bug))
+                done.findings.append(writeup.known_finding(self.session, tvm, bug))
 
     def _triager(self, task: Check | Explain, done: Done) -> Triager:
         def emit(event: Event) -> None:
@@ -173,13 +176,13 @@ class TaskRunner:
             if isinstance(event, Finding | Hit):
                 done.hits[event.folder] += 1
             elif isinstance(event, Unconfirmed):
-                done.kept.append(("unconfirmed", event.case.digest, event.case.to_json(), event.description))
+                case = event.subject.case
+                done.kept.append(("unconfirmed", case.digest, case.to_json(), event.description))
 
-        def defer(tvm: ProbedInstall, case: Case, failures: list[Verdict], route: Route) -> None:
+        def defer(tvm: ProbedInstall, subject: Subject, failures: list[Verdict], route: Route) -> None:
             verdicts = tuple(replace(verdict, results=()) for verdict in failures)
-            done.failures.append(
-                (PendingFailure(tvm.name, route, verdicts, tuple(sorted(ops_of(case)))), case.to_json())
-            )
+            pending = PendingFailure(tvm.name, route, verdicts, tuple(sorted(ops_of(subject.case))))
+            done.failures.append((pending, subject.case.to_json()))
 
         triager = Triager(
             self.session, self.plan.known, emit, defer=defer if isinstance(task, Check) else None

@@ -38,6 +38,9 @@ def side_by_side(timelines: Sequence[Sequence[Point]]) -> list[Point]:
     for moment in sorted({seconds for clock in clocks for seconds in clock}):
         ends = [bisect_right(clock, moment) for clock in clocks]
         latest = [points[end - 1] for points, end in zip(timelines, ends) if end]
-        combined = {key: (sum if key in _SUMMED else max)([p[key] for p in latest]) for key in POINT}
-        extend(merged, {key: round(number, 1) for key, number in combined.items()})
+        combined = {}
+        for key in POINT:
+            numbers = [point[key] for point in latest]
+            combined[key] = round(sum(numbers) if key in _SUMMED else max(numbers), 1)
+        extend(merged, combined)
     return merged

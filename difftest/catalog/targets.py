@@ -33,6 +33,8 @@ def parse_target(text: str) -> dict[str, Any]:
             raise BadInput(f"{value[:40]!r} is not a value for the target's -{name}")
         if _OPTIONS[name] is list:
             target[name] = value.split(",")
+        elif _OPTIONS[name] is bool:
+            target[name] = True
         else:
-            target[name] = True if _OPTIONS[name] is bool else _OPTIONS[name](value)
+            target[name] = _OPTIONS[name](value)
     return target

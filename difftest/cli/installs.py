@@ -6,6 +6,7 @@ import typer
 from typer import Argument, Option
 
 from difftest.base.errors import HarnessError
+from difftest.catalog.releases import RELEASES
 
 app = typer.Typer(
     help="Add, list, check and remove TVM installs.", no_args_is_help=True, rich_markup_mode=None
@@ -14,7 +15,7 @@ app = typer.Typer(
 
 @app.command()
 def add(
-    name: Annotated[str, Argument(help="0.19, 0.25, 0.26 or 0.27; with --python, any name.")],
+    name: Annotated[str, Argument(help=f"One of {', '.join(RELEASES)}; with --python, any name.")],
     python: Annotated[
         str | None,
         Option(
@@ -44,7 +45,7 @@ def list_() -> None:
         try:
             tvm = probing.probe(install)
             rows.append(
-                [install.name, tvm.version, "Relax, Relay" if tvm.facts["relay"] else "Relax", install.python]
+                [install.name, tvm.version, "Relax, Relay" if tvm.survey.relay else "Relax", install.python]
             )
         except HarnessError:
             rows.append([install.name, "broken", f"see `difftest tvm check {install.name}`", install.python])

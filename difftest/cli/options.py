@@ -5,9 +5,13 @@ from typing import Annotated
 
 from typer import Option
 
+from difftest.catalog.releases import WITH_RELAY
+
 Tvms = Annotated[
     list[str] | None,
-    Option("--tvm", metavar="NAME", help="An install to use. Default: default, and 0.19 if added."),
+    Option(
+        "--tvm", metavar="NAME", help=f"An install to use. Default: default, and {WITH_RELAY.name} if added."
+    ),
 ]
 Paths = Annotated[
     list[str] | None, Option("--path", metavar="NAME", help="A path to run, such as relax.vm. Default: all.")

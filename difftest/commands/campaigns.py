@@ -11,8 +11,7 @@ from collections.abc import Callable, Iterator, Sequence
 from pathlib import Path
 from typing import Any
 
-from difftest.base import documents
-from difftest.base.errors import BadInput, HarnessError
+from difftest.base.errors import BadInput, HarnessError, at
 from difftest.campaign import baseline, builds, checking, cluster, merging, results, settings
 from difftest.campaign.coordinator import Coordinator
 from difftest.campaign.feed import Feed
@@ -22,11 +21,13 @@ from difftest.campaign.request import Request
 from difftest.campaign.store import Campaign
 from difftest.commands import models, setup
 from difftest.generate.cases import checked_names
-from difftest.inputs import userspecs
+from difftest.inputs import userfiles, userspecs
+from difftest.inputs.models import MODELS
 from difftest.ops.registry import OPS
 from difftest.report import terminal
 from difftest.runner.session import Session
 from difftest.runner.workers import Limits
+from difftest.triage.triager import Triager
 
 _PLAIN_PROGRESS_SECONDS = 15
 
@@ -50,8 +51,9 @@ def _paths(request: Request) -> checking.PathsByInstall:
 
 def _plan(request: Request, seed: int) -> Plan:
     ops = checked_names("op", [op.removeprefix("relax.") for op in request.op], list(OPS))
-    spec, where, limits = setup.read_spec(request.spec), _paths(request), Limits(request.timeout)
-    with documents.at(request.spec):
+    spec = userfiles.read_spec(request.spec) if request.spec else None
+    where, limits = _paths(request), Limits(request.timeout)
+    with at(request.spec):
         for note in userspecs.fuzzing_notes(spec, where) if spec else ():
             terminal.say(note)
     with Session(limits) as session:
@@ -80,7 +82,9 @@ def _prepare(campaign: Campaign, request: Request, plan: Plan, earlier: results.
         if request.models and request.part.number == 1 and not campaign.tally.totals["model_rounds"]:
             terminal.say("Checking whole models.")
             with campaign.outside_batches():
-                models.check_models(session, campaign, plan.paths)
+                triager = Triager(session, plan.known, campaign.record)
+                for name in MODELS:
+                    models.check_model(triager, campaign, plan.paths, name)
                 campaign.tally.totals["model_rounds"] += 1
             campaign.save()
 
@@ -93,7 +97,8 @@ def _progress(campaign: Campaign) -> Callable[[], None]:
         now, on_terminal = time.monotonic(), terminal.notes.is_terminal
         if now > printed + (0.2 if on_terminal else _PLAIN_PROGRESS_SECONDS):
             printed, known = now, sum(bool(finding.known) for finding in campaign.findings.values())
-            (terminal.progress if on_terminal else terminal.say)(
+            tell = terminal.progress if on_terminal else terminal.say
+            tell(
                 f"{now - start:.0f}s: {campaign.tally.totals['programs']} programs, "
                 f"{len(campaign.new_findings())} new findings, {known} known, {len(campaign.pending)} pending"
             )
@@ -139,7 +144,10 @@ def fuzz(flags: dict[str, Any], profile: str | None, out: Path | None, resume: b
     earlier = baseline.read(request.baseline, out) if request.baseline else None
     plan = _plan(request, secrets.randbelow(10**9) if request.seed is None else request.seed)
     with _writing(out, "go on with --resume: all that was saved is whole") as campaign:
-        (campaign.resume if resume else campaign.begin)(plan.seed)
+        if resume:
+            campaign.resume(plan.seed)
+        else:
+            campaign.begin(plan.seed)
         _note_request(campaign, request, plan)
         names = " and ".join(f"{tvm.name} (TVM {tvm.version})" for tvm in plan.paths)
         terminal.say(f"Fuzzing with seed {plan.seed} on {names}")

@@ -6,9 +6,10 @@ import re
 from pathlib import Path
 
 from difftest.base import documents
-from difftest.base.errors import BadInput
+from difftest.base.errors import BadInput, at
 from difftest.bugs import known
-from difftest.bugs.known import KnownBug, Matcher
+from difftest.bugs.known import KnownBug
+from difftest.bugs.matchers import Matcher
 from difftest.inputs.userfiles import read_case
 from difftest.triage.findings import Finding
 
@@ -24,9 +25,9 @@ def promote(folder: Path, corpus: Path | None, name: str | None, cause: str | No
     )
     if not re.fullmatch(r"\w[\w.-]*", name):
         raise BadInput(f"{name!r} cannot name a known bug: use letters, digits and dashes")
-    with documents.at(folder / "case.json"):
+    with at(folder / "case.json"):
         case = read_case(documents.parse(str(finding.files["case.json"])), None)
-    with documents.at(folder / "finding.json"):
+    with at(folder / "finding.json"):
         matcher = Matcher.from_json(finding.matcher)
     file = (corpus or known.user_dir()) / f"{name}.json"
     if file.exists():

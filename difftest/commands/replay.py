@@ -2,183 +2,142 @@
 
 from __future__ import annotations
 
-import shlex
-import subprocess
-import tempfile
-from collections.abc import Callable, Iterator, Mapping, Sequence
-from dataclasses import replace
+from collections.abc import Iterator, Mapping, Sequence
+from dataclasses import dataclass
 from pathlib import Path
 
-from difftest.base import documents
-from difftest.base.errors import BadInput, unknown
-from difftest.bugs.known import KnownBug
-from difftest.campaign.checking import PathsByInstall, check_program
-from difftest.campaign.results import Results
-from difftest.inputs import userspecs
-from difftest.inputs.userfiles import Module
-from difftest.ir.case import Case
-from difftest.ir.outcome import dialect_of
-from difftest.ir.spec import Pass, Spec
-from difftest.oracle.verdicts import Verdict
-from difftest.reduce.problem import Problem
-from difftest.reduce.reducer import reduce
-from difftest.runner.probing import ProbedInstall
-from difftest.runner.session import Route, Session
-from difftest.triage import confirmation, foreign
+from difftest.base.errors import BadInput, HarnessError, at
+from difftest.bugs.known import KnownBug, load
+from difftest.campaign import checking
+from difftest.campaign.checking import Checked, PathsByInstall
+from difftest.campaign.results import Results, default_dir
+from difftest.catalog.paths import named
+from difftest.commands import setup
+from difftest.commands.user_checks import reduce_by_command
+from difftest.inputs import userfiles, userspecs
+from difftest.report import terminal
+from difftest.runner.session import Session
+from difftest.runner.workers import Limits
+from difftest.subjects.modules import ModuleSubject
+from difftest.subjects.subject import Subject
 from difftest.triage.triager import Triager
 
-Subject = Case | Module
-Checked = list[tuple[ProbedInstall, Verdict]]
+
+@dataclass(frozen=True)
+class Options:
+    """The flags that both commands have."""
+
+    inputs: Path | None
+    passes: Sequence[str]
+    spec: Path | None
+    tvms: list[str] | None
+    paths: list[str] | None
+    out: Path | None
+    timeout: float
+    as_json: bool
+    entry: str | None = None
 
 
-def _named_passes(names: Sequence[str], dialects: Sequence[str], where: PathsByInstall) -> Iterator[Pass]:
-    """A name applies in each dialect that has it, unless it says which, as in `relay.FoldConstant`."""
-    offered = {f"{d}.{name}" for tvm in where for d in dialects for name in tvm.facts["passes"].get(d, ())}
-    for name in names:
-        found = [full.split(".") for full in sorted(offered) if name in (full, full.partition(".")[2])]
-        if not found:
-            raise unknown(
-                "pass", name, offered if "." in name else (full.partition(".")[2] for full in offered)
-            )
-        yield from (Pass(*parts) for parts in found)  # type: ignore[arg-type]
-
-
-def configured(
-    subject: Subject, spec: Spec | None, passes: Sequence[str], where: PathsByInstall
+def _subjects(
+    session: Session, where: PathsByInstall, file: Path, options: Options, any_failure: bool = False
 ) -> list[Subject]:
-    """The subject with `--spec` in place of its own, and each `--pass` added: once for each variant."""
-    own = [subject.source.dialect] if isinstance(subject, Module) else None
-    dialects = own or sorted({dialect_of(path) for paths in where.values() for path in paths})
-    spec = spec or subject.spec
-    spec = replace(spec, passes=(*spec.passes, *_named_passes(passes, dialects, where)))
-    userspecs.check_spec(spec, where)
-    return list(userspecs.compilations(subject, spec))
+    subjects = userfiles.read(session, list(where), file, options.inputs, any_failure, options.entry)
+    for reason in {s.why_whole for s in subjects if isinstance(s, ModuleSubject) and s.why_whole}:
+        terminal.say(f"{file}: it is judged as a whole, against the VM with no pass, since {reason}.")
+    spec = userfiles.read_spec(options.spec) if options.spec else None
+    found: dict[object, Subject] = {}
+    with at(f"{file} with {options.spec}" if options.spec else file):
+        for subject in subjects:
+            for variant in userspecs.configured(subject, spec, options.passes, where):
+                # Installs that read one module alike give the same cases, and a case runs on every install.
+                found[variant if isinstance(variant, ModuleSubject) else variant.case.digest] = variant
+    return list(found.values())
 
 
-def _own_paths(module: Module, where: PathsByInstall) -> list[str]:
-    return [path for path in where.get(module.tvm, ()) if dialect_of(path) == module.source.dialect]
+def _title(file: Path, subject: Subject) -> str:
+    if isinstance(subject, ModuleSubject) and subject.entry != "main":
+        return f"{file}: {subject.entry}"
+    return str(file)
 
 
-def _distinct(verdicts: Sequence[Verdict]) -> list[Verdict]:
-    failures = [v for v in verdicts if v.failed]
-    return [
-        v
-        for i, v in enumerate(failures)
-        if not any(confirmation.alike(v, earlier) for earlier in failures[:i])
-    ]
+def _check(session: Session, results: Results, where: PathsByInstall, subject: Subject) -> list[Checked]:
+    results.tally.count_program(subject.case)
+    return checking.check_subject(session, results.tally, where, subject)
 
 
-def _keep_module(results: Results, name: str) -> Callable[[Module], None]:
-    def keep(module: Module) -> None:
-        for file, content in foreign.files_of(module).items():
-            documents.write_text(results.out / name / file, content)
+def _fixes(checked: Checked, bugs: Mapping[str, Sequence[KnownBug]]) -> Iterator[KnownBug]:
+    """The known bugs whose reproducer the subject is, if it now passes."""
+    passing = [verdict.path for verdict in checked.verdicts if verdict.status == "compared"]
+    for bug in bugs[checked.tvm.name]:
+        if bug.matcher.paths[0] in passing and bug.reproducer.digest == checked.subject.case.digest:
+            yield bug
 
-    return keep
+
+def run(files: Sequence[Path], options: Options, no_known: bool, known: Sequence[Path]) -> int:
+    where = setup.choose(options.tvms, options.paths)
+    with Session(Limits(options.timeout)) as session:
+        # Every file is read first, so that a bad one stops the command before anything is written.
+        subjects = [(file, subject) for file in files for subject in _subjects(session, where, file, options)]
+        bugs = [] if no_known else load(known)
+        with Results(options.out or default_dir(), terminal.announce) as results:
+            triager = setup.triager_for_files(session, where, results, bugs)
+            try:
+                for file, subject in subjects:
+                    done = _check(session, results, where, subject)
+                    checking.explain_all(triager, done)
+                    if not options.as_json:
+                        terminal.show_verdicts(_title(file, subject), done)
+                    for checked in done:
+                        for bug in _fixes(checked, triager.known):
+                            terminal.say(f"Fixed on {checked.tvm.name}: {bug.name}: {bug.cause}")
+            except KeyboardInterrupt:
+                results.interrupted = True
+            setup.count_cpu(session, results)
+            terminal.conclude(results, options.as_json)
+    return results.exit_code()
 
 
-def _explain_module(
-    triager: Triager, results: Results, module: Module, failure: Verdict, route: Route
+def _reduce_first_failure(
+    session: Session, results: Results, where: PathsByInstall, subjects: Sequence[Subject], budget: int
 ) -> None:
-    """Through our IR if the failure survives lifting, and otherwise on the module's own text."""
-    session = triager.session
-    if module.lifted:
-        verdict = confirmation.rerun(session, module.tvm, module.lifted, failure, route)
-        if verdict.signature == failure.signature:
-            return triager.explain(module.tvm, module.lifted, [verdict], route)
-    start = session.compiles
-
-    def holds(candidate: Module) -> bool:
-        if session.compiles - start > triager.budget:
-            return False
-        return foreign.check(session, candidate, [failure.path], "stock")[0][0].signature == failure.signature
-
-    best = foreign.reduce_module(session, module, holds, _keep_module(results, "reduced"))
-    if finding := foreign.finding(session, best, failure):
-        finding.compiles = session.compiles - start
-        results.record(finding)
-    else:
-        results.keep("unconfirmed", failure.path, None, failure.describe())
-
-
-def run_subject(
-    triager: Triager,
-    results: Results,
-    where: PathsByInstall,
-    subject: Subject,
-    route: Route,
-    first_only: bool = False,
-) -> Checked:
-    """Check the subject and explain its failures: all of them, or only that on the most ordinary path."""
-    session, tally = triager.session, results.tally
-    if isinstance(subject, Case):
-        if not first_only:
-            return check_program(triager, tally, where, subject, route)
-        checked = [
-            (tvm, v) for tvm, paths in where.items() for v in session.check(tvm, subject, paths, route)
+    triager = Triager(session, {}, results.record, budget, follow_up=False)
+    for subject in subjects:
+        done = _check(session, results, where, subject)
+        failures = [
+            (checked.tvm, verdict) for checked in done for verdict in checked.verdicts if verdict.failed
         ]
-    else:
-        checked = [
-            (subject.tvm, v) for v in foreign.check(session, subject, _own_paths(subject, where), route)[0]
-        ]
-    tally.totals["programs"] += 1
-    for _, verdict in checked:
-        tally.count_paths({verdict.path: [tally.count_verdict(verdict)]})
-    # The converter is wrong so often that its failure is seldom the one that the user came with.
-    ordered = sorted(
-        (item for item in checked if item[1].failed), key=lambda item: item[1].path == "relax.pyfunc"
-    )
-    if isinstance(subject, Module):
-        for failure in _distinct([verdict for _, verdict in ordered])[: 1 if first_only else None]:
-            _explain_module(triager, results, subject, failure, "fast")
-    else:
-        for tvm, failure in ordered[:1]:
-            triager.investigate(tvm, subject, failure, "fast")
-    return checked
+        if failures:
+            # The converter is wrong so often that its failure is seldom the one that the user came with.
+            tvm, failure = min(failures, key=lambda item: named(item[1].path).in_torch)
+            triager.explain_one(tvm, subject, failure)
+        if results.findings:
+            return
 
 
-def reduce_by_command(
-    session: Session, results: Results, subject: Subject, command: str, budget: int
-) -> Path:
-    """Reduce while `command FILE` exits 0. Returns the reduced file, which is kept up to date throughout."""
-    trials = 0
-
-    def accepts(files: dict[str, str | bytes]) -> bool:
-        nonlocal trials
-        trials += 1
-        with tempfile.TemporaryDirectory(prefix="difftest-") as folder:
-            for name, content in files.items():
-                documents.write_text(Path(folder, name), content)
-            file = shlex.quote(str(Path(folder, next(iter(files)))))
-            line = command.replace("{}", file) if "{}" in command else f"{command} {file}"
-            if subprocess.run(line, shell=True, stdin=subprocess.DEVNULL, capture_output=True).returncode:
-                return False
-        for name, content in files.items():
-            documents.write_text(results.out / "reduced" / name, content)
-        return True
-
-    def files_of(candidate: Subject) -> dict[str, str | bytes]:
-        if isinstance(candidate, Module):
-            return foreign.files_of(candidate)
-        return {"case.json": documents.dumps(candidate.to_json()) + "\n"}
-
-    if (results.out / "reduced").exists():
-        raise BadInput(f"{results.out / 'reduced'} holds an earlier result; choose another --out")
-    if not accepts(files_of(subject)):
-        raise BadInput("the --check command must exit 0 on the file as it is, and it does not")
-    if isinstance(subject, Module):
-        foreign.reduce_module(
-            session, subject, lambda module: trials <= budget and accepts(files_of(module)), lambda _: None
-        )
-    else:
-        reduce(Problem(subject, lambda case: accepts(files_of(case)), budget))
-    return results.out / "reduced" / next(iter(files_of(subject)))
-
-
-def fixes(subject: Subject, checked: Checked, bugs: Mapping[str, Sequence[KnownBug]]) -> Iterator[str]:
-    """If the subject is a known bug's reproducer, a line for each install on which it now passes."""
-    if not isinstance(subject, Case):
-        return
-    for tvm, verdict in checked:
-        for bug in bugs[tvm.name] if verdict.status == "compared" else ():
-            if verdict.path == bug.matcher.paths[0] and bug.reproducer.digest == subject.digest:
-                yield f"Fixed on {tvm.name}: {bug.name}: {bug.cause}"
+def reduce(file: Path, options: Options, check: str | None, budget: int) -> int:
+    where = setup.choose(options.tvms, options.paths)
+    with Session(Limits(options.timeout)) as session:
+        subjects = _subjects(session, where, file, options, any_failure=True)
+        with Results(options.out or default_dir()) as results:
+            extra = {}
+            try:
+                if check:
+                    extra["reduced"] = str(reduce_by_command(session, results, subjects[0], check, budget))
+                else:
+                    _reduce_first_failure(session, results, where, subjects, budget)
+            except KeyboardInterrupt:
+                results.interrupted = True
+                folder = results.out / ("pending" if results.pending else "reduced")
+                terminal.say(f"Interrupted. The best so far is in {folder}")
+            setup.count_cpu(session, results)
+            if check and not options.as_json:
+                terminal.show(f"Reduced to {extra.get('reduced', results.out / 'reduced')}")
+            else:
+                terminal.conclude(results, options.as_json, **extra)
+    if results.interrupted:
+        return 130
+    if check or results.findings:
+        return 0
+    if not results.tally.compared_anything():
+        raise HarnessError(f"{file}: no path can take it")
+    raise BadInput(f"{file}: it shows no failure on these installs and paths, so there is nothing to reduce")

@@ -7,18 +7,19 @@ from collections.abc import Sequence
 from concurrent.futures import ThreadPoolExecutor
 from pathlib import Path
 
-from difftest.base import documents
 from difftest.base.errors import BadInput, HarnessError
 from difftest.bugs import known, presence
 from difftest.bugs.known import KnownBug
 from difftest.campaign import checking
 from difftest.campaign.checking import PathsByInstall
 from difftest.campaign.results import Results
-from difftest.ir.outcome import PATHS
-from difftest.ir.spec import Spec
+from difftest.catalog.paths import PATHS, dialect_of
+from difftest.catalog.releases import HOW_TO_ADD_RELAY, WITH_RELAY
 from difftest.report.terminal import say
 from difftest.runner import installs, probing
+from difftest.runner.probing import ProbedInstall
 from difftest.runner.session import Session
+from difftest.triage.triager import Triager
 
 
 def choose(tvms: list[str] | None, paths: list[str] | None) -> PathsByInstall:
@@ -26,11 +27,13 @@ def choose(tvms: list[str] | None, paths: list[str] | None) -> PathsByInstall:
     with ThreadPoolExecutor() as pool:
         found = list(pool.map(probing.probe, installs.select(tvms)))
     where = checking.paths_by_install(found, paths)
-    wants_relay = any(path.startswith("relay.") for path in paths) if paths else not tvms
-    if wants_relay and not any(tvm.facts["relay"] for tvm in found):
-        say("The relay.* paths are left out, since they need TVM 0.19: add it with `difftest tvm add 0.19`.")
+    wants_relay = any(dialect_of(path) == "relay" for path in paths) if paths else not tvms
+    if wants_relay and not any(tvm.survey.relay for tvm in found):
+        say(
+            f"The relay.* paths are left out, since they need TVM {WITH_RELAY.name}: add it with {HOW_TO_ADD_RELAY}."
+        )
     for tvm in where:
-        if not tvm.facts["fast"]:
+        if not tvm.survey.fast:
             say(
                 f"{tvm.name}: the shortcuts do not work here (is `ld` missing?), so every build is a stock one."
             )
@@ -57,11 +60,16 @@ def known_bugs(
     return {tvm.name: presence.present(session, tvm, bugs, say) for tvm in where}
 
 
-def read_spec(file: Path | None) -> Spec | None:
-    if file is None:
-        return None
-    with documents.at(file):
-        return Spec.from_json(documents.read(file))
+def triager_for_files(
+    session: Session, where: PathsByInstall, results: Results, bugs: Sequence[KnownBug]
+) -> Triager:
+    """Nothing is steered off a known bug here, so its reproducer is tried only when a failure looks like it."""
+
+    def still_has(tvm: ProbedInstall, bug: KnownBug) -> bool:
+        return bool(presence.present(session, tvm, [bug], say))
+
+    listed = {tvm.name: presence.candidates(tvm, bugs) for tvm in where}
+    return Triager(session, listed, results.record, still_has=still_has)
 
 
 def cores() -> int:

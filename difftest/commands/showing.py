@@ -5,8 +5,9 @@ from __future__ import annotations
 from pathlib import Path
 
 from difftest.base import documents
-from difftest.base.errors import BadInput
-from difftest.inputs import userfiles
+from difftest.base.errors import BadInput, at
+from difftest.catalog.releases import WITH_RELAY
+from difftest.inputs import readings, userfiles
 from difftest.ir.text import show_case
 from difftest.languages import support
 from difftest.languages.source import Abilities, Unsupported
@@ -19,7 +20,7 @@ FORMS = {"text": None, "tvmscript": "relax", "relay": "relay"}
 
 def shown(file: Path, form: str) -> str:
     """Relay's own text takes TVM 0.19 to print. Without it, the Python that builds the module is shown."""
-    with documents.at(file):
+    with at(file):
         kind, data = userfiles.form_of(documents.read_text(file))
         if kind != "case":
             raise BadInput("this is not a case file")
@@ -30,11 +31,11 @@ def shown(file: Path, form: str) -> str:
             code = support.lower(case.program, dialect, Abilities()).code
         except Unsupported as error:
             raise BadInput(str(error)) from None
-        if dialect == "relay" and "0.19" in installs.names():
+        if dialect == "relay" and WITH_RELAY.name in installs.names():
             with Session() as session:
-                answer = userfiles.ask_to_read(
-                    session, probing.probe(installs.find("0.19")), "script", code, False
-                )
-            if "printed" in answer:
-                return str(answer["printed"]).rstrip()
+                printed = readings.read(
+                    session, probing.probe(installs.find(WITH_RELAY.name)), "script", code
+                ).printed
+            if printed:
+                return printed.rstrip()
     return excerpts.standalone(code)

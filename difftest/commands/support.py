@@ -6,8 +6,8 @@ import re
 from collections import Counter
 from collections.abc import Iterator, Mapping, Sequence
 
+from difftest.catalog.paths import dialect_of, vm_of
 from difftest.generate.sweep import single
-from difftest.ir.outcome import dialect_of
 from difftest.languages.source import Abilities
 from difftest.languages.support import lower, program_obstacle
 from difftest.ops.registry import OPS
@@ -34,7 +34,8 @@ def measure(
             for verdict in session.check(tvm, case, able, "fast") if case and able else ():
                 if verdict.status != "unsupported":
                     row[verdict.path][dtype] = "fails" if verdict.failed else "ok"
-                refusals[verdict.path] += verdict.status == "unsupported"
+                else:
+                    refusals[verdict.path] += 1
                 if verdict.status != "unsupported" or refusals[verdict.path] == _REFUSALS:
                     waiting.remove(verdict.path)
             if not waiting:
@@ -64,7 +65,7 @@ def regressions(table: Table, snapshot: Support) -> Iterator[str]:
 def ungenerated(tvm: ProbedInstall, relay_names: set[str]) -> dict[str, list[str]]:
     """The ops that the install registers and no program of ours holds, by dialect."""
     ours = {name for op in OPS.values() for name in (op.name, *(op.calls or ()))}
-    registered = tvm.facts["registered"]
+    registered = tvm.survey.registered
     missing = {
         "relax": [n for name in registered if name.startswith("relax.") and (n := name[6:]) not in ours]
     }
@@ -79,7 +80,9 @@ def ungenerated(tvm: ProbedInstall, relay_names: set[str]) -> dict[str, list[str
 def relay_names() -> set[str]:
     """The Relay functions that lowering calls, found by lowering a few calls of each op."""
     cases = (single(op, OPS[op].dtypes[0], rank, 0, plain=True) for op in OPS for rank in (2, 3, 4))
-    able = (case for case in cases if case and not program_obstacle(case.program, "relay.vm", Abilities()))
+    able = (
+        case for case in cases if case and not program_obstacle(case.program, vm_of("relay"), Abilities())
+    )
     return {
         name
         for case in able

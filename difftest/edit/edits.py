@@ -10,7 +10,7 @@ from typing import Any
 
 from difftest.base.errors import BadInput
 from difftest.ir.case import Case
-from difftest.ir.dims import symbols_bound_by
+from difftest.ir.dims import symbols_bound_by, symbols_in
 from difftest.ir.program import Binding, Block, Param, Program
 from difftest.ir.types import TensorType, TupleType, Type, is_data, symbols_of, with_sizes
 from difftest.oracle import reference
@@ -84,12 +84,17 @@ def pruned(case: Case, dead_code: bool = True) -> Case:
     used = {main.result, *(name for b in main.bindings for name in b.uses())}
     params = [p for p in main.params if p.name in used]
     # An unused parameter stays if it alone gives the size of a symbol.
-    needed = set[str]().union(
-        *(symbols_of(p.type) for p in params), *(symbols_of(b.type) for b in main.walk())
-    )
+    needed = set[str]()
+    for param in params:
+        needed |= symbols_of(param.type)
+    for binding in main.walk():
+        needed |= symbols_of(binding.type)
+        if binding.opaque:
+            needed |= symbols_in(binding.attrs["sizes"])
     for p in (*params, *main.params):
         bound = symbols_bound_by(p.type.shape) if isinstance(p.type, TensorType) else set()
-        used |= {p.name} if needed & bound else set()
+        if needed & bound:
+            used.add(p.name)
         needed -= bound
     main = replace(main, params=tuple(p for p in main.params if p.name in used))
     inputs = tuple({p.name: values[p.name] for p in main.params} for values in case.inputs)
@@ -150,7 +155,8 @@ def _cut(case: Case, dropped: Collection[str], expose: bool) -> Case:
     computed = set()
     for b in reversed([b for b in main.bindings if b.name not in gathering]):
         # A closure or a list cannot be an input, so it stays for as long as something reads it.
-        if (b.name not in dropped and is_data(b.type)) or (b.name in read and not is_data(b.type)):
+        stays = b.name not in dropped if is_data(b.type) else b.name in read
+        if stays:
             kept.append(b)
             computed.add(b.name)
             read.update(b.uses())
@@ -164,27 +170,23 @@ def _cut(case: Case, dropped: Collection[str], expose: bool) -> Case:
             return None if name in dropped else name
         parts = tuple(filter(None, map(surviving, gathering[name].args)))
         if len(parts) > 1 or len(parts) == len(gathering[name].args):
-            kept[:0] = [] if any(b.name == name for b in kept) else [Binding(name, "tuple", parts)]
+            if not any(b.name == name for b in kept):
+                kept.insert(0, Binding(name, "tuple", parts))
             return name
         return parts[0] if parts else None
 
     result, returned = surviving(main.result), set(outputs(main))
-    loose = [
-        b.name
-        for b in steps(main)
-        if b.name in computed & exposed
-        and b.name not in returned
-        and is_data(b.type)
-        and (expose or b.name not in read)
-    ]
-    names = (*filter(None, [result]), *loose)
+    names = [result] if result else []
+    for b in steps(main):
+        lost_a_reader = b.name in computed and b.name in exposed and b.name not in returned
+        if lost_a_reader and is_data(b.type) and (expose or b.name not in read):
+            names.append(b.name)
     if not names:
         raise BadInput("nothing is left")
     if len(names) > 1:
-        kept.insert(0, Binding(next(fresh), "tuple", names))
-    main = replace(
-        main, params=tuple(params), bindings=tuple(kept[::-1]), result=kept[0].name if names[1:] else names[0]
-    )
+        kept.insert(0, Binding(next(fresh), "tuple", tuple(names)))
+        names = [kept[0].name]
+    main = replace(main, params=tuple(params), bindings=tuple(kept[::-1]), result=names[0])
     return pruned(Case(replace(case.program, main=main), tuple(inputs), case.spec), dead_code=False)
 
 
@@ -213,9 +215,10 @@ def enclosing(program: Program, names: Collection[str]) -> set[str]:
     for function in program.functions:
         if any(map(holds, function.body.bindings)):
             tainted.add(function.name)
-    found, opaque = set[str](), set[str]()
+    found, closures = set[str](), set[str]()
     for binding in program.main.bindings:
-        if holds(binding) or not opaque.isdisjoint(binding.uses()):
+        if holds(binding) or not closures.isdisjoint(binding.uses()):
             found.add(binding.name)
-            opaque |= set() if is_data(binding.type) else {binding.name}
+            if not is_data(binding.type):
+                closures.add(binding.name)
     return found

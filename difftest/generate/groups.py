@@ -10,8 +10,7 @@ from functools import partial
 
 import numpy as np
 
-from difftest.base.documents import at
-from difftest.base.errors import BadInput, Undefined, require
+from difftest.base.errors import BadInput, Undefined, at, require
 from difftest.edit import edits
 from difftest.generate import structure
 from difftest.generate.elements import elements

@@ -8,7 +8,9 @@ from __future__ import annotations
 import random
 from collections.abc import Sequence
 from dataclasses import replace
+from functools import partial
 
+from difftest.catalog.passes import record_of
 from difftest.generate.operands import Generator
 from difftest.generate.passes import passes_for
 from difftest.generate.patterns import PATTERNS, Pattern
@@ -36,6 +38,16 @@ def _result(g: Generator) -> str:
     return outputs[0] if len(outputs) == 1 else g.builder.emit("tuple", outputs)
 
 
+def _call_any(g: Generator, ops: Sequence[str]) -> object:
+    return g.call(g.pick(ops))
+
+
+def _plant(g: Generator, pattern: Pattern) -> bool:
+    """It raises if the pattern does not fit, which `attempt` turns into None."""
+    pattern.plant(g)
+    return True
+
+
 def planted(pattern: Pattern, seed: str, ops: Sequence[str] = tuple(OPS)) -> Case | None:
     """The pattern, now and then with a random op before or after it. None if it needs other ops."""
     source = random.Random(seed)
@@ -43,9 +55,9 @@ def planted(pattern: Pattern, seed: str, ops: Sequence[str] = tuple(OPS)) -> Cas
         g = Generator(source.randrange, ops, ops, _USUAL if source.random() < 0.85 else dtypes.ALL)
         g.special, g.constant_share = g.special and g.flag(30), g.pick([0, 0, 20])
         if g.flag(15):
-            g.builder.attempt(lambda: g.call(g.pick(ops)))  # noqa: B023
+            g.builder.attempt(partial(_call_any, g, ops))
         before = len(g.builder.frames[0].bindings)
-        if not g.builder.attempt(lambda: pattern.plant(g) or True):  # noqa: B023
+        if not g.builder.attempt(partial(_plant, g, pattern)):
             continue
         added = g.builder.frames[0].bindings[before:]
         if added and added[-1].op not in STRUCTURAL:
@@ -55,8 +67,7 @@ def planted(pattern: Pattern, seed: str, ops: Sequence[str] = tuple(OPS)) -> Cas
         uncast = any(b.attrs.get("uncast") for b in added)
         whole = pattern.relax.endswith("FuseTIR") and g.flag(95 if uncast else 60)
         passes = passes_for(g, case.program, pattern, fused=whole)
-        # FoldScaleAxis is a sequence, whose parts are skipped below level 3.
-        highest = g.flag(25) or any(p.name == "FoldScaleAxis" for p in passes)
+        highest = g.flag(25) or any(record_of(p).least_opt_level for p in passes)
         return replace(
             case, spec=Spec(passes, "target" if whole else "default", opt_level=3 if highest else None)
         )

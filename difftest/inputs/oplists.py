@@ -7,8 +7,8 @@ from dataclasses import dataclass
 from pathlib import Path
 from typing import Any
 
-from difftest.base import documents
-from difftest.base.errors import BadInput, require, unknown
+from difftest.base import documents, records
+from difftest.base.errors import BadInput, at, require, unknown
 from difftest.ir import archives, arrays
 from difftest.ir.dtypes import Array
 from difftest.ir.spec import DIALECTS
@@ -16,9 +16,30 @@ from difftest.ir.spec import DIALECTS
 FORMAT = "difftest-oplist"
 VERSION = 1
 
-_OP = {"name": str, "type": str, "attrs": dict, "inputs": list, "outputs": list}
-_TENSOR = {"name": str, "var_type": str, "shape": object, "dtype": str, "meta": dict}
-_MANIFEST = {"format": str, "version": int, "dialect": str, "inputs": dict, "result": object, "calls": dict}
+
+class _TensorRecord(records.Record):
+    name: str
+    var_type: str
+    shape: Any
+    dtype: str
+    meta: dict[str, Any]
+
+
+class _OpRecord(records.Record):
+    name: str
+    type: str
+    attrs: dict[str, Any]
+    inputs: list[_TensorRecord]
+    outputs: list[_TensorRecord]
+
+
+class _ManifestRecord(records.Record):
+    format: str
+    version: int
+    dialect: str
+    inputs: dict[str, Any]
+    result: Any
+    calls: dict[str, Any]
 
 
 def companions(file: Path) -> tuple[Path, Path]:
@@ -31,13 +52,14 @@ def _tensors(tree: Any) -> Iterator[Any]:
         for part in tree:
             yield from _tensors(part)
     else:
-        yield documents.record(tree, _TENSOR)
+        records.convert(tree, _TensorRecord)
+        yield tree
 
 
 @dataclass(frozen=True, eq=False)
 class OpList:
     ops: list[Any]
-    manifest: Mapping[str, Any]
+    manifest: dict[str, Any]
     parameters: Mapping[str, Array]
 
     def inputs(self) -> list[Any]:
@@ -68,23 +90,23 @@ class OpList:
         documents.write(file, self.ops)
 
 
-def checked_ops(data: object) -> list[Any]:
-    def op(item: object) -> Any:
-        record = documents.record(item, _OP)
-        for end in ("inputs", "outputs"):
-            documents.each(record[end], end, lambda tensor: documents.record(tensor, _TENSOR))
-        return record
-
-    return list(documents.each(data, "ops", op))
-
-
-def read_manifest(file: Path) -> Mapping[str, Any]:
-    with documents.at(file):
+def _read_manifest(file: Path) -> dict[str, Any]:
+    with at(file):
         data = documents.read(file)
-        documents.check_version(data, "op list", VERSION)
-        manifest = documents.record(data, _MANIFEST)
-        if manifest["format"] != FORMAT:
-            raise BadInput(f"the format is {manifest['format']!r}, not {FORMAT!r}")
-        if manifest["dialect"] not in DIALECTS:
-            raise unknown("dialect", manifest["dialect"], DIALECTS)
-        return dict(manifest)
+        records.check_version(data, "op list", VERSION)
+        manifest = records.convert(data, _ManifestRecord)
+        if manifest.format != FORMAT:
+            raise BadInput(f"the format is {manifest.format!r}, not {FORMAT!r}")
+        if manifest.dialect not in DIALECTS:
+            raise unknown("dialect", manifest.dialect, DIALECTS)
+        return dict(data)
+
+
+def read(file: Path, ops: list[Any]) -> OpList:
+    """`ops` is the file's own content. A worker takes them as plain data, so the records only check them."""
+    manifest, parameters = companions(file)
+    records.each(ops, "ops", lambda op: records.convert(op, _OpRecord))
+    oplist = OpList(ops, _read_manifest(manifest), archives.read(parameters))
+    with at(parameters):
+        oplist.check_parameters()
+    return oplist

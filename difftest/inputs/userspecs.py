@@ -2,54 +2,55 @@
 
 from __future__ import annotations
 
-from collections.abc import Iterator, Mapping, Sequence
+from collections.abc import Iterable, Mapping, Sequence
 from dataclasses import replace
 
 from difftest.base.errors import BadInput, unknown
+from difftest.catalog.paths import dialect_of
 from difftest.catalog.targets import parse_target
 from difftest.generate import groups
-from difftest.inputs.userfiles import Module
-from difftest.ir.case import Case
-from difftest.ir.outcome import dialect_of
-from difftest.ir.spec import Spec
+from difftest.ir.spec import DIALECTS, Pass, Spec
 from difftest.ops.registry import OPS
 from difftest.oracle import precision
+from difftest.runner import obstacles
 from difftest.runner.probing import ProbedInstall
-from difftest.runner.refusals import refusal, target_refusal
-from difftest.runner.session import spec_for
+from difftest.subjects.modules import ModuleSubject
+from difftest.subjects.programs import ProgramSubject
+from difftest.subjects.subject import Subject
 
 
 def check_spec(spec: Spec, where: Mapping[ProbedInstall, Sequence[str]]) -> None:
     """A name that no install has is the user's slip."""
     for p in spec.passes:
-        offered = [name for tvm in where for name in tvm.facts["passes"].get(p.dialect, ())]
+        offered = [name for tvm in where for name in tvm.survey.passes.get(p.dialect, ())]
         if offered and p.name not in offered:
             raise unknown(f"{p.dialect} pass", p.name, offered)
     for name in set(spec.excluded_ops) - OPS.keys():
         raise unknown("op", name, OPS)
-    options = {name for tvm in where for name in tvm.facts["options"]}
+    options = {name for tvm in where for name in tvm.survey.options}
     for name in {name for variant, _ in spec.variants() for name, _ in variant.backend_options} - options:
         raise unknown("back-end option", name, options)
     cpu = parse_target(spec.target).get("mcpu")
     for tvm in where:
-        if cpu and cpu not in tvm.facts["cpus"]:
-            raise unknown("CPU", cpu, tvm.facts["cpus"])
-        if reason := target_refusal(spec.target, tvm):
+        if cpu and cpu not in tvm.survey.cpus:
+            raise unknown("CPU", cpu, tvm.survey.cpus)
+        if reason := obstacles.of_target(spec.target, tvm):
             raise BadInput(f"the target {spec.target!r} cannot run here: {reason}")
 
 
 def fuzzing_notes(spec: Spec, where: Mapping[ProbedInstall, Sequence[str]]) -> list[str]:
     """Checks a spec for `fuzz`, and says what each dialect refuses of it."""
     check_spec(spec, where)
-    for input_set in filter(None, (input_set for _, input_set in spec.variants())):
-        groups.program_on(input_set, "", ["abs"])
-    notes = (
-        f"{dialect_of(path).capitalize()} on {tvm.name} cannot follow the spec: {reason}."
-        for variant, _ in spec.variants()
-        for tvm, paths in where.items()
-        for path in paths
-        if (reason := refusal(spec_for(path, variant), tvm, path))
-    )
+    notes = []
+    for variant, input_set in spec.variants():
+        if input_set:
+            groups.program_on(input_set, "", ["abs"])  # It raises if no program can take these inputs.
+        for tvm, paths in where.items():
+            for path in paths:
+                if reason := obstacles.of_spec(variant, path, tvm):
+                    notes.append(
+                        f"{dialect_of(path).capitalize()} on {tvm.name} cannot follow the spec: {reason}."
+                    )
     return list(dict.fromkeys(notes))
 
 
@@ -58,20 +59,52 @@ def _needs_our_ir(spec: Spec) -> str | None:
         return "input sets"
     if spec.excluded_ops or spec.start_index is not None or spec.end_index is not None:
         return "limits on which ops fuse"
-    lossy = any(own.converts() or precision.approximates(own) for own, _ in spec.variants())
+    lossy = any(precision.lowers_precision(variant) for variant, _ in spec.variants())
     return "a lower precision" if lossy else None
 
 
-def compilations(subject: Case | Module, spec: Spec) -> Iterator[Case | Module]:
+def compilations(subject: Subject, spec: Spec) -> list[Subject]:
     """The subject under each variant of the spec."""
-    if isinstance(subject, Case):
-        yield from groups.cases_of(replace(subject, spec=spec))
-    elif setting := _needs_our_ir(spec):
-        if subject.lifted is None:
+    if isinstance(subject, ModuleSubject):
+        setting = _needs_our_ir(spec)
+        if setting is None:
+            return [subject.with_spec(variant) for variant, _ in spec.variants()]
+        if calls := [name for opaque in subject.case.program.opaques() for name in opaque.calls]:
             raise BadInput(
-                f"the spec has {setting}, which takes a module that has a reference: {subject.obstacle}"
+                f"the spec has {setting}, which takes a reference for every op, and {calls[0]} has none"
             )
-        yield from groups.cases_of(replace(subject.lifted, spec=spec))
-    else:
-        for own, _ in spec.variants():
-            yield replace(subject, spec=own, lifted=subject.lifted and replace(subject.lifted, spec=own))
+    return [ProgramSubject(case) for case in groups.cases_of(replace(subject.case, spec=spec))]
+
+
+def _named_passes(
+    names: Sequence[str], dialects: Sequence[str], installs: Iterable[ProbedInstall]
+) -> list[Pass]:
+    """A name applies in each dialect that has it, unless it says which, as in `relay.FoldConstant`."""
+    offered = set[tuple[str, str]]()
+    for tvm in installs:
+        for dialect in dialects:
+            offered.update((dialect, name) for name in tvm.survey.passes.get(dialect, ()))
+    found = []
+    for given in names:
+        fitting = [
+            Pass(dialect, name) for dialect, name in sorted(offered) if given in (name, f"{dialect}.{name}")
+        ]
+        if not fitting:
+            raise unknown(
+                "pass", given, (f"{dialect}.{name}" if "." in given else name for dialect, name in offered)
+            )
+        found += fitting
+    return found
+
+
+def configured(
+    subject: Subject, spec: Spec | None, passes: Sequence[str], where: Mapping[ProbedInstall, Sequence[str]]
+) -> list[Subject]:
+    """The subject with `--spec` in place of its own, and each `--pass` added: once for each variant."""
+    dialects = sorted(
+        {dialect_of(path) for tvm in where for path in subject.paths(tvm) if path in where[tvm]}
+    )
+    spec = spec or subject.case.spec
+    spec = replace(spec, passes=(*spec.passes, *_named_passes(passes, dialects or DIALECTS, where)))
+    check_spec(spec, where)
+    return compilations(subject, spec)

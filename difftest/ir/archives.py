@@ -9,15 +9,14 @@ from pathlib import Path
 
 import numpy as np
 
-from difftest.base import documents
-from difftest.base.errors import BadInput, require
+from difftest.base.errors import BadInput, at, require
 from difftest.base.limits import MAX_TENSOR_BYTES
 from difftest.ir import dtypes
 from difftest.ir.dtypes import Array
 
 
 def read(file: Path) -> dict[str, Array]:
-    with documents.at(file):
+    with at(file):
         try:
             with zipfile.ZipFile(file) as archive:
                 if any(member.file_size > MAX_TENSOR_BYTES + 4096 for member in archive.infolist()):

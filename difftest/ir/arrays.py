@@ -8,7 +8,7 @@ from typing import Any
 
 import numpy as np
 
-from difftest.base import documents
+from difftest.base import records
 from difftest.base.errors import BadInput
 from difftest.base.limits import MAX_TENSOR_BYTES
 from difftest.ir import dtypes
@@ -42,20 +42,26 @@ def to_json(array: Array) -> dict[str, Any]:
     return {"type": str(type_of(array)), "data": [x if math.isfinite(x) else str(x) for x in numbers(array)]}
 
 
+class _Tensor(records.Record):
+    type: str
+    data: list[Any] = []
+    base64: str | None = None
+
+
 def from_json(data: object) -> Array:
-    record = documents.record(data, {"type": str}, {"data": list, "base64": str})
-    type_ = parse_type(record["type"])
+    record = records.convert(data, _Tensor)
+    type_ = parse_type(record.type)
     if not isinstance(type_, TensorType) or not type_.is_static:
         raise BadInput(f"a value needs a tensor type with no symbols, not {type_}")
     check_size(type_)
     shape = [dim for dim in type_.shape if isinstance(dim, int)]
     dtype = dtypes.numpy_dtype(type_.dtype)
     try:
-        if "base64" in record:
-            flat = np.frombuffer(base64.b64decode(record["base64"], validate=True), dtype)
+        if record.base64 is not None:
+            flat = np.frombuffer(base64.b64decode(record.base64, validate=True), dtype)
         else:
             with np.errstate(over="raise"):
-                flat = np.array([_element(x, type_.dtype) for x in record.get("data", ())], dtype)
+                flat = np.array([_element(x, type_.dtype) for x in record.data], dtype)
     except (ValueError, OverflowError, FloatingPointError) as error:
         raise BadInput(f"bad data for {type_}: {error}") from None
     if flat.size != math.prod(shape):

@@ -37,6 +37,9 @@ def check(patterns: Any) -> None:
 
 def ops_in(patterns: list[Any]) -> Iterator[str]:
     for pattern in patterns:
-        if pattern not in LEAVES:
-            yield from [pattern[0]] * (pattern[0] != "tuple")
-            yield from ops_in(pattern[1:])
+        if pattern in LEAVES:
+            continue
+        op, *operands = pattern
+        if op != "tuple":
+            yield op
+        yield from ops_in(operands)

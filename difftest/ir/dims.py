@@ -23,13 +23,21 @@ class Symbolic:
         return _normal([*self.terms, *_terms(other)])
 
     def __mul__(self, other: Dim) -> Dim:
-        return _normal([(tuple(sorted(m + n)), c * d) for m, c in self.terms for n, d in _terms(other)])
+        products = []
+        for monomial, coefficient in self.terms:
+            for other_monomial, other_coefficient in _terms(other):
+                products.append((tuple(sorted(monomial + other_monomial)), coefficient * other_coefficient))
+        return _normal(products)
 
     __radd__ = __add__
     __rmul__ = __mul__
 
     def __str__(self) -> str:
-        return " + ".join("*".join(m if m and c == 1 else (str(c), *m)) for m, c in self.terms)
+        terms = []
+        for monomial, coefficient in self.terms:
+            factors = monomial if monomial and coefficient == 1 else (str(coefficient), *monomial)
+            terms.append("*".join(factors))
+        return " + ".join(terms)
 
     @property
     def name(self) -> str | None:
@@ -50,8 +58,11 @@ def _normal(terms: list[tuple[Monomial, int]]) -> Dim:
     total: Counter[Monomial] = Counter()
     for monomial, coefficient in terms:
         total[monomial] += coefficient
-    kept = sorted(((m, c) for m, c in total.items() if c), key=lambda term: (-len(term[0]), term[0]))
-    return Symbolic(tuple(kept)) if kept and kept[0][0] else total[()]
+    kept = [(monomial, coefficient) for monomial, coefficient in total.items() if coefficient]
+    if not any(monomial for monomial, _ in kept):
+        return total[()]  # The empty monomial is the constant term, and no symbol is left.
+    kept.sort(key=lambda term: (-len(term[0]), term[0]))
+    return Symbolic(tuple(kept))
 
 
 def symbol(name: str) -> Symbolic:
@@ -72,12 +83,12 @@ def substitute(dim: Dim, sizes: Mapping[str, int]) -> Dim:
     """Put in the sizes given. Other symbols stay."""
     if not isinstance(dim, Symbolic):
         return dim
-    return _normal(
-        [
-            (tuple(n for n in monomial if n not in sizes), c * math.prod(sizes.get(n, 1) for n in monomial))
-            for monomial, c in dim.terms
-        ]
-    )
+    terms = []
+    for monomial, coefficient in dim.terms:
+        left = tuple(name for name in monomial if name not in sizes)
+        known = math.prod(sizes.get(name, 1) for name in monomial)
+        terms.append((left, coefficient * known))
+    return _normal(terms)
 
 
 def volume(shape: Shape) -> Dim:

@@ -1,48 +1,13 @@
-"""The paths through TVM, and what came of running a case on one."""
+"""What came of running a case on one path."""
 
 from __future__ import annotations
 
+from collections.abc import Sequence
 from dataclasses import dataclass
 
 from difftest.ir.dtypes import Array
 
-# A finding is filed under the first path that shows it, so the most ordinary ones come first.
-PATHS = (
-    "relax.vm",
-    "relax.vm-compiled",
-    "relax.reload",
-    "relax.json",
-    "relax.text",
-    "relax.oplist",
-    "relax.pyfunc",
-    "relay.vm",
-    "relay.graph",
-    "relay.reload",
-    "relay.graph-reload",
-    "relay.json",
-    "relay.text",
-    "relay.oplist",
-    "relay.interpreter",
-    "relay.pyfunc",
-    "relay.calibration",
-)
-
-OPLISTS = ("relax.oplist", "relay.oplist")
-CALIBRATION = "relay.calibration"
-# These paths derive another module from the one before any pass, and run it on this executor.
-BUILT_ON = {"relax.oplist": "relax.vm", "relay.oplist": "relay.vm", CALIBRATION: "relay.graph"}
-# The stage in which difftest's own exporter and importer run. A failure there says nothing about TVM.
-OWN_STAGE = "op list"
-
-# A reloaded binary must give the very bits of the one that was saved.
-RELOADS = {"relax.reload": "relax.vm", "relay.reload": "relay.vm", "relay.graph-reload": "relay.graph"}
-RELOADED = {original: path for path, original in RELOADS.items()}
-
 SYMPTOMS = ("wrong-value", "wrong-shape", "wrong-dtype", "crash", "timeout", "error", "round-trip")
-
-
-def dialect_of(path: str) -> str:
-    return path.partition(".")[0]
 
 
 @dataclass(frozen=True, eq=False)
@@ -57,4 +22,4 @@ class Outcome:
     status: str
     stage: str = ""
     message: str = ""
-    results: tuple[tuple[Array, ...], ...] = ()
+    results: Sequence[Sequence[Array]] = ()

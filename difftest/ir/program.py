@@ -13,6 +13,7 @@ Every construct has the same form, so that one traversal serves them all. Beside
     list.map f l
     list.foldl f start l
     match l                 blocks: empty, and one with the parameters head and tail
+    opaque a ...            attrs: code, sizes (see `ir.opaque`); only at the top level of main
 
 Names are unique within a program. A symbol has one size throughout a run.
 """
@@ -25,6 +26,7 @@ from functools import cached_property
 from itertools import chain
 from typing import Any
 
+from difftest.ir.opaque import OPAQUE, Opaque
 from difftest.ir.types import TupleType, Type
 
 CONTROL_FLOW = ("if", "call", "lambda", "apply", "list", "list.map", "list.foldl", "match")
@@ -48,6 +50,24 @@ class Binding:
     attrs: Attrs = field(default_factory=dict)
     blocks: tuple[Block, ...] = ()
     type: Type = UNTYPED
+
+    @property
+    def opaque(self) -> Opaque | None:
+        return self.attrs["code"] if self.op == OPAQUE else None
+
+    @property
+    def op_names(self) -> tuple[str, ...]:
+        """The op, or the ops that an opaque binding calls. Ids and triggers go by these."""
+        return self.attrs["code"].calls if self.op == OPAQUE else (self.op,)
+
+    def captures(self) -> bool:
+        """Whether its blocks read a value from outside."""
+        own = set(self.args)
+        for inner in self.walk():
+            own.add(inner.name)
+            for block in inner.blocks:
+                own.update(param.name for param in block.params)
+        return not own.issuperset(self.uses())
 
     def uses(self) -> Iterator[str]:
         """Every name read here or in the blocks inside."""
@@ -82,10 +102,11 @@ class Block:
 
     def map(self, edit: Callable[[Binding], Binding]) -> Block:
         """Apply `edit` to every binding at any depth, innermost first."""
-        edited = (
-            edit(replace(b, blocks=tuple(block.map(edit) for block in b.blocks)) if b.blocks else b)
-            for b in self.bindings
-        )
+        edited = []
+        for binding in self.bindings:
+            if binding.blocks:
+                binding = replace(binding, blocks=tuple(block.map(edit) for block in binding.blocks))
+            edited.append(edit(binding))
         return replace(self, bindings=tuple(edited))
 
 
@@ -117,6 +138,13 @@ class Program:
     def tensor_ops(self) -> list[Binding]:
         """The bindings that are not structural, in the order by which a spec's fusion range counts them."""
         return [binding for binding in self.walk() if binding.op not in STRUCTURAL]
+
+    def opaques(self) -> list[Opaque]:
+        return [binding.attrs["code"] for binding in self.main.bindings if binding.op == OPAQUE]
+
+    def count_unreferenced(self) -> int:
+        """How many op calls have no independent reference."""
+        return sum(len(opaque.calls) for opaque in self.opaques() if not opaque.independent)
 
     def map_bodies(self, edit: Callable[[Block], Block]) -> Program:
         return Program(edit(self.main), tuple(replace(f, body=edit(f.body)) for f in self.functions))

@@ -29,6 +29,8 @@ def _lines(block: Block, head: str, indent: str) -> Iterator[str]:
     yield f"{indent}{head}({params}){'' if block.dataflow else ' plain'}:"
     for b in block.bindings:
         operands = [*b.args, *(f"{key}={_show_attr(value)}" for key, value in b.attrs.items())]
+        if b.opaque:
+            operands = [*b.args, f"calls={_show_attr(b.op_names)}"]
         yield f"{indent}  {b.name}: {b.type} = {b.op}({', '.join(operands)})"
         heads = {"if": ("then", "else"), "match": ("empty", "cons")}.get(b.op, ("body",))
         for inner_head, inner in zip(heads, b.blocks):

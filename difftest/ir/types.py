@@ -9,7 +9,7 @@ from dataclasses import dataclass
 from difftest.base.errors import BadInput, unknown
 from difftest.base.limits import MAX_NESTING, MAX_RANK
 from difftest.ir import dtypes
-from difftest.ir.dims import Shape, Symbolic, parse_dim, substitute, symbols_in
+from difftest.ir.dims import Shape, Symbolic, parse_dim, substitute, symbols_bound_by, symbols_in
 
 
 @dataclass(frozen=True)
@@ -83,16 +83,19 @@ def symbols_of(type_: Type) -> set[str]:
     return {name for tensor in tensors_in(type_) for name in symbols_in(tensor.shape)}
 
 
+def symbols_given_by(type_: Type) -> set[str]:
+    """The symbols whose sizes a value of this type tells: those that are a whole dimension of it."""
+    return {name for tensor in tensors_in(type_) for name in symbols_bound_by(tensor.shape)}
+
+
 def with_sizes(type_: Type, sizes: Mapping[str, int]) -> Type:
+    if not sizes:
+        return type_
     match type_:
-        case _ if not sizes:
+        case TensorType() if type_.is_static:
             return type_
         case TensorType(shape, dtype):
-            return (
-                type_
-                if type_.is_static
-                else TensorType(tuple(substitute(dim, sizes) for dim in shape), dtype)
-            )
+            return TensorType(tuple(substitute(dim, sizes) for dim in shape), dtype)
         case TupleType(fields):
             return TupleType(tuple(with_sizes(field, sizes) for field in fields))
         case ListType(element):

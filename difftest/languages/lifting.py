@@ -1,222 +1,254 @@
-"""Lifts a module, as `worker.graphs` describes it, into our IR.
+"""Lifts a module, as a worker describes it, into our IR.
 
-An attribute is passed over only at a value known to be harmless. Anything else stops the lifting, since
-a reference for the wrong program would raise false alarms.
+Each binding of main becomes bindings of ours if it can, and otherwise an opaque binding. One whose value we have
+no type for, such as a shape or a tensor of unknown shape, cannot stand alone: its text goes into that of each reader.
 """
 
 from __future__ import annotations
 
-import math
-from collections.abc import Mapping, Sequence
-from graphlib import CycleError, TopologicalSorter
+import contextlib
+import re
+from collections import Counter
+from collections.abc import Callable, Mapping, Sequence
+from dataclasses import dataclass, replace
+from functools import partial
+from itertools import count
 from typing import Any
 
-from difftest.base.errors import BadInput, require
-from difftest.ir.dims import parse_dim
-from difftest.ir.program import STRUCTURAL, Binding, Block, Function, Param, Program
-from difftest.ir.types import TensorType, Type, parse_type
-from difftest.languages.relay_ops import ALIKE
-from difftest.ops.registry import OPS
-from difftest.ops.typecheck import typed
+from difftest.base.errors import BadInput, Inseparable
+from difftest.ir.description import Description, Statement
+from difftest.ir.dims import symbol
+from difftest.ir.opaque import OPAQUE, Evaluation, Opaque, holds_user_code, placeholders_in
+from difftest.ir.program import STRUCTURAL, Binding, Block, Param, Program
+from difftest.ir.types import Type, is_data, parse_type, symbols_given_by, symbols_of, tensors_in
+from difftest.languages.lifted_nodes import NodeLifter
+from difftest.oracle import reference
 
-_HARMLESS: dict[str, tuple[Any, ...]] = {
-    "exclude": (False,),
-    "select_last_index": (False,),
-    "unbiased": (False,),
-    "batch_dims": (0,),
-    "count_include_pad": (False, True),  # Of a maximum.
-    "slice_mode": ("end",),
-    "num_newaxis": (1,),
-    "transpose_a": (False,),
-    "transpose_b": (False,),
-    "allowzero": (False, True),
-    "window_size": (None,),
-}
-_RESTATED = ("channels", "kernel_size", "units")  # Relay's copies of what the operands' shapes say.
-_RELAY_NAMES = {
-    "cast": "astype", "nn.leaky_relu": "nn.leakyrelu", "transpose": "permute_dims", "reverse": "flip",
-    "concatenate": "concat", "nn.matmul": "matmul", "nn.batch_matmul": "matmul", "gather": "gather_elements",
-}  # fmt: skip
-_RELAY_ATTRS = {"a_min": "min", "a_max": "max", "reps": "repeats"}
-_RELAY_TOO = (
-    "nn.nll_loss",
-    "nn.prelu",
-    "clip",
-    "tile",
-    "repeat",
-    "stack",
-    "split",
-    "strided_slice",
-    "broadcast_to",
-    "zeros",
-    "ones",
-    "cumprod",
-)
-# The attributes that Relax passes as operands, in order.
-_OPERAND_ATTRS = {
-    "clip": ("min", "max"),
-    "strided_slice": ("axes", "begin", "end", "strides"),
-    "slice_scatter": ("start", "end", "step"),
-    "one_hot": ("on_value", "off_value"),
-    "tril": ("k",),
-    "triu": ("k",),
-    "eye": ("n", "m", "k"),
-    "eye_like": ("k",),
-    "arange": ("start", "end", "step"),
-    "hamming_window": ("window_size", "periodic", "alpha", "beta"),
-    "image.resize2d": ("size",),
-    "image.resize3d": ("size",),
-}
+# These have side effects, and none that a later binding can see.
+_ONLY_OBSERVE = ("print", "assert_op")
+_SMALL_CONSTANT = 1024  # Elements.
 
 
-def _constant(operand: Any) -> Any:
-    """The value of an operand that is no tensor, or None."""
-    if isinstance(operand, str):
-        return None
-    if "shape" in operand:
-        return tuple(parse_dim(str(dim)) for dim in operand["shape"])
-    if "number" in operand:
-        return operand["number"]
-    fields = tuple(map(_constant, operand.get("tuple", [""])))
-    return None if None in fields else fields
+@dataclass(frozen=True)
+class Lifting:
+    """How to lift one module.
+
+    param_types: those of main's parameters. measure: the `evaluate` of each opaque binding.
+    setup: code that registers the packed functions which the module calls.
+    verbatim: ops that we know keep their text too, with our reference, for a failure that our spelling loses.
+    """
+
+    description: Description
+    dialect: str
+    param_types: Sequence[Type]
+    measure: Callable[[Binding, Sequence[Any], Mapping[str, int]], Evaluation]
+    setup: str = ""
+    verbatim: bool = False
 
 
-def _tensors(operand: Any) -> list[str]:
-    require(isinstance(operand, str) or "tuple" in operand, "an operand is not a tensor")
-    return (
-        [operand]
-        if isinstance(operand, str)
-        else [name for field in operand["tuple"] for name in _tensors(field)]
-    )
-
-
-def _call(name: str, op: str, args: Sequence[str], given: Mapping[str, Any]) -> Binding:
-    require(
-        op in OPS and OPS[op].calls is None and not op.startswith("call_"), f"we have no reference for {op}"
-    )
-    declared, attrs = OPS[op].attrs, dict[str, Any]()
-    for key, value in given.items():
-        value = None if value in ("", "void") else value
-        if key in declared:
-            if value is not None or declared[key] is None:
-                attrs[key] = bool(value) if type(declared[key]) is bool else value
-        elif value is not None and key not in _RESTATED:
-            require(value in _HARMLESS.get(key, ()), f"we have no reference for {op} with {key}={value}")
-    if attrs.get("out_layout") == attrs.get("layout", attrs.get("data_layout", "")):
-        attrs["out_layout"] = None
-    if attrs.get("coordinate_transformation_mode", "tf_crop_and_resize") != "tf_crop_and_resize":
-        attrs["roi"] = None
-    if "padding" in attrs:
-        rank = len(declared["strides"])
-        attrs["padding"] = attrs["padding"] * (2 * rank // len(attrs["padding"]))
-        attrs |= {
-            key: attrs[key] * rank
-            for key in ("strides", "dilation", "pool_size")
-            if len(attrs.get(key, ())) == 1
-        }
-    return Binding(name, op, tuple(args), attrs)
-
-
-def _from_relax(name: str, op: str, operands: Sequence[Any], attrs: dict[str, Any]) -> list[Binding]:
-    constants = [value for value in map(_constant, operands) if value is not None]
-    args = [name for operand in operands if _constant(operand) is None for name in _tensors(operand)]
-    keys = _OPERAND_ATTRS.get(op, ("shape",))
-    require(len(constants) <= len(keys), f"we have no reference for this form of {op}")
-    if op == "index_put":
-        args = [args[0], args[-1], *args[1:-1]]
-    if op == "nn.batch_norm":
-        attrs.setdefault("training", True)  # Before there was a choice, the op always trained.
-    return [_call(name, op, args, attrs | dict(zip(keys, constants)))]
-
-
-def _from_relay(
-    name: str, op: str, operands: Sequence[Any], attrs: dict[str, Any], before: Any
-) -> list[Binding]:
-    """`before` gives the type of an operand, for the ops whose meaning depends on it."""
-    args = [name for operand in operands for name in _tensors(operand)]
-    attrs, helper = {_RELAY_ATTRS.get(key, key): value for key, value in attrs.items()}, f"{name}_"
-    if op == "nn.dense" or attrs.get("transpose_b"):
-        swap = Binding(helper, "permute_dims", (args[1],), {"axes": (0, 2, 1) if "batch" in op else (1, 0)})
-        return [swap, _call(name, "matmul", (args[0], helper), attrs | {"transpose_b": False})]
-    match op:
-        case "nn.bias_add":
-            after = before(args[0]).rank - 1 - attrs["axis"] % before(args[0]).rank
-            spread = Binding(helper, "reshape", (args[1],), {"shape": before(args[1]).shape + (1,) * after})
-            return [spread, Binding(name, "add", (args[0], helper))]
-        case "reshape":
-            old, new = before(args[0]).shape, attrs["newshape"]
-            require(min(new, default=0) >= -1, "we have no reference for reshape's special values below -1")
-            new = [old[i] if d == 0 and not attrs.get("allowzero") else d for i, d in enumerate(new)]
-            rest = math.prod(old) // (-math.prod(new) or 1)
-            return [
-                Binding(name, "reshape", (args[0],), {"shape": tuple(rest if d == -1 else d for d in new)})
-            ]
-        case "expand_dims":
-            attrs["axis"] = (attrs["axis"],)
-        case "clip" if "float" not in before(args[0]).dtype:
-            attrs = {key: int(value) if value == int(value) else value for key, value in attrs.items()}
-        case "strided_slice":
-            count = len(attrs["begin"])
-            attrs["axes"] = attrs["axes"] or tuple(range(count))
-            attrs["strides"] = (*attrs["strides"], *(1,) * count)[:count]
-        case "variance" | "std" | "round":
-            raise BadInput(f"we have no reference for Relay's {op}")
-        case _:
-            spatial = op.startswith(("nn.conv", "nn.max_pool", "nn.avg_pool", "nn.adaptive_avg"))
-            require(spatial or op in (*ALIKE, *_RELAY_TOO, *_RELAY_NAMES), f"we have no reference for {op}")
-    if attrs.get("axis") == () or attrs.get("axes") == ():
-        attrs |= {key: None for key in ("axis", "axes") if key in attrs}
-    return [_call(name, _RELAY_NAMES.get(op, op), args, attrs)]
+def lift(lifting: Lifting) -> Program:
+    """Raises Inseparable if the module can be judged only as a whole."""
+    return _Lifter(lifting).program()
 
 
 class _Lifter:
-    def __init__(self, dialect: str) -> None:
-        self.dialect = dialect
-        self.types: dict[str, Any] = {}
+    def __init__(self, lifting: Lifting) -> None:
+        self.lifting, self.description = lifting, lifting.description
+        self.params = tuple(map(Param, self.description.params, lifting.param_types))
+        self.nodes = NodeLifter(lifting.dialect, self.params, self.description.functions)
+        self.bindings: list[Binding] = []
+        self.statements = {statement.name: statement for statement in self.description.statements}
+        self.readers = Counter(name for s in self.statements.values() for name in self._reads(s))
+        self._numbers = count()
 
-    def block(self, data: Mapping[str, Any], param_types: Sequence[Type] = ()) -> Block:
-        stated = [parse_type(p["type"]) for p in data.get("params", ())]
-        params = tuple(Param(p["name"], t) for p, t in zip(data.get("params", ()), param_types or stated))
-        self.types |= {p.name: p.type for p in params}
-        bindings = [b for raw in data["bindings"] for b in self.binding(raw)]
-        return Block(params, tuple(bindings), data["result"], data["dataflow"])
-
-    def binding(self, raw: Mapping[str, Any]) -> list[Binding]:
-        name, op, args = raw["name"], raw["op"], raw["args"]
-        attrs = {
-            key: tuple(value) if isinstance(value, list) else value for key, value in raw["attrs"].items()
-        }
-        if "type" in raw:
-            self.types[name] = parse_type(raw["type"])
-        if op in STRUCTURAL:
-            return [Binding(name, op, tuple(args), attrs, tuple(map(self.block, raw["blocks"])))]
-        if op == "match_cast":
-            cast = parse_type(raw["attrs"]["type"])
-            require(isinstance(cast, TensorType), "we have no reference for a cast of a tuple")
-            return [Binding(name, op, tuple(args), {"shape": getattr(cast, "shape", ())})]
-        if self.dialect == "relax":
-            return _from_relax(name, op.removeprefix("relax."), args, attrs)
-        return _from_relay(name, op, args, attrs, self.static_type)
-
-    def static_type(self, name: str) -> TensorType:
-        type_ = self.types.get(name)
-        if not (isinstance(type_, TensorType) and type_.is_static):
-            raise BadInput("an operand's shape is not static")
-        return type_
-
-
-def lift(functions: Mapping[str, Any], dialect: str, main_types: Sequence[Type] = ()) -> Program:
-    """Raises BadInput with the reason if the module cannot be lifted. `main_types` overrides main's own."""
-    lifter = _Lifter(dialect)
-    try:
-        order = list(
-            TopologicalSorter({n: set(f["callees"]) - {n} for n, f in functions.items()}).static_order()
+    def program(self) -> Program:
+        *statements, result = self.description.statements
+        for statement in statements:
+            self._add(statement, statement.type)
+        self._add(result, result.type or result.outline)
+        if not self._is_data(result.name):
+            raise Inseparable("we have no type for main's result")
+        main = Block(
+            self.params, tuple(self.bindings), self.nodes.resolved(result.name), self.description.dataflow
         )
-    except CycleError:
-        raise BadInput("its functions are mutually recursive") from None
-    lifted = [
-        Function(n, lifter.block(functions[n]), parse_type(functions[n]["returns"]))
-        for n in order
-        if n != "main"
-    ]
-    return typed(Program(lifter.block(functions["main"], main_types), tuple(lifted)))
+        return Program(_without_spare_tuples(main), tuple(self.nodes.functions))
+
+    def _add(self, statement: Statement, type_text: str | None) -> None:
+        if statement.stateful and self.readers[statement.name] > 1:
+            raise Inseparable("several bindings share an object of the runtime")
+        if self._add_known(statement):
+            return
+        if (type_ := self._own_type(type_text)) is not None:
+            self._add_opaque(statement, type_, self.lifting.measure)
+        elif not statement.pure and not set(statement.calls).issubset(_ONLY_OBSERVE):
+            raise Inseparable("a binding is there for its side effect")
+
+    def _add_known(self, statement: Statement) -> bool:
+        # Only a cast may bring in a symbol. In any other binding, a new one comes from a statement that waits.
+        if statement.value is None or (self._unbound([statement]) and "match_cast" not in statement.calls):
+            return False
+        try:
+            bindings = self.nodes.top_level(statement.nodes)
+        except BadInput:
+            return False
+        value = self.nodes.resolved(statement.value)
+        if isinstance(value, str) and value not in self.nodes.types:
+            return False
+        is_call = bool(bindings) and bindings[-1].op not in STRUCTURAL
+        if self.lifting.verbatim and is_call and statement.text:
+            evaluate = partial(_by_reference, bindings, dict(self.nodes.aliases), self.nodes.tuples)
+            self._add_opaque(statement, bindings[-1].type, evaluate, meaning=bindings[-1])
+        else:
+            self.bindings += bindings
+            self.nodes.aliases[statement.name] = value
+        return isinstance(value, str) or statement is not self.description.statements[-1]
+
+    def _own_type(self, text: str | None) -> Type | None:
+        """The type as an opaque binding can have it: tensors, with sizes that are known or that it tells."""
+        if text is None:
+            return None
+        with contextlib.suppress(
+            BadInput
+        ):  # A negative size, a name that is no identifier, or too high a rank.
+            type_ = parse_type(re.sub(r"\bany\b", lambda _: f"any{next(self._numbers)}", text))
+            if any(tensors_in(type_)) and symbols_of(type_) <= self.nodes.symbols | symbols_given_by(type_):
+                return type_
+        return None
+
+    def _is_data(self, name: str) -> bool:
+        """Whether the name stands for a value that an opaque binding can take as an operand."""
+        value = self.nodes.resolved(name)
+        return isinstance(value, str) and value in self.nodes.types and is_data(self.nodes.types[value])
+
+    def _reads(self, statement: Statement) -> list[str]:
+        values = (name for name in placeholders_in(statement.text) if name != statement.name)
+        return [name for name in values if name in self.statements or name in self.description.params]
+
+    def _symbols(self, statements: Sequence[Statement]) -> list[str]:
+        found: dict[str, None] = {}
+        for statement in statements:
+            values = {statement.name, *self._reads(statement), *statement.constants}
+            found |= dict.fromkeys(name for name in placeholders_in(statement.text) if name not in values)
+        return list(found)
+
+    def _unbound(self, statements: Sequence[Statement]) -> list[str]:
+        return [name for name in self._symbols(statements) if name not in self.nodes.symbols]
+
+    def _group(self, last: Statement) -> list[Statement]:
+        """The statement, and those before it that cannot stand alone and that it needs, in order."""
+        chosen, waiting = {last.name}, [last]
+        while waiting:
+            statement = waiting.pop()
+            needed = [name for name in self._reads(statement) if not self._is_data(name)]
+            needed += [self._cast_defining(name) or statement.name for name in self._unbound([statement])]
+            waiting += [self.statements[name] for name in set(needed) - chosen]
+            chosen.update(needed)
+        return [statement for name, statement in self.statements.items() if name in chosen]
+
+    def _cast_defining(self, symbol_name: str) -> str | None:
+        for statement in self.statements.values():
+            if "match_cast" in statement.calls and symbol_name in placeholders_in(statement.text):
+                return statement.name
+        return None
+
+    def _add_opaque(
+        self, last: Statement, type_: Type, evaluate: Any, meaning: Binding | None = None
+    ) -> None:
+        group = self._group(last)
+        if not all(statement.text for statement in group):
+            raise Inseparable("a binding that we do not know holds control flow")
+        read = {name: None for statement in group for name in self._reads(statement) if self._is_data(name)}
+        for statement in group:
+            for name, array in statement.constants.items():
+                if name not in self.nodes.types:
+                    self.bindings.append(self.nodes.typed(Binding(name, "const", attrs={"value": array})))
+                read[name] = None
+        args = {name: self.nodes.resolved(name) for name in read}
+        operands = {name: self.nodes.types[arg] for name, arg in args.items()}
+        in_text = self._symbols(group)
+        outer = set(in_text) & self.nodes.symbols
+        symbols = sorted(outer.union(*map(symbols_of, (type_, *operands.values()))))
+        text = "\n".join(statement.text for statement in group)
+        functions = self._members_for(text)
+        calls = tuple(name for statement in group for name in statement.calls) or ("tuple",)
+        small = {
+            b.name for b in self.bindings if b.op == "const" and b.attrs["value"].size <= _SMALL_CONSTANT
+        }
+        opaque = Opaque(
+            self.lifting.dialect,
+            calls,
+            operands,
+            (last.name, type_),
+            evaluate,
+            independent=meaning is not None,
+            meaning=(meaning.op, meaning.attrs) if meaning else None,
+            text=text,
+            symbols=tuple(symbols),
+            inner_symbols=tuple(name for name in in_text if name not in symbols),
+            constants=frozenset(name for name, arg in args.items() if arg in small),
+            owned=frozenset(name for name in args if self.readers[name] == 1),
+            functions=functions,
+            preamble=self._preamble_for(calls, "\n".join([text, *functions.values()])),
+            dataflow=all(statement.dataflow for statement in group),
+            pure=all(statement.pure for statement in group),
+        )
+        attrs = {"code": opaque, "sizes": tuple(map(symbol, symbols))}
+        self.bindings.append(self.nodes.typed(Binding(last.name, OPAQUE, tuple(args.values()), attrs)))
+        self.nodes.aliases.pop(last.name, None)
+
+    def _members_for(self, text: str) -> dict[str, str]:
+        """The global functions that the text reaches, and the module's own attributes."""
+        members, found, waiting = self.description.members, {}, [text]
+        if members.get(""):
+            found[""] = members[""]
+        while waiting:
+            for name in re.findall(r"\b(?:Module|cls)\.(\w+)", waiting.pop()):
+                if name not in members:
+                    raise Inseparable("a function that we do not know calls main")
+                if name not in found:
+                    found[name] = members[name]
+                    waiting.append(members[name])
+        return found
+
+    def _preamble_for(self, calls: Sequence[str], text: str) -> tuple[str, ...]:
+        words = set(re.findall(r"\w+", text))
+        lines = [line for name, line in self.description.preamble.items() if name in words]
+        if "Axis" in words:
+            lines.append("from tvm.tirx.layout import Axis")
+        if self.lifting.setup and holds_user_code(calls):
+            lines.insert(0, self.lifting.setup)
+        return tuple(lines)
+
+
+def _by_reference(
+    bindings: Sequence[Binding],
+    aliases: Mapping[str, Any],
+    tuples: Mapping[str, Sequence[str]],
+    binding: Binding,
+    operands: Sequence[Any],
+    sizes: Mapping[str, int],
+) -> Evaluation:
+    """Evaluates an opaque binding as the bindings of ours that it stands for."""
+    opaque, run, scope = binding.attrs["code"], reference.Run(), {}
+
+    def define(name: str, value: Any) -> None:
+        scope[name] = value
+        for field, part in zip(tuples.get(name, ()), value if name in tuples else ()):
+            define(field, part)
+
+    for name, value in zip(opaque.operands, operands):
+        define(aliases.get(name, name), value)
+    for name, size in zip(opaque.symbols, reference.resolve(binding.attrs["sizes"], sizes)):
+        if isinstance(size, int):
+            run.sizes[name] = size
+    return Evaluation(run.block(Block((), tuple(bindings), bindings[-1].name), scope))
+
+
+def _without_spare_tuples(main: Block) -> Block:
+    """A tuple that was only there to be the operand of an op such as concat."""
+    read, kept = {main.result}, []
+    for binding in reversed(main.bindings):
+        if binding.op != "tuple" or binding.name in read:
+            kept.append(binding)
+            read.update(binding.uses())
+    return replace(main, bindings=tuple(reversed(kept)))

@@ -8,6 +8,7 @@ from itertools import count, groupby
 from typing import Any
 
 from difftest.ir.dims import Dim, Shape, Symbolic, symbols_bound_by
+from difftest.ir.opaque import filled
 from difftest.ir.program import CONTROL_FLOW, STRUCTURAL, Binding, Block, Program
 from difftest.ir.types import FunctionType, TensorType, TupleType, Type, symbols_of, tensors_in
 from difftest.languages.source import (
@@ -73,9 +74,10 @@ def _outer_symbols(function: Binding, types: Mapping[str, Type]) -> set[str]:
 
 def _is_intricate(dim: Dim) -> bool:
     """Relax's analyzer may not see that two spellings of such a size are equal, and then forgets the shape."""
-    return (
-        isinstance(dim, Symbolic) and max(len(symbols) for symbols, _ in dim.terms) + (len(dim.terms) > 1) > 2
-    )
+    if not isinstance(dim, Symbolic):
+        return False
+    degree = max(len(symbols) for symbols, _ in dim.terms)
+    return degree > 2 or (degree == 2 and len(dim.terms) > 1)
 
 
 def _equates_intricate_sizes(binding: Binding, types: Mapping[str, Type]) -> bool:
@@ -94,9 +96,8 @@ def check(binding: Binding, types: Mapping[str, Type], abilities: Abilities) -> 
     """Raise Unsupported unless this install's Relax can say the binding."""
     if binding.op.startswith("list") or binding.op == "match":
         raise Unsupported("Relax has no algebraic data types")
-    involved = (binding.type, *(types[name] for name in binding.args))
-    if not abilities.bfloat16 and any(t.dtype == "bfloat16" for type_ in involved for t in tensors_in(type_)):
-        raise Unsupported("this TVM cannot pass bfloat16 to and from NumPy")
+    if binding.opaque:
+        return
     if binding.op == "lambda" and not abilities.captures_symbols and _outer_symbols(binding, types):
         raise Unsupported("here a local function has only the symbols of its own parameters")
     if binding.op == "lambda" and any(inner.op == "call_tir" for inner in binding.walk()):
@@ -122,6 +123,7 @@ class _Writer:
         self.spare_symbols = (f"n{i}" for i in count(len(symbols)))
         self.preamble: list[str] = []
         self.current = ""
+        self.pure = all(opaque.pure for opaque in program.opaques())
 
     def dim(self, dim: Dim) -> str:
         return re.sub(r"[A-Za-z]\w*", lambda found: self.symbols[found[0]], str(dim)).replace("*", " * ")
@@ -144,7 +146,12 @@ class _Writer:
         raise Unsupported("Relax has no algebraic data types")
 
     def function(self, name: str, body: Block, kind: str) -> Iterator[str]:
-        yield "@R.function(private=True)" if kind == "private" else "@R.function"
+        if kind == "private":
+            yield "@R.function(private=True)"
+        elif kind == "main" and not self.pure:
+            yield "@R.function(pure=False)"
+        else:
+            yield "@R.function"
         params = ", ".join(f"{self.names[p.name]}: {self.type(p.type, kind != 'local')}" for p in body.params)
         returns = "" if kind == "main" else f" -> {self.type(self.types[body.result], kind != 'local')}"
         yield f"def {name}({params}){returns}:"
@@ -157,9 +164,8 @@ class _Writer:
             if b.op == "const":
                 self.names[b.name] = self.constant(b)
         bindings = [b for b in block.bindings if b.op != "const"]
-        last_use = {name: i for i, b in enumerate(bindings) for name in b.uses()} | {
-            block.result: len(bindings)
-        }
+        last_use = {name: i for i, b in enumerate(bindings) for name in b.uses()}
+        last_use[block.result] = len(bindings)
         done = 0
         for dataflow, members in groupby(bindings, lambda b: block.dataflow and self.fits_dataflow(b)):
             group = list(members)
@@ -175,6 +181,8 @@ class _Writer:
         """Dataflow blocks allow no branch and no recursion, and a closure cannot capture their values."""
         if b.name in self.apart:
             return False  # FuseOps works only inside them.
+        if b.opaque:
+            return b.opaque.dataflow
         return b.op not in ("if", "lambda") and b.attrs.get("function", "") != self.current
 
     def constant(self, b: Binding) -> str:
@@ -196,6 +204,8 @@ class _Writer:
                     yield head
                     lines = list(self.block(arm))
                     yield from _indented([*lines, f"{name} = {self.names[arm.result]}"])
+            case "opaque":
+                yield from self.opaque(b, args)
             case "lambda":
                 yield from self.function(name, b.blocks[0], "local")
             case "match_cast":
@@ -224,6 +234,16 @@ class _Writer:
                 yield f"{name} = R.match_cast({name}__, {self.type(b.type)})"
             case _:
                 yield f"{name} = {self.expression(b, args)}"
+
+    def opaque(self, b: Binding, args: list[str]) -> list[str]:
+        opaque, name = b.attrs["code"], self.names[b.name]
+        spellings = {opaque.result[0]: name, **dict(zip(opaque.operands, args))}
+        for own, dim in zip(opaque.symbols, b.attrs["sizes"]):
+            spellings[own] = f"T.int64({dim})" if isinstance(dim, int) else self.dim(dim)
+        for own in opaque.inner_symbols:
+            spellings[own] = next(self.spare_symbols)
+        # Any other placeholder is a value that only this text reads.
+        return filled(opaque.text, lambda own: spellings.get(own, f"{name}_{own}")).splitlines()
 
     def unsized(self, b: Binding) -> str:
         """The type of the first operand, with a new symbol on each of those axes."""
@@ -271,20 +291,20 @@ class _Writer:
             args = [*args, self.shape(attrs.pop("shape"))]
         if attrs.get("scale") is True:
             del attrs["scale"]
-        return call(
-            f"R.{_function(b.op, self.abilities)}",
-            *([tuple_of(args)] if b.op in _TAKES_A_TUPLE else args),
-            **attrs,
-        )
+        if b.op in _TAKES_A_TUPLE:
+            args = [tuple_of(args)]
+        return call(f"R.{_function(b.op, self.abilities)}", *args, **attrs)
 
     def kernel(self, b: Binding, args: list[str]) -> str:
         name = f"kernel{len(self.preamble)}"
-        x, y, maximum = (
-            ("a[i]", "b[i]", "tvm.te.max") if b.op == "call_tir" else ("a.numpy()", "b.numpy()", "np.maximum")
-        )
+        if b.op == "call_tir":
+            x, y, maximum = "a[i]", "b[i]", "tvm.te.max"
+        else:
+            x, y, maximum = "a.numpy()", "b.numpy()", "np.maximum"
         formula = x
         for i, step in enumerate(b.attrs["steps"]):
-            formula = _KERNEL_STEPS[step].format(formula, (y, x)[i % 2], max=maximum)
+            operand = x if i % 2 else y
+            formula = _KERNEL_STEPS[step].format(formula, operand, max=maximum)
         if b.op == "call_tir":
             self.preamble.append(
                 f"def {name}(a, b):\n    return tvm.te.compute(a.shape, lambda *i: {formula})\n"
@@ -309,13 +329,19 @@ def lower(program: Program, abilities: Abilities, apart: Collection[str] = ()) -
     writer = _Writer(program, abilities, apart)
     for binding in program.walk():
         check(binding, writer.types, abilities)
-    lines: list[str] = []
+    preamble: dict[str, None] = {}
+    members: dict[str, str] = {}
+    for opaque in program.opaques():
+        preamble |= dict.fromkeys(opaque.preamble)
+        members |= opaque.functions
+    lines = [line for text in members.values() for line in text.splitlines()]
     for function in program.functions:
         writer.current = function.name
         lines += writer.function(writer.functions[function.name], function.body, "private")
     writer.current = "main"
     lines += writer.function("main", program.main, "main")
     # The default pipeline requires that local functions have been lifted.
-    prerequisites = ("LambdaLift",) * any(binding.op == "lambda" for binding in program.walk())
+    has_local = any("lambda" in binding.op_names for binding in program.walk())
     module = ["@I.ir_module", "class Module:", *_indented(lines), "", "mod = Module"]
-    return Source("relax", "\n".join([*writer.preamble, *module]), prerequisites)
+    code = "\n".join([*preamble, *writer.preamble, *module])
+    return Source("relax", code, ("LambdaLift",) if has_local else (), foreign=bool(program.opaques()))

@@ -5,6 +5,7 @@ from __future__ import annotations
 from collections.abc import Collection, Iterator, Mapping
 from typing import Any
 
+from difftest.ir.opaque import filled
 from difftest.ir.program import STRUCTURAL, Binding, Block, Function, Program
 from difftest.ir.types import FunctionType, ListType, TensorType, TupleType, Type, tensors_in
 from difftest.languages.relay_ops import SPELLINGS, Call, need
@@ -14,9 +15,8 @@ from difftest.languages.source import Abilities, Source, call, constant_literal,
 def _spell(binding: Binding, args: list[str], types: Mapping[str, Any]) -> str:
     need(binding.op in SPELLINGS, binding.op)
     operands = [types[name] for name in binding.args]
-    attrs = {
-        key: value for key, value in binding.attrs.items() if key != "unsized"
-    }  # Relay cannot forget a size.
+    # Relay cannot forget a size.
+    attrs = {key: value for key, value in binding.attrs.items() if key != "unsized"}
     return SPELLINGS[binding.op](Call(binding.op, args, operands, attrs, next(tensors_in(binding.type))))
 
 
@@ -24,7 +24,7 @@ def check(binding: Binding, types: Mapping[str, Type], abilities: Abilities) -> 
     """Raise Unsupported unless Relay can say the binding."""
     involved = (binding.type, *(types[name] for name in binding.args))
     need(all(t.dtype != "bfloat16" for type_ in involved for t in tensors_in(type_)), "bfloat16 in NumPy")
-    if binding.op not in STRUCTURAL:
+    if binding.op not in STRUCTURAL and not binding.opaque:
         _spell(binding, list(binding.args), types)
 
 
@@ -79,9 +79,10 @@ class _Writer:
 
     def function(self, body: Block, typed: bool = True) -> str:
         params = ", ".join(self.names[p.name] for p in body.params)
-        return call(
-            "relay.Function", f"[{params}]", self.block(body), *[_type(self.types[body.result])] * typed
-        )
+        parts = [f"[{params}]", self.block(body)]
+        if typed:
+            parts.append(_type(self.types[body.result]))
+        return call("relay.Function", *parts)
 
     def expression(self, b: Binding) -> str:
         args = [self.names[name] for name in b.args]
@@ -96,9 +97,11 @@ class _Writer:
                 return call("relay.If", args[0], *map(self.block, b.blocks))
             case "call":
                 function = self.functions[b.attrs["function"]]
-                return (
-                    call(function, *args) if args else f"relay.Call({function}, [])"
-                )  # `f()` would be Relax's call.
+                # `f()` would be Relax's call.
+                return call(function, *args) if args else f"relay.Call({function}, [])"
+            case "opaque":
+                opaque = b.attrs["code"]
+                return filled(opaque.text.partition(" = ")[2], dict(zip(opaque.operands, args)).__getitem__)
             case "lambda":
                 return self.function(b.blocks[0], typed=False)
             case "apply":
@@ -140,8 +143,8 @@ def lower(program: Program, abilities: Abilities, apart: Collection[str] = ()) -
     for function in program.functions:
         name = writer.functions[function.name]
         lines.append(f'{name} = relay.GlobalVar("{name}")')
-        marked = '.with_attr("Inline", tvm.tir.IntImm("int32", 1))' * _is_inline(function, program)
+        marked = '.with_attr("Inline", tvm.tir.IntImm("int32", 1))' if _is_inline(function, program) else ""
         lines.append(f"mod[{name}] = {writer.function(function.body)}{marked}")
     lines.append(f'mod["main"] = {writer.function(program.main, typed=False)}')
     lines.append("mod = relay.transform.InferType()(mod)")
-    return Source("relay", "\n".join(lines))
+    return Source("relay", "\n".join(lines), foreign=bool(program.opaques()))

@@ -13,11 +13,10 @@ from typing import Any
 import numpy as np
 
 from difftest.base.memo import kept_with
-from difftest.catalog.targets import parse_target
-from difftest.ir import arrays, call_patterns
+from difftest.ir import arrays
 from difftest.ir.dtypes import Array
 from difftest.ir.program import Binding, Program
-from difftest.ir.spec import CONVENTIONS, Spec
+from difftest.ir.stages import Step
 
 
 class Unsupported(Exception):
@@ -46,12 +45,12 @@ class Additions:
     """Code from a user's own package. It comes from their test, and is never stored in a case.
 
     code: defines the names that the expressions here use.
-    passes: the name and the expression of each. They run after those of the spec.
+    passes: they run after those of the spec.
     runners: the expression for each path of their own.
     """
 
     code: str = ""
-    passes: tuple[tuple[str, str], ...] = ()
+    passes: tuple[Step, ...] = ()
     runners: Mapping[str, str] = field(default_factory=dict)
 
 
@@ -60,12 +59,16 @@ class Source:
     """Running `code` after the dialect's usual imports defines `mod`.
 
     prerequisites: passes without which it cannot be built.
+    foreign: it holds a user's code, which must not meet what an earlier request left in the process.
+    inputs: an expression for its inputs, if the code makes them itself.
     """
 
     dialect: str
     code: str
     prerequisites: tuple[str, ...] = ()
     additions: Additions = field(default_factory=Additions)
+    foreign: bool = False
+    inputs: str = ""
 
 
 def fresh_names(program: Program) -> dict[str, str]:
@@ -87,7 +90,7 @@ def quoted(value: Any) -> str:
 
 def tuple_of(items: Any) -> str:
     parts = list(items)
-    return f"({', '.join(parts)}{',' * (len(parts) == 1)})"
+    return f"({parts[0]},)" if len(parts) == 1 else f"({', '.join(parts)})"
 
 
 def call(function: str, *args: str, **attrs: Any) -> str:
@@ -137,62 +140,3 @@ def array_literal(array: Array) -> str:
         return f"np.array([{', '.join(numbers)}], {dtype}).reshape{array.shape}"
     nested = str(np.array(numbers, object).reshape(array.shape).tolist()).replace("'", "")
     return f"np.array({nested}, {dtype})"
-
-
-def kept_apart(program: Program, spec: Spec) -> frozenset[str]:
-    """The bindings that the spec keeps out of fusion. Ops are numbered from 0, in the order of the case file."""
-    ops = program.tensor_ops()
-    inside = ops[spec.start_index : spec.end_index]
-    return frozenset(b.name for b in ops) - {b.name for b in inside if b.op not in spec.excluded_ops}
-
-
-def _call_pattern(pattern: Any) -> str:
-    if pattern in call_patterns.LEAVES:
-        return "relax.dpl.wildcard()" if pattern == "*" else "relax.dpl.is_const()"
-    operands = ", ".join(map(_call_pattern, pattern[1:]))
-    if pattern[0] == "tuple":
-        return f"relax.dpl.is_tuple([{operands}])"
-    return f"relax.dpl.is_op({quoted('relax.' + pattern[0])})({operands})"
-
-
-def _argument(name: str, key: str, value: Any) -> str:
-    if (name, key) != (call_patterns.PASS, "patterns"):
-        return repr(value)
-    named = (f'("group{i}", {_call_pattern(pattern)})' for i, pattern in enumerate(value))
-    return f"[{', '.join(named)}]"
-
-
-def transforms(spec: Spec, source: Source, path: str) -> list[tuple[str, str]]:
-    """The name of each step on the way to the path, and its expression. A step that is no pass has a space in its name."""
-    needed = () if path.endswith(".pyfunc") else source.prerequisites
-    steps = [(name, f"{source.dialect}.transform.{name}()") for name in needed]
-    for p in spec.steps(source.dialect):
-        if p.name in CONVENTIONS:
-            steps.append(("marking weights", "mark_weights"))
-        args = ", ".join(f"{key}={_argument(p.name, key, value)}" for key, value in p.args.items())
-        steps.append((p.name, f"{source.dialect}.transform.{p.name}({args})"))
-        if p.name == "FuseOps" and spec.min_group_size:
-            steps.append(("unfusing small groups", f"unfuse_below({spec.min_group_size:d})"))
-    return [*steps, *source.additions.passes, *[("through JSON", "through_json")] * spec.serialize]
-
-
-def target(spec: Spec) -> dict[str, Any]:
-    return parse_target(spec.target) | (
-        {} if spec.llvm_opt_level is None else {"opt-level": spec.llvm_opt_level}
-    )
-
-
-def context(spec: Spec, dialect: str) -> dict[str, Any]:
-    """The arguments of TVM's PassContext."""
-    config = dict(spec.backend_options)
-    # Relay compiles fused functions only, so without fusion each op is a group of its own.
-    if depth := 1 if spec.fuse is False and dialect == "relay" else spec.max_group_size:
-        config[f"{dialect}.FuseOps.max_depth"] = depth
-    if dialect == "relay" and spec.converts():
-        config["relay.ToMixedPrecision.keep_orig_output_dtype"] = True
-    given = {
-        "opt_level": spec.opt_level,
-        "disabled_pass": [*spec.disabled_passes, *["LegalizeOps"] * (spec.pipeline == "target")] or None,
-        "config": config or None,
-    }
-    return {name: value for name, value in given.items() if value is not None}

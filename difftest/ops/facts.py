@@ -6,15 +6,18 @@ docs/formats.md lists them.
 from __future__ import annotations
 
 from collections import Counter
-from collections.abc import Callable, Iterator, Mapping
+from collections.abc import Callable, Iterator, Mapping, Sequence
+from dataclasses import replace
 from functools import cache
 from itertools import pairwise
 
+from difftest.base.memo import memo
+from difftest.catalog import pipelines
 from difftest.ir import dtypes
 from difftest.ir.case import Case
 from difftest.ir.dims import substitute
 from difftest.ir.program import Binding, Block
-from difftest.ir.types import TupleType, Type, tensors_in
+from difftest.ir.types import TensorType, TupleType, Type, tensors_in
 from difftest.ops import contents
 from difftest.ops.registry import unusual_attrs
 from difftest.ops.values import Value, exact
@@ -35,27 +38,47 @@ def _of_attrs(binding: Binding) -> Iterator[str]:
             yield f"several:{key}"
 
 
-def _of_call(b: Binding, given: list[Type], sizes: list[Mapping[str, int]], converted: bool) -> Iterator[str]:
+def _of_tensor(tensor: TensorType, sizes: list[Mapping[str, int]], halved: bool) -> Iterator[str]:
+    yield f"dtype={tensor.dtype}"
+    yield f"kind={dtypes.kind(tensor.dtype)}"
+    if halved and tensor.dtype == "float32":
+        yield "dtype=float16"
+    dims = set(tensor.shape)
+    if not tensor.is_static:
+        yield "symbolic"
+        dims = {substitute(dim, known) for dim in dims for known in sizes}
+    if tensor.rank == 0:
+        yield "scalar"
+    if 0 in dims:
+        yield "empty"
+    if any(isinstance(dim, int) and dim >= LARGE for dim in dims):
+        yield "large"
+
+
+def _of_call(
+    b: Binding, given: Sequence[Type], sizes: list[Mapping[str, int]], halved: bool
+) -> Iterator[str]:
     """The facts that depend on no other binding and on no value."""
-    operands = [t for type_ in given for t in tensors_in(type_)]
+    operands = [tensor for type_ in given for tensor in tensors_in(type_)]
     results = list(tensors_in(b.type))
-    everything = operands + results
-    yield from (
-        f"op={b.op}",
-        f"from={everything[0].dtype}",
-        f"to={results[0].dtype}",
-        f"rank={everything[0].rank}",
-    )
-    yield from _of_attrs(b)
-    if isinstance(axes := b.attrs.get("axes"), tuple) and (rank := everything[0].rank):
-        yield from ("unordered:axes",) * any(x % rank > y % rank for x, y in pairwise(axes))
-    for t in everything:
-        yield from (f"dtype={t.dtype}", f"kind={dtypes.kind(t.dtype)}")
-        yield from ("dtype=float16",) * (converted and t.dtype == "float32")
-        static = t.is_static
-        dims = set(t.shape) if static else {substitute(dim, known) for dim in t.shape for known in sizes}
-        yield from (("scalar",) * (t.rank == 0) + ("symbolic",) * (not static) + ("empty",) * (0 in dims))
-        yield from ("large",) * any(isinstance(dim, int) and dim >= LARGE for dim in dims)
+    first = (operands + results)[0]
+    for name in b.op_names:
+        yield f"op={name}"
+    yield from (f"from={first.dtype}", f"to={results[0].dtype}", f"rank={first.rank}")
+    if b.opaque and b.opaque.meaning:
+        b = replace(b, op=b.opaque.meaning[0], attrs=b.opaque.meaning[1])
+        yield f"op={b.op}"
+    if not b.opaque:
+        yield from _of_attrs(b)
+    axes = b.attrs.get("axes")
+    if (
+        isinstance(axes, tuple)
+        and first.rank
+        and any(x % first.rank > y % first.rank for x, y in pairwise(axes))
+    ):
+        yield "unordered:axes"
+    for tensor in operands + results:
+        yield from _of_tensor(tensor, sizes, halved)
     flags = {
         "single": set(results[0].shape) <= {1},
         "by-single": bool(operands) and set(operands[-1].shape) <= {1},
@@ -63,7 +86,7 @@ def _of_call(b: Binding, given: list[Type], sizes: list[Mapping[str, int]], conv
         "broadcast": len({t.shape for t in operands}) > 1,
         "repeated": len(set(b.args)) < len(b.args),
         "tuple": isinstance(b.type, TupleType),
-        "captures": bool(b.blocks) and captures(b),
+        "captures": bool(b.blocks) and b.captures(),
     }
     yield from (flag for flag, holds in flags.items() if holds)
 
@@ -78,7 +101,7 @@ def facts(
     readers = Counter(name for b in producers.values() for name in b.args)
     readers.update(block.result for block in program.blocks())
 
-    converted = case.spec.converts()
+    halved = pipelines.halves(case.spec)
 
     @cache
     def held(name: str) -> frozenset[str]:
@@ -86,20 +109,21 @@ def facts(
         tensors = [value for named in values for value in named(name)]
         if not tensors and name in producers and producers[name].op == "const":
             tensors = [exact(producers[name].attrs["value"])]
-        return frozenset().union(*(contents.words(value, converted) for value in tensors))
+        return frozenset().union(*(contents.words(value, halved) for value in tensors))
 
     def own(b: Binding) -> frozenset[str]:
-        given = [types[name] for name in b.args], sizes, converted
-        if vars(b).get("_facts", (None,))[0] != given:  # A cut leaves most bindings as they are.
-            vars(b)["_facts"] = given, frozenset(_of_call(b, *given))
-        kept: frozenset[str] = vars(b)["_facts"][1]
-        return kept
+        """A cut leaves most bindings as they are, so these are kept with the binding."""
+        given, kept = ([types[name] for name in b.args], sizes, halved), memo(b, "facts")
+        if kept.get("given") != given:
+            kept.update(given=given, facts=frozenset(_of_call(b, *given)))
+        return frozenset(kept["facts"])
 
     def in_context(b: Binding) -> Iterator[str]:
-        yield from (f"producer={producers[name].op}" for name in b.args if name in producers)
-        yield from (
-            f"operand{i}={word}" for i, name in enumerate(b.args) for word in held(name) & _OF_OPERANDS
-        )
+        for place, name in enumerate(b.args):
+            if name in producers:
+                yield f"producer={producers[name].op_names[-1]}"
+            for word in held(name) & _OF_OPERANDS:
+                yield f"operand{place}={word}"
         flags = {
             "shared": readers[b.name] > 1,
             "unused": b.name not in readers,
@@ -109,8 +133,9 @@ def facts(
         yield from (flag for flag, holds in flags.items() if holds)
 
     def visit(block: Block, places: tuple[str, ...]) -> None:
+        form = () if block.dataflow else ("plain",)
         for b in block.bindings:
-            found[b.name] = own(b).union(in_context(b), places, ("plain",) * (not block.dataflow))
+            found[b.name] = own(b).union(in_context(b), places, form)
             for inner in b.blocks:
                 visit(inner, (*places, f"in={b.op}"))
 
@@ -120,27 +145,20 @@ def facts(
     return found
 
 
-def captures(binding: Binding) -> bool:
-    own = {b.name for b in binding.walk()} | {
-        p.name for b in binding.walk() for block in b.blocks for p in block.params
-    }
-    return not set(binding.uses()) <= own | set(binding.args)
-
-
 @cache
-def _words(pattern: str) -> list[tuple[frozenset[str], bool]]:
+def _words(trigger: str) -> list[tuple[frozenset[str], bool]]:
     """For each word, the facts that satisfy it, and whether it is negated."""
     words = []
-    for word in pattern.split():
+    for word in trigger.split():
         stem = word.removeprefix("!")
         cut = max(stem.find("="), stem.find(":")) + 1
         words.append((frozenset(stem[:cut] + choice for choice in stem[cut:].split("|")), stem != word))
     return words
 
 
-def matches(pattern: str, described: frozenset[str]) -> bool:
-    """Every word of the pattern must hold. `key=a|b` is either value, and `!word` is its absence."""
-    for choices, negated in _words(pattern):  # noqa: SIM110  (This is the harness's innermost loop.)
+def matches(trigger: str, described: frozenset[str]) -> bool:
+    """Every word of the trigger must hold. `key=a|b` is either value, and `!word` is its absence."""
+    for choices, negated in _words(trigger):  # noqa: SIM110  (This is the harness's innermost loop.)
         if choices.isdisjoint(described) != negated:
             return False
     return True

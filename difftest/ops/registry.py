@@ -6,6 +6,8 @@ import re
 from importlib.metadata import entry_points
 
 from difftest.base.errors import HarnessError
+from difftest.catalog.common_ops import COMMON as COMMON
+from difftest.ir.opaque import OPAQUE
 from difftest.ir.program import STRUCTURAL, Binding, Program
 from difftest.ops import (
     binary,
@@ -44,7 +46,7 @@ def _add_declared_ops() -> None:
                 # The name goes into generated source as it is.
                 if not isinstance(op, Op) or not re.fullmatch(r"[a-z]\w*(\.[a-z]\w*)*", op.name, re.ASCII):
                     raise ValueError(f"{getattr(op, 'name', op)!r} is not an op with a name such as nn.relu")
-                if op.name in OPS or op.name in STRUCTURAL:
+                if op.name in OPS or op.name in (*STRUCTURAL, OPAQUE):
                     raise ValueError(f"there is already an op named {op.name}")
                 OPS[op.name] = op
         except Exception as error:
@@ -56,22 +58,17 @@ def _add_declared_ops() -> None:
 
 _add_declared_ops()
 
-# What real models are mostly made of, and so what passes and schedules most often treat specially.
-COMMON = """
-    add subtract multiply divide maximum minimum negative abs exp log sqrt tanh sigmoid clip astype where less
-    greater equal nn.relu sum mean max min argmax cumsum reshape permute_dims expand_dims squeeze flatten
-    broadcast_to concat split tile flip strided_slice take nn.pad matmul nn.softmax nn.conv2d nn.max_pool2d
-    nn.avg_pool2d
-""".split()  # noqa: SIM905
-
 
 ELEMENTWISE = [op.name for op in (*unary.OPS, *binary.OPS)]
 
 
 def calls(program: Program) -> list[str]:
     """The program's op calls, one entry each, under Relax's names."""
-    ops = [OPS[binding.op] for binding in program.tensor_ops()]
-    return [name for op in ops for name in ((op.name,) if op.calls is None else op.calls)]
+    names: list[str] = []
+    for binding in program.tensor_ops():
+        stands_for = None if binding.opaque else OPS[binding.op].calls
+        names += binding.op_names if stands_for is None else stands_for
+    return names
 
 
 def unusual_attrs(binding: Binding) -> list[str]:

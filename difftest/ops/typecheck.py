@@ -9,12 +9,13 @@ from typing import Any
 
 import numpy as np
 
-from difftest.base.documents import at
-from difftest.base.errors import BadInput, IllTyped, require, unknown
+from difftest.base.errors import BadInput, IllTyped, at, require, unknown
 from difftest.base.limits import MAX_RANK
+from difftest.base.memo import memo
 from difftest.ir import arrays
-from difftest.ir.dims import symbols_bound_by
-from difftest.ir.program import STRUCTURAL, Attrs, Binding, Block, Param, Program
+from difftest.ir.dims import symbols_bound_by, symbols_in
+from difftest.ir.opaque import Opaque
+from difftest.ir.program import STRUCTURAL, Attrs, Binding, Block, Function, Param, Program
 from difftest.ir.types import (
     FunctionType,
     ListType,
@@ -22,8 +23,10 @@ from difftest.ir.types import (
     TupleType,
     Type,
     is_data,
+    symbols_given_by,
     symbols_of,
     tensors_in,
+    with_sizes,
 )
 from difftest.ops.op import REQUIRED, Named
 from difftest.ops.registry import OPS
@@ -56,6 +59,10 @@ def type_call(name: str, types: Sequence[Type], given: Attrs) -> tuple[Type, dic
     return result, attrs
 
 
+def _is_index(index: object, length: int) -> bool:
+    return type(index) is int and 0 <= index < length
+
+
 def type_structure(
     binding: Binding,
     args: Sequence[Type],
@@ -71,9 +78,7 @@ def type_structure(
             return arrays.type_of(attrs["value"])
         case "tuple", [_, *_], [], 0 if all(map(is_data, args)):
             return TupleType(tuple(args))
-        case "item", [TupleType(fields)], [], 1 if type(attrs.get("index")) is int and 0 <= attrs[
-            "index"
-        ] < len(fields):
+        case "item", [TupleType(fields)], [], 1 if _is_index(attrs.get("index"), len(fields)):
             return fields[attrs["index"]]
         case "if", [TensorType((), "bool")], [FunctionType((), result) as then, other], 0 if then == other:
             return result
@@ -102,11 +107,25 @@ def type_structure(
     )
 
 
-def _bound_by(params: Sequence[Param]) -> set[str]:
+def type_opaque(binding: Binding, args: Sequence[Type]) -> Type:
+    """Its text was written for operands of certain types. Only their symbols may since have become numbers."""
+    opaque: Opaque = binding.attrs["code"]
+    sizes = {name: dim for name, dim in zip(opaque.symbols, binding.attrs["sizes"]) if isinstance(dim, int)}
+    wanted = [with_sizes(type_, sizes) for type_ in opaque.operands.values()]
+    require(list(args) == wanted, "an opaque binding takes only the types that it was written for")
+    result = with_sizes(opaque.result[1], sizes)
+    for tensor in tensors_in(result):
+        arrays.check_size(tensor)
+    return result
+
+
+def bound_by(params: Sequence[Param]) -> set[str]:
     return {name for p in params if isinstance(p.type, TensorType) for name in symbols_bound_by(p.type.shape)}
 
 
-class _Checker:
+class Checker:
+    """Holds what is defined so far. Lifting uses it to type a program one binding at a time."""
+
     def __init__(self) -> None:
         self.functions: dict[str, FunctionType] = {}
         self.names: set[str] = set()
@@ -115,6 +134,16 @@ class _Checker:
         require(name not in self.names, f"the name {name} is defined twice")
         self.names.add(name)
         scope[name] = type_
+
+    def function(self, function: Function) -> Function:
+        with at(f"function {function.name}"):
+            if function.name in (*self.functions, "main"):
+                raise BadInput("the name is taken")
+            declared = FunctionType(tuple(p.type for p in function.body.params), function.result_type)
+            self.functions[function.name] = declared
+            body, signature = self.block(function.body, ChainMap(), bound_by(function.body.params))
+            require(signature == declared, f"it returns {signature.result}, not {declared.result}")
+        return replace(function, body=body)
 
     def block(
         self, block: Block, outer: ChainMap[str, Type], symbols: set[str], is_main: bool = False
@@ -129,29 +158,41 @@ class _Checker:
             self.define(param.name, param.type, scope)
         bindings = []
         for binding in block.bindings:
-            with at(f"{binding.name} = {binding.op}"):
-                binding = self.binding(binding, scope, symbols)
-                for tensor in tensors_in(binding.type) if is_main and binding.op in OPS else ():
-                    symbols |= symbols_bound_by(tensor.shape)
-                require(symbols_of(binding.type) <= symbols, "only the top level of main may define a symbol")
-                self.define(binding.name, binding.type, scope)
-            bindings.append(binding)
+            bindings.append(self.add(binding, scope, symbols, is_main))
         require(block.result in scope, f"the result {block.result} is not defined")
         signature = FunctionType(tuple(p.type for p in block.params), scope[block.result])
         return replace(block, bindings=tuple(bindings)), signature
+
+    def add(self, binding: Binding, scope: ChainMap[str, Type], symbols: set[str], is_main: bool) -> Binding:
+        """The binding with its type. `scope` and `symbols` gain what it defines."""
+        with at(f"{binding.name} = {binding.op}"):
+            binding = self.binding(binding, scope, symbols)
+            if is_main and binding.op not in STRUCTURAL:
+                symbols |= symbols_given_by(binding.type)
+            require(symbols_of(binding.type) <= symbols, "only the top level of main may define a symbol")
+            if binding.opaque:
+                require(is_main, "only the top level of main may hold an opaque binding")
+                require(
+                    symbols_in(binding.attrs["sizes"]) <= symbols, "nothing gives the size of a symbol here"
+                )
+            self.define(binding.name, binding.type, scope)
+        return binding
 
     def binding(self, binding: Binding, scope: ChainMap[str, Type], symbols: set[str]) -> Binding:
         for name in binding.args:
             require(name in scope, f"{name} is not defined")
         args = [scope[name] for name in binding.args]
+        if binding.opaque:
+            type_ = type_opaque(binding, args)
+            return binding if type_ == binding.type else replace(binding, type=type_)
         if binding.op not in STRUCTURAL:
             # An edit leaves most bindings as they are, and what is kept with them stays good.
-            if vars(binding).get("_typed_for") != args:
+            if memo(binding, "typing").get("operands") != args:
                 type_, attrs = type_call(binding.op, args, binding.attrs)
                 require(not binding.blocks, "a tensor op has no blocks")
                 if type_ != binding.type or list(attrs) != list(binding.attrs):
                     binding = replace(binding, type=type_, attrs=attrs)
-                vars(binding)["_typed_for"] = args
+                memo(binding, "typing")["operands"] = args
             return binding
         checked = [self.block(block, scope, symbols) for block in binding.blocks]
         type_ = type_structure(binding, args, [signature for _, signature in checked], self.functions)
@@ -162,20 +203,12 @@ class _Checker:
 
 def typed(program: Program) -> Program:
     """The program with every binding's type inferred afresh."""
-    checker, functions = _Checker(), []
-    for function in program.functions:
-        with at(f"function {function.name}"):
-            if function.name in (*checker.functions, "main"):
-                raise BadInput("the name is taken")
-            declared = FunctionType(tuple(p.type for p in function.body.params), function.result_type)
-            checker.functions[function.name] = declared
-            body, signature = checker.block(function.body, ChainMap(), _bound_by(function.body.params))
-            require(signature == declared, f"it returns {signature.result}, not {declared.result}")
-        functions.append(replace(function, body=body))
+    checker = Checker()
+    functions = [checker.function(function) for function in program.functions]
     with at("main"):
         require(
             all(isinstance(p.type, TensorType) for p in program.main.params), "a parameter is not a tensor"
         )
-        main, signature = checker.block(program.main, ChainMap(), _bound_by(program.main.params), True)
+        main, signature = checker.block(program.main, ChainMap(), bound_by(program.main.params), True)
         require(is_data(signature.result), "the result must be made of tensors and tuples")
     return Program(main, tuple(functions))

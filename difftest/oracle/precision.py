@@ -1,4 +1,4 @@
-"""The precision policy: how far conversion to float16, fast math and regrouped products may move a result.
+"""The precision policy: how far float16, fast math, regrouped products and passes on opaque bindings may move a result.
 
 docs/specs.md states it. Each only widens the reference's bounds; the values stay the same.
 """
@@ -14,6 +14,7 @@ import numpy as np
 
 from difftest.base.errors import Undefined
 from difftest.base.memo import kept_with
+from difftest.catalog import pipelines
 from difftest.catalog.targets import FAST_MATH, parse_target
 from difftest.ir import dtypes
 from difftest.ir.case import Case
@@ -34,7 +35,7 @@ _SELECTING = ("clip", "minimum", "maximum")  # Rounding, even to infinity, is th
 
 def approximates(spec: Spec) -> bool:
     return (
-        any(p.name in ("FastMath", "FastMathTransform") for p in spec.passes)
+        any(record.approximates for record in pipelines.running_records(spec))
         or spec.opt_level == 4
         or (spec.target != "llvm" and bool(parse_target(spec.target).keys() & set(FAST_MATH)))
         or any(name.endswith("fast_math") and value for name, value in spec.backend_options)
@@ -44,8 +45,8 @@ def approximates(spec: Spec) -> bool:
 def _moves_scales(case: Case) -> bool:
     """Whether a scale may move onto the weights of a product. They round then, and so does a bias divided by it."""
     ops = {b.op for b in case.program.walk()}
-    folding = case.spec.running("relay") & {"ForwardFoldScaleAxis", "FoldScaleAxis"}
-    return bool(folding) and "multiply" in ops and any(map(_WEIGHTED.search, ops))
+    folding = any(record.moves_scales for record in pipelines.running_records(case.spec))
+    return folding and "multiply" in ops and any(map(_WEIGHTED.search, ops))
 
 
 def _halved(value: Value) -> Value:
@@ -55,16 +56,40 @@ def _halved(value: Value) -> Value:
         return replace(bounds.cast(value, "float16"), scale=value.scale)
 
 
+def _rewrites_opaques(case: Case) -> bool:
+    """Whether an opaque binding may be compiled otherwise than it was alone. Every Relay build fuses and simplifies."""
+    measured = [opaque for opaque in case.program.opaques() if not opaque.independent]
+    return any(opaque.dialect == "relay" or case.spec != Spec() for opaque in measured)
+
+
+def _to_half_the_digits(result: Any) -> Any:
+    """Nothing is known of how an opaque binding rounds, so another compilation of it need agree only this far."""
+    if not isinstance(result, Value):
+        return tuple(map(_to_half_the_digits, result))
+    if not result.is_float:
+        return result
+    largest = np.abs(result.data[np.isfinite(result.data)]).max(initial=0)
+    return bounds.loosened(result, np.isfinite(result.data) * largest * bounds.eps(result.dtype) ** 0.5)
+
+
+def lowers_precision(spec: Spec) -> bool:
+    return pipelines.halves(spec) or approximates(spec)
+
+
 class _LooseRun(reference.Run):
     def __init__(self, case: Case) -> None:
         super().__init__(case.program.functions)
-        self.half, self.fast = case.spec.converts(), approximates(case.spec)
+        self.half, self.fast = pipelines.halves(case.spec), approximates(case.spec)
         self.scaled = _moves_scales(case)
         self.products = regrouping.Products(self.scaled) if regrouping.may_happen(case) else None
 
     def step(self, binding: Binding, args: Sequence[Value]) -> Any:
         """Nothing is recalled, since the result depends on the whole case."""
         return self.call(binding, args)
+
+    def opaque(self, binding: Binding, args: Sequence[Any]) -> Any:
+        result = super().opaque(binding, args)
+        return result if binding.attrs["code"].independent else _to_half_the_digits(result)
 
     def compute(self, binding: Binding, attrs: Named, args: Sequence[Value]) -> Any:
         result = self.loosely(binding, attrs, args)
@@ -79,12 +104,10 @@ class _LooseRun(reference.Run):
             return super().compute(binding, attrs, args)
         if self.half:
             args = list(map(_halved, args))
-            attrs = Named(
-                **{
-                    key: "float16" if key.endswith("dtype") and v == "float32" else v
-                    for key, v in vars(attrs).items()
-                }
-            )
+            attrs = Named(**vars(attrs))
+            for key, value in vars(attrs).items():
+                if key.endswith("dtype") and value == "float32":
+                    setattr(attrs, key, "float16")
         result = super().compute(binding, attrs, args)
         if self.scaled and _WEIGHTED.search(binding.op) and result.is_float:
             roundings = 4 + args[1].data.size  # No sum has more terms than there are weights.
@@ -101,23 +124,25 @@ class _LooseRun(reference.Run):
         if self.half and dtype == "float32":
             value = replace(_halved(value), dtype=dtype)
         if self.fast and value.is_float:
-            size = np.maximum(value.scale, binding.op in _ABSOLUTE)
+            size = np.maximum(value.scale, 1 if binding.op in _ABSOLUTE else 0)
             value = bounds.loosened(value, (value.error > 0) * size * _FAST_ERROR)
         return value
 
 
 def _loose(case: Case) -> list[list[Value]] | str:
+    if lowers_precision(case.spec) and case.program.opaques():
+        return "the error of an opaque binding at a lower precision is not known"
     used = {t.dtype for type_ in case.program.types().values() for t in tensors_in(type_)}
     products = [b for b in case.program.walk() if re.search("conv|matmul|outer|einsum", b.op)]
     integral = any(t.dtype != "float32" for b in products for t in tensors_in(b.type))
-    if case.spec.converts() and (integral or used & set(dtypes.FLOATS[1:])):
+    if pipelines.halves(case.spec) and (integral or used & set(dtypes.FLOATS[1:])):
         return "ToMixedPrecision takes it that every float, and every product of tensors, is a float32"
     try:
         done = [reference.run(case.program, inputs, _LooseRun(case)) for inputs in case.inputs]
     except Undefined as error:
         return f"the program may trap at this precision: {error}"
     results = [list(reference.leaves(state.values[case.program.main.result])) for state in done]
-    if case.spec.converts():
+    if pipelines.halves(case.spec):
         # What was only passed on, or selected, may have been rounded too.
         results = [[replace(_halved(v), dtype=v.dtype) for v in result] for result in results]
     return results
@@ -125,10 +150,14 @@ def _loose(case: Case) -> list[list[Value]] | str:
 
 @kept_with
 def _judgement(case: Case) -> list[list[Value]] | str:
-    loose = (
-        case.spec.converts() or approximates(case.spec) or _moves_scales(case) or regrouping.may_happen(case)
-    )
-    return _loose(case) if loose else reference.expected(case)
+    if (
+        lowers_precision(case.spec)
+        or _moves_scales(case)
+        or regrouping.may_happen(case)
+        or _rewrites_opaques(case)
+    ):
+        return _loose(case)
+    return reference.expected(case)
 
 
 def obstacle(case: Case) -> str | None:

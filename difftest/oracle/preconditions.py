@@ -6,99 +6,49 @@ from collections.abc import Sequence
 
 import numpy as np
 
+from difftest.catalog import passes, pipelines
 from difftest.ir.dtypes import INTS
 from difftest.ir.program import Program
-from difftest.ir.spec import Pass, Spec
+from difftest.ir.spec import Spec
 from difftest.ir.types import tensors_in
 from difftest.ops.bounds import cast
-from difftest.ops.facts import captures
 from difftest.ops.registry import ELEMENTWISE
 from difftest.ops.values import exact
 
-# These only move or pick elements, so quantized ones come through them unchanged.
-MOVES = (
-    "reshape",
-    "permute_dims",
-    "expand_dims",
-    "squeeze",
-    "strided_slice",
-    "max",
-    "min",
-    "nn.relu",
-    "split",
-)
-
 _SHAPE_ARITHMETIC = ("add", "subtract", "multiply", "concat")
 
-# The passes below write impure calls, which neither a dataflow block nor a pure function may hold.
-_IMPURE = ("ToNonDataflow", "RemovePurityChecking")
-_COMES_AFTER = {
-    "CallTIRRewrite": _IMPURE,
-    "StaticPlanBlockMemory": _IMPURE,
-    "LowerAllocTensor": _IMPURE,
-    "KillAfterLastUse": _IMPURE,
-    "LazySetOutput": ("ToNonDataflow",),
-    "LowerRuntimeBuiltin": (*_IMPURE, "CallTIRRewrite", "LowerAllocTensor"),
-}
+
+def _folding_tells_every_shape(program: Program, uncast: set[str]) -> bool:
+    """Whether each such shape is made from constants, and its tensor meets only elementwise ops on its way out."""
+    folded, unknown = set[str](), set[str]()
+    for b in program.main.bindings:
+        if b.op in ("const", *_SHAPE_ARITHMETIC) and folded.issuperset(b.args):
+            folded.add(b.name)
+            continue
+        if b.name in uncast:
+            data, shape = b.args
+            fits = shape in folded and data not in unknown
+        elif unknown.isdisjoint(b.uses()):
+            continue
+        elif b.op == "tuple":
+            fits = b.name == program.main.result
+        else:
+            fits = b.op in ELEMENTWISE and unknown.issuperset(b.args)
+        if not fits:
+            return False
+        unknown.add(b.name)
+    return uncast <= unknown
 
 
-def misfit(dialect: str, name: str, program: Program) -> str | None:
-    """Why the pass changes this program's results by design, or leaves what cannot be built, if it does."""
-    calls = program.tensor_ops()
-    match dialect, name:
-        case "relax", "DecomposeOpsForInference" | "DecomposeOpsForTraining":
-            if any(
-                b.attrs["training"] != name.endswith("Training") for b in calls if b.op == "nn.batch_norm"
-            ):
-                return f"{name} imposes its own mode on every batch norm"
-        case "relax", "ConvertLayout" if any(b.op.endswith("_transpose") for b in calls):
-            return "ConvertLayout can give a transposed convolution a layout that Relax does not legalize"
-        case "relay", "FakeQuantizationToInteger" if any(b.op == "quantize" for b in calls):
-            rest = [b for b in calls if b.op not in MOVES]
-            if [b.op for b in rest] != ["dequantize", "quantize"] or rest[0].args[1:] != rest[1].args[1:]:
-                return f"{name} rounds arithmetic, and a change of scale, in its own way"
-        case "relay", "LambdaLift" if any(captures(b) for b in program.walk() if b.op == "lambda"):
-            return "Relay's build lifts closures late, and its earlier passes break one that is lifted"
-    return None
-
-
-def _shapeless(program: Program, passes: Sequence[Pass]) -> str | None:
+def _shapeless(program: Program, names: Sequence[str]) -> str | None:
     """Relax legalizes no op on a tensor of unknown shape. So folding must be able to tell every such shape."""
     uncast = {b.name for b in program.walk() if b.op == "tensor_to_shape" and b.attrs["uncast"]}
     if not uncast:
         return None
-    names, folded, unknown = [p.name for p in passes], set[str](), set[str]()
-    fits = program.main.dataflow and names[-3:] == ["FoldConstant", "FuseOps", "FuseTIR"]
-    for b in program.main.bindings:
-        if b.op in ("const", *_SHAPE_ARITHMETIC) and folded.issuperset(b.args):
-            folded.add(b.name)
-        elif b.name in uncast:
-            fits &= b.args[1] in folded and b.args[0] not in unknown
-            unknown.add(b.name)
-        elif not unknown.isdisjoint(b.uses()):
-            fits &= (
-                b.name == program.main.result
-                if b.op == "tuple"
-                else b.op in ELEMENTWISE and unknown.issuperset(b.args)
-            )
-            unknown.add(b.name)
-    return (
-        None
-        if fits and uncast <= unknown
-        else "an op reads a tensor whose shape no constant folding will tell"
-    )
-
-
-def _unfit_groups(program: Program, passes: Sequence[Pass]) -> str | None:
-    """FuseTIR takes every group for kernels on variables. FuseOpsByPattern also makes them for external back ends."""
-    names = [p.name for p in passes]
-    for index, p in enumerate(passes):
-        if p.name == "FuseOpsByPattern" and "FuseTIR" in (later := names[index:]):
-            if "LegalizeOps" not in later[: later.index("FuseTIR")]:
-                return "FuseTIR needs the groups of FuseOpsByPattern legalized"
-            if p.args.get("bind_constants", True) and any(b.op == "const" for b in program.walk()):
-                return "FuseTIR takes no group with a constant bound in it"
-    return None
+    folds = program.main.dataflow and tuple(names[-3:]) == pipelines.FUSING[-3:]
+    if folds and _folding_tells_every_shape(program, uncast):
+        return None
+    return "an op reads a tensor whose shape no constant folding will tell"
 
 
 def _unfit_fill(program: Program) -> str | None:
@@ -115,16 +65,23 @@ def _unfit_fill(program: Program) -> str | None:
 
 def obstacle(program: Program, spec: Spec, dialect: str) -> str | None:
     """The first precondition that is not met, if there is one."""
-    passes = spec.steps(dialect)
+    steps = pipelines.steps(spec, dialect)
+    names = [step.name for step in steps]
     if reason := _unfit_fill(program):
         return reason
-    if dialect == "relax" and (reason := _shapeless(program, passes) or _unfit_groups(program, passes)):
+    if dialect == "relax" and (reason := _shapeless(program, names)):
         return reason
-    done = set() if any(block.dataflow for block in program.blocks()) else {"ToNonDataflow"}
-    for p in passes:
-        if missing := [name for name in _COMES_AFTER.get(p.name, ()) if name not in done]:
-            return f"{p.name} must come after {missing[0]}"
-        if reason := misfit(p.dialect, p.name, program):
+    done = set[str]()
+    if not any(block.dataflow for block in program.blocks()):
+        done.add("ToNonDataflow")  # It would have nothing to do.
+    for place, step in enumerate(steps):
+        record = passes.record_of(step)
+        for name in record.after:
+            if name not in done:
+                return f"{step.name} must come after {name}"
+        if reason := passes.misfit(dialect, step.name, program):
             return reason
-        done.add(p.name)
+        if record.misuse and (reason := record.misuse(program, step, names[place + 1 :])):
+            return reason
+        done.add(step.name)
     return None

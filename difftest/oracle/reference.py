@@ -10,13 +10,14 @@ from typing import Any
 
 import numpy as np
 
-from difftest.base.documents import at
-from difftest.base.errors import BadInput, Undefined, require, unknown
+from difftest.base.errors import BadInput, Undefined, at, require, unknown
 from difftest.base.limits import MAX_CALL_DEPTH, MAX_STEPS
 from difftest.base.memo import kept_with
+from difftest.catalog import pipelines
 from difftest.ir import arrays
 from difftest.ir.case import Case, Inputs
 from difftest.ir.dims import Symbolic, substitute
+from difftest.ir.opaque import Evaluation
 from difftest.ir.program import UNTYPED, Binding, Block, Function, Program
 from difftest.ir.types import TensorType, Type, tensors_in, with_sizes
 from difftest.ops.facts import facts
@@ -57,6 +58,7 @@ class Run:
 
     values: everything named at the top level of `main`.
     inner: what each name in a function or another block stood for, the last times that it ran.
+    failures: the evaluation of each opaque binding that TVM could not run.
     """
 
     def __init__(self, functions: Sequence[Function] = ()) -> None:
@@ -64,6 +66,7 @@ class Run:
         self.values: Scope = {}
         self.inner: dict[str, deque[Any]] = {}
         self.sizes: dict[str, int] = {}
+        self.failures: list[Evaluation] = []
         self._depth = self._steps = 0
 
     def bind_sizes(self, type_: Type, shape: Sequence[int]) -> None:
@@ -121,10 +124,20 @@ class Run:
                 return self.block(binding.blocks[1], scope, (args[0][0], args[0][1:]))
             case "match":
                 return self.block(binding.blocks[0], scope)
+            case "opaque":
+                return self.opaque(binding, args)
         return self.step(binding, args)
 
     def apply(self, closure: Closure, *args: Any) -> Any:
         return self.block(closure.body, closure.scope, args)
+
+    def opaque(self, binding: Binding, args: Sequence[Any]) -> Any:
+        evaluation = binding.attrs["code"].evaluate(binding, args, self.sizes)
+        if evaluation.failed:
+            self.failures.append(evaluation)
+        for tensor, value in zip(tensors_in(binding.type), leaves(evaluation.value)):
+            self.bind_sizes(tensor, value.shape)
+        return evaluation.value
 
     def compute(self, binding: Binding, attrs: Named, args: Sequence[Value]) -> Any:
         return recall.evaluate(OPS[binding.op], attrs, args)
@@ -138,9 +151,9 @@ class Run:
 
     def call(self, binding: Binding, args: Sequence[Value]) -> Any:
         given = binding.attrs
-        attrs = Named(
-            **{key: resolve(value, self.sizes) for key, value in given.items()} if self.sizes else given
-        )
+        if self.sizes:
+            given = {key: resolve(value, self.sizes) for key, value in given.items()}
+        attrs = Named(**given)
         declared = list(tensors_in(with_sizes(binding.type, self.sizes)))
         for tensor in declared:
             arrays.check_size(tensor)
@@ -202,6 +215,10 @@ def expected(case: Case) -> list[list[Value]]:
     return [list(leaves(state.values[case.program.main.result])) for state in runs(case)]
 
 
+def opaque_failures(case: Case) -> list[Evaluation]:
+    return [failure for state in runs(case) for failure in state.failures]
+
+
 def retyped(case: Case) -> Case:
     """The case with its types inferred afresh. Raises BadInput unless it is well typed and defined."""
     case = replace(case, program=typed(case.program))
@@ -210,7 +227,9 @@ def retyped(case: Case) -> Case:
 
 
 def validated(case: Case) -> Case:
-    """Like `retyped`, for a case from outside: the types that it states must be the right ones."""
+    """Like `retyped`, for a case from outside: its settings must fit, and the types that it states be the right ones."""
+    with at("spec"):
+        pipelines.check(case.spec)
     program = typed(case.program)
     for stated, inferred in zip(case.program.walk(), program.walk()):
         if stated.type not in (UNTYPED, inferred.type):

@@ -4,11 +4,15 @@ from __future__ import annotations
 
 import re
 
-# By the start of the path's name. Each is a check that TVM makes on purpose, in words that say so.
+from difftest.catalog import passes, paths
+from difftest.ir.outcome import Outcome
+
+# For each dialect, or with no name for both. A path's or a pass's own are in its record.
+# Each is a check that TVM makes on purpose, in words that say so.
 # `difftest ops` notices if one of them starts to cover something that used to work.
 _REFUSALS = {
     "": (r"Unsupported input dtype: (int8|int16|uint\d+)", r"_norm: only support float32 and float16"),
-    "relax.": (
+    "relax": (
         r"bfloat16 not supported for",
         r"(have float dtype|must be float|only supports? float).*bfloat16",
         r"Check failed: \((IsFloatType\(\w\.ty\(\)\)|\w\.dtype\(\)\.is_float\(\))\) is false",
@@ -19,8 +23,7 @@ _REFUSALS = {
         # Earlier releases leave dilated transposed convolutions, and symbolic channels, to external back ends.
         r'cannot handle this intrinsic now:\s+(Op\(|ir\.Op\([^(]*name=")relax\.nn\.conv\dd',
     ),
-    "relax.pyfunc": (r"not implemented for '\w+'",),
-    "relay.": (
+    "relay": (
         r"cannot find ShapeFunc for",
         r"Unsupported data/kernel layout",  # Of a convolution's shape function, which `Any` calls for.
         r"_transpose dilation is not supported",
@@ -33,14 +36,28 @@ _REFUSALS = {
 }
 
 
-# The caller's pattern cannot be made a function. From FuseOps, which picks its own groups, this is a bug.
-_BY_STAGE = {"FuseOpsByPattern": "A cyclic dependency detected"}
-
-
 def is_refusal(path: str, stage: str, message: str) -> bool:
-    if stage in _BY_STAGE and _BY_STAGE[stage] in message:
+    record = paths.named(path)
+    by_the_pass = passes.named(record.dialect, stage).refusal
+    if by_the_pass and by_the_pass in message:
         return True
-    patterns = (
-        pattern for prefix, group in _REFUSALS.items() if path.startswith(prefix) for pattern in group
-    )
-    return any(re.search(pattern, message) for pattern in patterns)
+    wordings = (*_REFUSALS[""], *_REFUSALS[record.dialect], *record.refusals)
+    return any(re.search(wording, message) for wording in wordings)
+
+
+# What TVM says of a user's module that is not whole, or is not meant for a CPU. A generated program is always both,
+# so there each of these is a failure.
+_DECLINED = (
+    # An op with no legalization, or on a tensor of unknown shape.
+    r"cannot handle this intrinsic|cannot emit this Relax operator",
+    r"the dtype of both operands must be known",
+    r"Cannot find (PackedFunc|ffi::Function)",
+)
+
+
+def is_declined(dialect: str, failure: Outcome) -> bool:
+    """Whether TVM, with no setting, declines a user's module or a part of it."""
+    if failure.status != "error":
+        return False
+    by_any_program = is_refusal(paths.vm_of(dialect), failure.stage, failure.message)
+    return by_any_program or any(re.search(wording, failure.message) for wording in _DECLINED)

@@ -9,6 +9,7 @@ from dataclasses import dataclass
 
 import numpy as np
 
+from difftest.catalog import pipelines
 from difftest.ir import dtypes
 from difftest.ir.case import Case
 from difftest.ops import bounds
@@ -27,10 +28,6 @@ _BETWEEN = (
     "expand_dims",
     "squeeze",
 )
-_PASSES = {
-    "relay": {"FoldScaleAxis", "ForwardFoldScaleAxis", "BackwardFoldScaleAxis"},
-    "relax": {"AdjustMatmulOrder", "FoldBatchnormToConv2D"},
-}
 
 
 def may_happen(case: Case) -> bool:
@@ -40,7 +37,7 @@ def may_happen(case: Case) -> bool:
     constants = {b.name for b in case.program.walk() if b.op == "const"}
     # Every Relay build multiplies neighbouring constants together.
     scalings = sum(b.op == "multiply" and not constants.isdisjoint(b.args) for b in products)
-    return scalings > 1 or any(case.spec.running(dialect) & _PASSES[dialect] for dialect in _PASSES)
+    return scalings > 1 or any(record.regroups for record in pipelines.running_records(case.spec))
 
 
 @dataclass(frozen=True)

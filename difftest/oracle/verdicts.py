@@ -8,8 +8,11 @@ from dataclasses import dataclass, replace
 
 import numpy as np
 
+from difftest.catalog import paths
+from difftest.ir import stages
 from difftest.ir.dtypes import Array, name_of
-from difftest.ir.outcome import OWN_STAGE, RELOADS, SYMPTOMS, Outcome
+from difftest.ir.outcome import SYMPTOMS, Outcome
+from difftest.ir.stages import Stage
 from difftest.ir.text import show_array
 from difftest.ops.values import SURE, UNSETTLED, Value
 from difftest.oracle.refusals import is_refusal
@@ -37,6 +40,7 @@ class Verdict:
     place: the input set and the result tensor at which a value is wrong.
     judged, elements: how many of the result's elements were really checked, and of how many.
     unsettled: whether the path differs from the reference where TVM has fixed no rule.
+    unreferenced: how many of the program's ops had no independent reference.
     """
 
     path: str
@@ -47,7 +51,8 @@ class Verdict:
     judged: int = 0
     elements: int = 0
     unsettled: bool = False
-    results: tuple[tuple[Array, ...], ...] = ()
+    unreferenced: int = 0
+    results: Sequence[Sequence[Array]] = ()
     stand_in: StandIn | None = None
 
     @property
@@ -78,7 +83,18 @@ class Verdict:
     @property
     def precedes_path(self) -> bool:
         """Whether it failed in making the module or in a pass, which the paths of a dialect have in common."""
-        return self.stage == "construct" or self.stage[:1].isupper() or self.stage.startswith("type after ")
+        return stages.precedes_paths(self.stage)
+
+    @property
+    def in_torch(self) -> bool:
+        """Whether it failed in a converter's own code, which no other path shares."""
+        return paths.named(self.path).in_torch and self.stage != Stage.CONSTRUCT
+
+    def is_like(self, other: Verdict) -> bool:
+        """Whether two paths fail in one way."""
+        if self.path != other.path and (self.in_torch or other.in_torch):
+            return False
+        return self.signature == other.signature
 
     @property
     def difference(self) -> str:
@@ -97,8 +113,10 @@ def _gist(message: str, status: str) -> str:
     if status == "crash":
         signal, _, printed = message.partition("\n")
         reason = re.search(r"Assertion .*failed|LLVM ERROR.*", printed)
+        if reason:
+            return re.sub(r"\d+", "", reason[0][:80])
         # Stray writes end in a fault or in an abort from malloc, as chance has it.
-        return re.sub(r"\d+", "", reason[0][:80]) if reason else "SIGFPE" * (signal == "SIGFPE")
+        return signal if signal == "SIGFPE" else ""
     condition = re.search(r"Check failed: (.*?)( is false| \([^()]* vs\. )", message)
     if condition and len(terms := re.findall(r"[A-Za-z]\w*", condition[1])) >= 8:
         return " ".join(terms[:12])  # It names its check, and the text after it names the program's values.
@@ -143,15 +161,17 @@ def mismatch(actual: Array, value: Value) -> tuple[str, str] | None:
     return None
 
 
+def _status_without_results(path: str, outcome: Outcome) -> str:
+    if outcome.stage in (Stage.OP_LIST, Stage.SETTINGS):
+        return "unsupported"
+    if outcome.status == "error" and is_refusal(path, outcome.stage, outcome.message):
+        return "unsupported"
+    return "inconclusive" if outcome.status == "skipped" else outcome.status
+
+
 def judge(path: str, outcome: Outcome, expected: Sequence[Sequence[Value]]) -> Verdict:
     if outcome.status != "ok":
-        refused = outcome.stage in (OWN_STAGE, "settings") or (
-            outcome.status == "error" and is_refusal(path, outcome.stage, outcome.message)
-        )
-        status = (
-            "unsupported" if refused else "inconclusive" if outcome.status == "skipped" else outcome.status
-        )
-        return Verdict(path, status, outcome.stage, outcome.message)
+        return Verdict(path, _status_without_results(path, outcome), outcome.stage, outcome.message)
     verdict = Verdict(path, "compared", results=outcome.results)
     judged = elements = 0
     unsettled = False
@@ -163,10 +183,10 @@ def judge(path: str, outcome: Outcome, expected: Sequence[Sequence[Value]]) -> V
         for j, (actual, value) in enumerate(zip(result, values)):
             if problem := mismatch(actual, value):
                 return replace(verdict, status=problem[0], message=problem[1], place=(i, j))
-            judged, elements = judged + int(np.count_nonzero(value.judged())), elements + actual.size
-            unsettled |= bool(
-                value.doubt.any() and (differs(actual, value) & (value.doubt == UNSETTLED)).any()
-            )
+            judged += int(np.count_nonzero(value.judged()))
+            elements += actual.size
+            if value.doubt.any() and (differs(actual, value) & (value.doubt == UNSETTLED)).any():
+                unsettled = True
     if outcome.message:
         return Verdict(path, "error", outcome.stage, outcome.message)
     status = "inconclusive" if elements and not judged else "compared"
@@ -192,12 +212,14 @@ def _key(outcome: Outcome) -> Hashable:
 def judge_all(outcomes: Mapping[str, Outcome], expected: Sequence[Sequence[Value]]) -> list[Verdict]:
     """Paths that give the very same bits, as most do, are judged once."""
     keys = {path: _key(outcome) or path for path, outcome in outcomes.items()}
-    judged = {
-        key: judge(path, outcomes[path], expected) for key, path in {k: p for p, k in keys.items()}.items()
-    }
-    verdicts = {path: replace(judged[key], path=path) for path, key in keys.items()}
-    for path, original in RELOADS.items():
-        both = all(p in verdicts and verdicts[p].status == "compared" for p in (path, original))
-        if both and keys[path] != keys[original]:
-            verdicts[path] = _against_original(verdicts[path], verdicts[original], expected)
+    by_key: dict[Hashable, Verdict] = {}
+    verdicts: dict[str, Verdict] = {}
+    for path, key in keys.items():
+        if key not in by_key:
+            by_key[key] = judge(path, outcomes[path], expected)
+        verdicts[path] = replace(by_key[key], path=path)
+    for path, copy in verdicts.items():
+        original = verdicts.get(paths.named(path).reloads or "")
+        if original and copy.status == original.status == "compared" and keys[path] != keys[original.path]:
+            verdicts[path] = _against_original(copy, original, expected)
     return list(verdicts.values())

@@ -12,9 +12,10 @@ def _nearest_first(steps: Sequence[str], reads: Reads) -> list[str]:
     order = {steps[-1]: None}
     frontier, present = [steps[-1]], set(steps)
     while frontier:
-        frontier = list(
-            dict.fromkeys(n for name in frontier for n in reads[name] if n in present and n not in order)
-        )
+        producers = [
+            read for name in frontier for read in reads[name] if read in present and read not in order
+        ]
+        frontier = list(dict.fromkeys(producers))
         order |= dict.fromkeys(frontier)
     return list(order | dict.fromkeys(reversed(steps)))
 
@@ -24,7 +25,10 @@ def _shortest(items: Sequence[str], fails: Callable[[Sequence[str]], bool], low:
     high = len(items)
     while high - low > 1:
         middle = (low + high) // 2
-        low, high = (low, middle) if fails(items[:middle]) else (middle, high)
+        if fails(items[:middle]):
+            high = middle
+        else:
+            low = middle
     return items[:high]
 
 

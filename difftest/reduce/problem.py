@@ -8,16 +8,19 @@ from itertools import islice
 import numpy as np
 
 from difftest.base.errors import BadInput
+from difftest.base.limits import MAX_RANK
 from difftest.ir import dtypes
 from difftest.ir.case import Case
 from difftest.ir.dtypes import Array
-from difftest.ir.program import CONTROL_FLOW
+from difftest.ir.program import CONTROL_FLOW, Binding
 from difftest.ir.types import symbols_of, tensors_in
 from difftest.ops.registry import unusual_attrs
 from difftest.oracle import reference
+from difftest.reduce import settings
 
 # What an op is replaced with when the failure does not depend on which op it is.
-PLAIN_OPS = ("abs", "logical_not", "add")
+PLAIN_UNARY_OPS = ("abs", "logical_not")
+PLAIN_OPS = (*PLAIN_UNARY_OPS, "add")
 PLAIN_DTYPES = ("float32", "int32", "int64", "bool")
 
 Candidates = Iterator[Case | None]
@@ -42,40 +45,51 @@ def _value_cost(array: Array) -> int:
     return next((level for level, raw in enumerate(plain) if raw == array.tobytes()), 3)
 
 
+def _op_cost(binding: Binding) -> int:
+    if binding.op in PLAIN_UNARY_OPS:
+        return 0
+    return 1 if binding.op in PLAIN_OPS else 2
+
+
+def _dtype_cost(dtype: str) -> int:
+    return PLAIN_DTYPES.index(dtype) if dtype in PLAIN_DTYPES else len(PLAIN_DTYPES)
+
+
+def _attribute_cost(binding: Binding) -> int:
+    """The size of its whole numbers. A negative one costs more than the axis that it stands for, at any rank."""
+    cost = 0
+    for value in binding.attrs.values():
+        for number in value if isinstance(value, tuple) else [value]:
+            if type(number) is int:
+                cost += number if number >= 0 else MAX_RANK + 1 - number
+    return cost
+
+
 def size(case: Case) -> tuple[int, ...]:
-    """Every accepted step lowers this, so reduction ends.
+    """Every accepted step lowers this, so reduction ends. What comes first matters most.
 
     Scalars and empty tensors count as odder than small vectors: one that survives is part of the cause.
     """
-    program, spec = case.program, case.spec
-    bindings, types = list(program.walk()), list(program.types().values())
-    ops = program.tensor_ops()
-    tensors = [t for type_ in types for t in tensors_in(type_)]
+    program = case.program
+    bindings, ops, types = list(program.walk()), program.tensor_ops(), list(program.types().values())
     constants = [b.attrs["value"] for b in bindings if b.op == "const"]
     arrays = [*constants, *(array for values in case.inputs for array in values.values())]
-    numbers = [
-        n
-        for b in ops
-        for v in b.attrs.values()
-        for n in (v if isinstance(v, tuple) else [v])
-        if type(n) is int
-    ]
     return (
         sum(b.op in CONTROL_FLOW for b in bindings),
         len(ops),
         sum(len(b.args) + 1 for b in bindings if b.op in ("tuple", "item")),
-        spec.size(),
+        settings.size(case.spec),
         len(case.inputs),
-        sum(0 if b.op in PLAIN_OPS[:2] else 1 if b.op in PLAIN_OPS else 2 for b in ops),
+        sum(map(_op_cost, ops)),
         len({name for type_ in types for name in symbols_of(type_)}),
         len(constants) + sum(not block.dataflow for block in program.blocks()),
         sum(len(unusual_attrs(b)) for b in ops),
-        sum((*PLAIN_DTYPES, t.dtype).index(t.dtype) for t in tensors),
-        sum((a.size == 0) + (a.ndim == 0) for a in arrays),
+        sum(_dtype_cost(tensor.dtype) for type_ in types for tensor in tensors_in(type_)),
+        sum(a.size == 0 or a.ndim == 0 for a in arrays),
         sum(len(b.args) for b in ops),
         sum(a.ndim for a in arrays),
         sum(sum(a.shape) for a in arrays),
-        sum(abs(n) + 9 * (n < 0) for n in numbers),
+        sum(map(_attribute_cost, ops)),
         sum(map(_value_cost, arrays)),
         len(program.main.params),
     )
@@ -111,7 +125,8 @@ class Problem:
             return False
         if candidate.digest not in self._seen:
             answer = self._holds(candidate)
-            self.trials += answer is not None
+            if answer is not None:
+                self.trials += 1
             self._seen[candidate.digest] = bool(answer)
         if self._seen[candidate.digest]:
             self.best, self._size = candidate, candidate_size

@@ -40,7 +40,8 @@ def _focus(problem: Problem, place: tuple[int, int]) -> None:
     types = case.program.types()
     owners = [name for name in edits.outputs(case.program.main) for _ in tensors_in(types[name])]
     alone = replace(case, inputs=(case.inputs[place[0]],))
-    problem.consider(edits.pruned(edits.returning(alone, [owners[place[1]]]))) or problem.consider(alone)
+    if not problem.consider(edits.pruned(edits.returning(alone, [owners[place[1]]]))):
+        problem.consider(alone)
 
 
 def _bisect(problem: Problem) -> None:
@@ -49,13 +50,20 @@ def _bisect(problem: Problem) -> None:
     failing = [set(reads)]
 
     def fails(kept: Collection[str]) -> bool:
-        if set(kept) not in failing and problem.consider(
-            edits.without(case, reads.keys() - set(kept), expose=False)
-        ):
+        if set(kept) in failing:
+            return True
+        if problem.consider(edits.without(case, reads.keys() - set(kept), expose=False)):
             failing.append(set(kept))
-        return set(kept) in failing
+            return True
+        return False
 
     bisection.essential(list(reads), reads, fails)
+
+
+def reduce_settings(problem: Problem) -> None:
+    """For a program that must stay as it is."""
+    with contextlib.suppress(OutOfBudget):
+        problem.exhaust(structure.drop_settings)
 
 
 def reduce(problem: Problem, place: tuple[int, int] | None = None) -> None:

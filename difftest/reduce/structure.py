@@ -12,7 +12,8 @@ from difftest.ir.program import CONTROL_FLOW, Binding, Block, Program
 from difftest.ir.spec import Spec
 from difftest.ir.types import TensorType, with_sizes
 from difftest.oracle import reference
-from difftest.reduce.problem import PLAIN_OPS, Candidates, plain_values
+from difftest.reduce import settings
+from difftest.reduce.problem import PLAIN_UNARY_OPS, Candidates, plain_values
 
 
 def drop_input_sets(case: Case) -> Candidates:
@@ -21,9 +22,8 @@ def drop_input_sets(case: Case) -> Candidates:
 
 
 def drop_settings(case: Case) -> Candidates:
-    spec = case.spec.expanded()
     yield replace(case, spec=Spec())
-    yield from (replace(case, spec=simpler) for simpler in spec.simpler())
+    yield from (replace(case, spec=simpler) for simpler in settings.simpler(case.spec))
 
 
 def drop_outputs(case: Case) -> Candidates:
@@ -45,8 +45,13 @@ def drop_steps(case: Case) -> Candidates:
 
 def _replacing(case: Case, name: str, *new: Binding) -> Case:
     def edit(block: Block) -> Block:
-        inner = [replace(b, blocks=tuple(map(edit, b.blocks))) for b in block.bindings]
-        return replace(block, bindings=tuple(n for b in inner for n in (new if b.name == name else (b,))))
+        bindings: list[Binding] = []
+        for binding in block.bindings:
+            if binding.name == name:
+                bindings += new
+            else:
+                bindings.append(replace(binding, blocks=tuple(map(edit, binding.blocks))))
+        return replace(block, bindings=tuple(bindings))
 
     return replace(case, program=case.program.map_bodies(edit))
 
@@ -95,7 +100,7 @@ def _straightened(case: Case) -> Case | None:
                     args[1] = apply(args[0], args[1], item)
                 return args[1]
             case "match":
-                return trace(b.blocks[bool(args[0])], scope, [*args[0][:1], args[0][1:]])
+                return trace(b.blocks[1 if args[0] else 0], scope, [*args[0][:1], args[0][1:]])
         b = replace(b, name=next(fresh) if b.name in emitted else b.name, args=tuple(args))
         emitted[b.name], run.values[b.name] = b, run.evaluate(b, run.values)
         return b.name
@@ -112,8 +117,9 @@ def drop_control_flow(case: Case) -> Candidates:
     if any(b.op in CONTROL_FLOW for b in case.program.walk()):
         yield _straightened(case)
     for b in case.program.walk():
-        for arm in b.blocks if b.op in ("if", "match") else ():
-            yield edits.pruned(_redirected(case, b.name, arm.result, *arm.bindings))
+        if b.op in ("if", "match"):
+            for arm in b.blocks:
+                yield edits.pruned(_redirected(case, b.name, arm.result, *arm.bindings))
 
 
 def bypass_bindings(case: Case) -> Candidates:
@@ -146,7 +152,7 @@ def replace_ops(case: Case) -> Candidates:
         fed, constant = _stand_in(case, fresh, b.type, b.name not in in_main)
         if b.name not in top:
             yield edits.pruned(_redirected(fed, b.name, fresh, *constant))
-        if b.op in PLAIN_OPS[:2]:
+        if b.op in PLAIN_UNARY_OPS:
             continue
         unary = "logical_not" if b.type.dtype == "bool" else "abs"
         yield edits.pruned(_replacing(fed, b.name, *constant, Binding(b.name, unary, (fresh,))))

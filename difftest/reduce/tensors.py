@@ -2,6 +2,7 @@
 
 from __future__ import annotations
 
+import math
 from collections.abc import Callable, Iterator, Mapping
 from dataclasses import replace
 from typing import Any
@@ -32,7 +33,7 @@ def _nearer_zero(value: Any, rank: int) -> Iterator[Any]:
         yield from dict.fromkeys((0, 1, value + rank) if value < 0 else (0, 1, value // 2))
     elif isinstance(value, tuple) and value and all(type(n) is int for n in value):
         yield from ((n,) * len(value) for n in (0, 1))
-        yield tuple(n + rank * (n < 0) for n in value)
+        yield tuple(n + rank if n < 0 else n for n in value)
         yield from (value[:i] + value[i + 1 :] for i in range(len(value)))
 
 
@@ -49,8 +50,10 @@ def shrink_attrs(case: Case) -> Candidates:
     types = case.program.types()
     for b in case.program.walk():
         rank = getattr(types[b.args[0]], "rank", 0) if b.args else 0
-        for key, value in b.attrs.items() if b.op in OPS else ():
-            yield from (_with_attrs(case, {b.name: {key: smaller}}) for smaller in _nearer_zero(value, rank))
+        if b.op in OPS:
+            for key, value in b.attrs.items():
+                for smaller in _nearer_zero(value, rank):
+                    yield _with_attrs(case, {b.name: {key: smaller}})
         if b.op in ("concat", "stack", "meshgrid", "index_tensor", "list") and len(b.args) > 1:
             fewer = replace(b, args=b.args[:-1])
             yield replace(case, program=case.program.map(lambda other: fewer if other is b else other))  # noqa: B023
@@ -132,13 +135,15 @@ def _resizing(new_size: Callable[[int], int], axis: int | None = None, tail: boo
         shape = [new_size(n) if axis in (None, i) else n for i, n in enumerate(array.shape)]
         if any(new > old for new, old in zip(shape, array.shape)):
             return plain_values(tuple(shape), array.dtype.name, 1)
-        return np.asarray(
-            array[
-                tuple(slice(old - new, None) if tail else slice(new) for new, old in zip(shape, array.shape))
-            ]
-        )
+        if tail:
+            return np.asarray(array[tuple(slice(old - new, None) for new, old in zip(shape, array.shape))])
+        return np.asarray(array[tuple(slice(new) for new in shape)])
 
     return resize
+
+
+def _replacing_size(old: int, new: int) -> Callable[[int], int]:
+    return lambda size: new if size == old else size
 
 
 def _flattening(array: Array) -> Array:
@@ -157,15 +162,11 @@ def _dropping(axis: int, rank: int) -> ArrayEdit:
 def _reshapes_mended(case: Case) -> Case:
     """A reshape of an input follows it to its new size."""
     sizes = {name: array.size for name, array in _sources(case).items()}
-    stale = (b for b in case.program.walk() if b.op == "reshape" and b.args[0] in sizes)
-    return _with_attrs(
-        case,
-        {
-            b.name: {"shape": (sizes[b.args[0]],)}
-            for b in stale
-            if volume(b.attrs["shape"]) != sizes[b.args[0]]
-        },
-    )
+    changes = {}
+    for b in case.program.walk():
+        if b.op == "reshape" and b.args[0] in sizes and volume(b.attrs["shape"]) != sizes[b.args[0]]:
+            changes[b.name] = {"shape": (sizes[b.args[0]],)}
+    return _with_attrs(case, changes)
 
 
 def shrink_shapes(case: Case) -> Candidates:
@@ -180,10 +181,9 @@ def shrink_shapes(case: Case) -> Candidates:
         *(_dropping(axis, rank) for axis in (0, -1) if rank > 1),
     ]
     for size in sorted({n for array in sources.values() for n in array.shape if n > 1}, reverse=True):
-        for new, tail in dict.fromkeys(
-            [(1, False), (-(-size // 2), False), (-(-size // 2), True), (size - max(size // 8, 1), False)]
-        ):
-            whole.append(_resizing(lambda n, old=size, new=new: new if n == old else n, tail=tail))  # type: ignore[misc]
+        half, a_little_less = math.ceil(size / 2), size - max(size // 8, 1)
+        for new, tail in dict.fromkeys([(1, False), (half, False), (half, True), (a_little_less, False)]):
+            whole.append(_resizing(_replacing_size(size, new), tail=tail))
     yield from (_reshapes_mended(_edited(case, edit)) for edit in whole)
     for name, array in sources.items():
         if array.ndim == 0:

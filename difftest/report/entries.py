@@ -8,8 +8,8 @@ from functools import cached_property
 
 from difftest.base import documents
 from difftest.base.errors import BadInput
+from difftest.catalog.paths import PATHS
 from difftest.ir.case import Case
-from difftest.ir.outcome import PATHS
 from difftest.ir.text import show_case
 from difftest.report.text import clipped, counted
 from difftest.triage.findings import Finding
@@ -18,6 +18,7 @@ from difftest.triage.findings import Finding
 GROUPS = ("new", "back again", "fixed", "still there", "known")
 FAILING = GROUPS[:2]
 
+_MOST_OPS = 6
 _LONGEST_PROGRAM = 20_000
 _LONGEST_REPRO = 100_000
 
@@ -55,10 +56,13 @@ class Entry:
         return "failed again" if self.retried and not self.finding.hits else counted(self.finding.hits, "hit")
 
     @property
-    def subject(self) -> str:
+    def culprits(self) -> str:
         finding = self.finding
-        ops = " + ".join(finding.ops[:6]) + f" + {len(finding.ops) - 6} more" * (len(finding.ops) > 6)
-        return (ops or "a program with no op") + f" after {', '.join(finding.passes)}" * bool(finding.passes)
+        ops = finding.ops[:_MOST_OPS]
+        if len(finding.ops) > _MOST_OPS:
+            ops.append(f"{len(finding.ops) - _MOST_OPS} more")
+        text = " + ".join(ops) or "a program with no op"
+        return f"{text} after {', '.join(finding.passes)}" if finding.passes else text
 
     @property
     def gist(self) -> str:

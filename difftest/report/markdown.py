@@ -18,7 +18,7 @@ _MARKS = {"bad": "❌", "unsure": "⚠️", "good": "✅"}
 
 def _code(text: str, most: int = 160) -> str:
     line = clipped(" ".join(visible(text).split()), most) or "?"
-    pad = " " * ("`" in line)
+    pad = " " if "`" in line else ""
     return f"{ticks(line, 1)}{pad}{line}{pad}{ticks(line, 1)}"
 
 
@@ -28,7 +28,7 @@ def _block(text: str, language: str = "text") -> str:
 
 def _line(entry: Entry) -> str:
     finding = entry.finding
-    what = f"{_code(entry.subject)}: {_code(finding.symptom, 20)} on {_code(finding.paths[0], 40)}"
+    what = f"{_code(entry.culprits)}: {_code(finding.symptom, 20)} on {_code(finding.paths[0], 40)}"
     line = f"- **{_code(entry.name, 60)}** {what} ({_code(finding.tvm, 40)}, {entry.evidence})"
     return line + (f"\\\n  {_code(entry.gist)}" if entry.gist and entry.group != "fixed" else "")
 
@@ -85,7 +85,7 @@ def _parts(report: Report) -> Iterator[str]:
         gaps = report.missed_ops | ({"Passes that changed no module": idle} if idle else {})
         lines = (f"{reason}: {_code(', '.join(names), 3000)}" for reason, names in gaps.items())
         yield _folded("Coverage", _table(["path", *columns], rows, "lrrrrr"), *lines)
-    yield _code(", ".join([report.name, *report.facts]))
+    yield _code(", ".join([report.name, *report.byline]))
 
 
 def render(report: Report) -> str:

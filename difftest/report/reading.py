@@ -13,8 +13,9 @@ from typing import Any
 from difftest.base import documents
 from difftest.base.errors import BadInput
 from difftest.campaign.results import Results
+from difftest.catalog.paths import Kind, named
 from difftest.ops.registry import OPS
-from difftest.report.entries import FAILING, GROUPS, Entry
+from difftest.report.entries import GROUPS, Entry
 from difftest.report.text import clipped, counted, duration, percent
 
 VERSION = 1
@@ -63,7 +64,7 @@ class Report:
             loud = not entry.finding.symptom.startswith("wrong")
             return (
                 GROUPS.index(entry.group),
-                entry.finding.paths[0].endswith(".pyfunc"),
+                named(entry.finding.paths[0]).kind is Kind.CONVERTER,
                 loud,
                 -entry.finding.hits,
                 entry.name,
@@ -97,20 +98,21 @@ class Report:
     def verdict(self) -> tuple[str, str]:
         """`bad`, `unsure` or `good`, and the headline."""
         counts, totals = self.counts, self.results.tally.totals
-        news = [
-            counts["new"] and counted(counts["new"], "new finding"),
-            counts.get("back again") and f"{counts['back again']:,} back again",
-        ]
-        fixed = [counts.get("fixed") and f"{counts['fixed']:,} fixed"]
-        if any(counts.get(group) for group in FAILING):
-            return "bad", ", ".join(map(str, filter(None, news + fixed)))
+        news = []
+        if counts["new"]:
+            news.append(counted(counts["new"], "new finding"))
+        if counts.get("back again"):
+            news.append(f"{counts['back again']:,} back again")
+        fixed = [f"{counts['fixed']:,} fixed"] if counts.get("fixed") else []
+        if news:
+            return "bad", ", ".join(news + fixed)
         if totals["harness_errors"]:
             return "unsure", counted(totals["harness_errors"], "fault") + " in difftest itself"
         if self.results.pending:
             return "unsure", counted(len(self.results.pending), "failure") + " not yet explained"
         if not self.results.tally.compared_anything():
             return "unsure", "A reduced file" if self.reduced else "Nothing was compared"
-        return "good", ", ".join(map(str, filter(None, ["Nothing new" + " so far" * self.running, *fixed])))
+        return "good", ", ".join(["Nothing new so far" if self.running else "Nothing new", *fixed])
 
     def _cut_short(self) -> str | None:
         """A run that was killed leaves no word of it, but has not used its time."""
@@ -170,7 +172,8 @@ class Report:
         ops = {op for ops in self.op_paths.values() for op in ops} or summary["ops"]
         passes, paths = summary["passes"].values(), summary["paths"].values()
         spent = f" in {duration(timeline[-1]['seconds'])}" if timeline else ""
-        figures = [(f"{summary['programs']:,}", "program" + "s" * (summary["programs"] != 1) + spent)]
+        noun = "program" if summary["programs"] == 1 else "programs"
+        figures = [(f"{summary['programs']:,}", noun + spent)]
         if ops:
             total = len({*OPS, *summary["ops"]})
             figures.append((f"{len(ops)} of {total}", "ops compared" if self.op_paths else "ops used"))
@@ -187,7 +190,7 @@ class Report:
         return figures
 
     @cached_property
-    def facts(self) -> list[str]:
+    def byline(self) -> list[str]:
         summary = self.summary
         seed = [] if summary["seed"] is None else [f"seed {summary['seed']}"]
         cpu = [f"{duration(summary['cpu_seconds'])} of CPU"] if summary["cpu_seconds"] else []
@@ -222,20 +225,6 @@ def _is_running(folder: Path) -> bool:
     return False
 
 
-def _check(results: Results) -> None:
-    """A report is often made of a folder that has been through other hands."""
-    tables: list[Any] = [*results.tally.counts.values(), *results.timeline]
-    numbers = (n for table in tables for n in (table.values() if isinstance(table, dict) else [None]))
-    if not all(isinstance(n, int | float) and 0 <= n < 1e18 for n in numbers):
-        raise BadInput(f"{results.out / 'campaign.json'}: a count is not a number")
-    for folder, f in (results.findings | results.fixed).items():
-        kinds = isinstance(f.others, dict) and isinstance(f.versions, dict) and isinstance(f.blame, list)
-        texts = kinds and [*f.paths, *f.ops, *f.passes, *f.blame, *f.others.values(), *f.versions.values()]
-        sound = texts and f.paths and all(isinstance(text, str) for text in (*texts, f.known or ""))
-        if not (sound and type(f.hits) is int and type(f.rate) in (int, float)):
-            raise BadInput(f"{results.out / folder / 'finding.json'}: a field holds the wrong kind of value")
-
-
 def _reduced(folder: Path) -> dict[str, str]:
     files = (folder / "reduced" / name for name in ("case.json", "module.py", "module.relay"))
     return {
@@ -256,7 +245,6 @@ def read(folder: Path) -> Report:
             results.load()
         except (TypeError, ValueError, AttributeError) as error:
             raise BadInput(f"{folder / 'campaign.json'}: the record is damaged ({error})") from None
-        _check(results)
     elif running and not _reduced(folder):
         raise BadInput(f"{folder}: the run in this folder has not saved its record yet")
     elif not _reduced(folder):

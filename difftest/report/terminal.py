@@ -6,7 +6,6 @@ import json
 import re
 import sys
 from collections.abc import Sequence
-from pathlib import Path
 from typing import TYPE_CHECKING, Any
 
 from rich import box
@@ -16,9 +15,9 @@ from rich.table import Table
 from difftest.report.text import counted, percent
 
 if TYPE_CHECKING:
+    from difftest.campaign.checking import Checked
     from difftest.campaign.results import Results
     from difftest.oracle.verdicts import Verdict
-    from difftest.runner.probing import ProbedInstall
     from difftest.triage.findings import Finding
 
 notes = Console(stderr=True, markup=False, highlight=False, emoji=False, soft_wrap=True)
@@ -58,11 +57,17 @@ def table(headings: Sequence[str], rows: Sequence[Sequence[Any]]) -> None:
     output.print(grid, soft_wrap=False)
 
 
-def show_verdicts(file: Path, checked: Sequence[tuple[ProbedInstall, Verdict]]) -> None:
-    show(str(file), "bold")
-    rows = [
-        [tvm.name, v.path, "agrees" if v.status == "compared" else v.describe()[:140]] for tvm, v in checked
-    ]
+def _result(verdict: Verdict) -> str:
+    if verdict.status != "compared":
+        return verdict.describe()[:140]
+    if verdict.unreferenced:
+        return f"agrees; {counted(verdict.unreferenced, 'op')} had no independent reference"
+    return "agrees"
+
+
+def show_verdicts(title: object, done: Sequence[Checked]) -> None:
+    show(str(title), "bold")
+    rows = [[checked.tvm.name, v.path, _result(v)] for checked in done for v in checked.verdicts]
     table(["install", "path", "result"], rows)
     show()
 
@@ -75,7 +80,7 @@ def announce(finding: Finding) -> None:
 
 
 def _describe(finding: Finding, results: Results) -> None:
-    back = ", back again" * (results.changes.get(finding.folder) == "back again")
+    back = ", back again" if results.changes.get(finding.folder) == "back again" else ""
     show(f"{finding.id}  {finding.title}  ({finding.tvm}, hits: {finding.hits}{back})", "bold")
     lines = [*finding.message.splitlines()[:1], f"Fails on: {', '.join(finding.paths)}.", *finding.notes()]
     for line in (*lines, f"Repro: {results.out / finding.folder / 'repro.py'}"):
@@ -109,6 +114,8 @@ def _show_paths(summary: dict[str, Any]) -> None:
     parts = [f"{counted(summary['programs'], 'program')}, {summary['cpu_seconds']:g} CPU-seconds"]
     if summary["judged_share"] is not None:
         parts.append(f"{percent(summary['judged_share'])} of output elements judged")
+    if summary["unreferenced_ops"]:
+        parts.append(f"{counted(summary['unreferenced_ops'], 'op')} had no independent reference")
     if summary["unsettled"]:
         parts.append(f"{summary['unsettled']} results differ where TVM has fixed no rule")
     show(f"\n{'; '.join(parts)}.")

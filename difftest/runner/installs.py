@@ -13,15 +13,17 @@ from pathlib import Path
 import platformdirs
 from filelock import FileLock
 
-from difftest.base import documents
-from difftest.base.errors import BadInput, unknown
+from difftest.base import documents, records
+from difftest.base.errors import BadInput, at, unknown
+from difftest.catalog.releases import RELEASES, WITH_RELAY
 
 VERSION = 1
 DEFAULT = "default"
-RELEASES = ("0.19", "0.25", "0.26", "0.27")
 
 # These tell Python and TVM where a source build is. They are recorded when an install is added.
-LOCATING_VARIABLES = ("PYTHONPATH", "TVM_LIBRARY_PATH", "TVM_HOME", "LD_LIBRARY_PATH")
+# A worker never inherits the first three, which would give it another install's TVM.
+FINDING_TVM = ("PYTHONPATH", "TVM_LIBRARY_PATH", "TVM_HOME")
+LOCATING_VARIABLES = (*FINDING_TVM, "LD_LIBRARY_PATH")
 
 
 @dataclass(frozen=True)
@@ -36,6 +38,13 @@ class Install:
     @property
     def dir(self) -> Path:
         return install_dir(self.name)
+
+
+class _InstallRecord(records.Record):
+    version: int
+    python: str
+    env: dict[str, str]
+    pinned: bool
 
 
 def home() -> Path:
@@ -57,11 +66,11 @@ def lock(name: str) -> FileLock:
 
 def locating_env() -> dict[str, str]:
     """The locating variables as they are now, made independent of the working folder."""
-    return {
-        name: os.pathsep.join(map(os.path.abspath, filter(None, os.environ[name].split(os.pathsep))))
-        for name in LOCATING_VARIABLES
-        if os.environ.get(name)
-    }
+    env = {}
+    for name in LOCATING_VARIABLES:
+        if folders := [folder for folder in os.environ.get(name, "").split(os.pathsep) if folder]:
+            env[name] = os.pathsep.join(map(os.path.abspath, folders))
+    return env
 
 
 def names() -> list[str]:
@@ -76,16 +85,17 @@ def find(name: str) -> Install:
             raise BadInput(f"TVM {name} is not installed; add it with `difftest tvm add {name}`")
         raise unknown("install", name, names())
     file = install_dir(name) / "install.json"
-    with documents.at(file):
+    with at(file):
         data = documents.read(file)
-        documents.check_version(data, "install record", VERSION)
-        record = documents.record(data, {"version": int, "python": str, "env": dict, "pinned": bool})
-    return Install(name, record["python"], record["env"], record["pinned"])
+        records.check_version(data, "install record", VERSION)
+        record = records.convert(data, _InstallRecord)
+    return Install(name, record.python, record.env, record.pinned)
 
 
 def select(asked: list[str] | None) -> list[Install]:
-    """The installs asked for; by default `default`, and 0.19 if it is there."""
-    return [find(name) for name in dict.fromkeys(asked or [n for n in names() if n in (DEFAULT, "0.19")])]
+    """The installs asked for; by default `default`, and the release with Relay if it is there."""
+    usual = [name for name in names() if name in (DEFAULT, WITH_RELAY.name)]
+    return [find(name) for name in dict.fromkeys(asked or usual)]
 
 
 def save(install: Install) -> None:

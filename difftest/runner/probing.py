@@ -6,8 +6,8 @@ import contextlib
 import os
 import re
 import shutil
-from collections.abc import Mapping
-from dataclasses import dataclass
+from collections.abc import Sequence
+from dataclasses import asdict, dataclass
 from functools import cached_property
 from pathlib import Path
 from typing import Any
@@ -15,15 +15,17 @@ from typing import Any
 import difftest.worker
 from difftest.base import documents
 from difftest.base.errors import BadInput, HarnessError
+from difftest.catalog import releases
+from difftest.catalog.paths import PATHS, Kind, of_kind, vm_of
 from difftest.ir.case import digest
-from difftest.ir.outcome import PATHS
 from difftest.ir.spec import Pass
 from difftest.languages.source import Abilities
 from difftest.runner import installs, snapshots
 from difftest.runner.installs import Install
 from difftest.runner.workers import Limits, Worker
+from difftest.worker.messages import Probe, SelfCheck, Survey
 
-_FFI_PAIRS = "TVM 0.25 needs ffi 0.1.12, 0.26 needs 0.1.13.post3, 0.27 needs 0.1.14.post1"
+_FFI_PAIRS = releases.ffi_pairs()
 _CAUSES = {
     "llvm": "it was built without LLVM; configure it with USE_LLVM",
     "ffi": "it cannot serialize a small module, which happens when apache-tvm-ffi does not fit it "
@@ -36,10 +38,10 @@ _CAUSES = {
 
 @dataclass(frozen=True, eq=False)
 class ProbedInstall:
-    """`facts` is what `worker.probe` reported. `stamp` changes whenever the install does."""
+    """An install that has passed its self-check. `stamp` changes whenever the install does."""
 
     install: Install
-    facts: Mapping[str, Any]
+    survey: Survey
     stamp: str
 
     @property
@@ -48,54 +50,55 @@ class ProbedInstall:
 
     @property
     def version(self) -> str:
-        return str(self.facts["version"])
+        return self.survey.version
 
     @cached_property
     def paths(self) -> tuple[str, ...]:
-        missing = ("relay.",) * (not self.facts["relay"]) + ("relax.pyfunc",) * (not self.facts["converter"])
-        return tuple(path for path in PATHS if not path.startswith(missing))
+        found = []
+        for path in PATHS.values():
+            lacks_dialect = path.dialect not in self.survey.passes
+            if not lacks_dialect and (self.survey.converter or not path.in_torch):
+                found.append(path.name)
+        return tuple(found)
 
     @cached_property
     def abilities(self) -> Abilities:
         """What probing found, plus what the snapshot promises: an op that has gone missing must fail."""
-        file = snapshots.baseline(self.version)
+        file, survey = snapshots.baseline(self.version), self.survey
         promised = snapshots.read(file) if file else {}
-        built, converted = (
-            [op for op, row in promised.items() if row.get(path)] for path in ("relax.vm", "relax.pyfunc")
-        )
+        vm, (converter,) = vm_of("relax"), of_kind("relax", Kind.CONVERTER)
+        built = [op for op, row in promised.items() if row.get(vm)]
+        converted = [op for op, row in promised.items() if row.get(converter)]
         return Abilities(
-            dict.fromkeys(built) | self.facts["signatures"],
-            (*self.facts["converted"], *converted),
-            tuple(op for op in self.facts["unlowered"] if op not in built),
-            self.facts["bfloat16"] or "bfloat16" in promised.get("add", {}).get("relax.vm", ()),
-            self.facts["captures_symbols"],
+            signatures={**dict.fromkeys(built), **survey.signatures},
+            converted=(*survey.converted, *converted),
+            unlowered=tuple(op for op in survey.unlowered if op not in built),
+            bfloat16=survey.bfloat16 or "bfloat16" in promised.get("add", {}).get(vm, ()),
+            captures_symbols=survey.captures_symbols,
         )
 
     def offers(self, transform: Pass) -> bool:
         """A pass of a dialect that the install lacks never runs, so it does no harm."""
-        return transform.name in self.facts["passes"].get(transform.dialect, (transform.name,))
+        offered = self.survey.passes.get(transform.dialect)
+        return offered is None or transform.name in offered
 
     def describe(self) -> str:
-        ffi = f", ffi {self.facts['ffi']}" if self.facts["ffi"] else ""
-        origin = (
-            " (third-party build xtc-tvm-python-bindings)"
-            if self.install.pinned and self.facts["relay"]
-            else ""
-        )
-        return f"TVM {self.version}{origin}{ffi}, LLVM {self.facts['llvm']}, Python {self.facts['python']}"
+        survey, release = self.survey, releases.RELEASES.get(self.name)
+        parts = [f"TVM {self.version}"]
+        if self.install.pinned and release and release.third_party:
+            parts[0] += f" (third-party build {release.third_party})"
+        if survey.ffi:
+            parts.append(f"ffi {survey.ffi}")
+        return ", ".join([*parts, f"LLVM {survey.llvm}", f"Python {survey.python}"])
 
 
-def _stamp(install: Install, locations: list[str]) -> str:
+def _stamp(install: Install, locations: Sequence[str]) -> str:
     """A hash of the sizes and dates of everything that the self-check depends on."""
     tools = [shutil.which(tool) for tool in ("ld", "g++", "gcc", "clang++", "c++")]
     files = [install.python, *locations, *(os.path.dirname(place) for place in locations[:1])]
     for place in (*locations, os.path.dirname(difftest.worker.__file__)):
-        files += (
-            os.path.join(root, name)
-            for root, _, names in os.walk(place)
-            for name in names
-            if name.endswith(".py")
-        )
+        for root, _, names in os.walk(place):
+            files += [os.path.join(root, name) for name in names if name.endswith(".py")]
     states = []
     for file in sorted(files):
         with contextlib.suppress(OSError):
@@ -104,23 +107,24 @@ def _stamp(install: Install, locations: list[str]) -> str:
     return digest([install.python, dict(install.env), tools, os.environ.get("CXX"), states])
 
 
-def _self_check(install: Install) -> dict[str, Any]:
+def _self_check(install: Install) -> Survey:
     worker = Worker(install, Limits(seconds=120))
     try:
-        reply = worker.request(kind="probe")
+        reply = worker.request(Probe())
     except HarnessError as error:
         absent = re.search(r"No module named '(tvm|numpy)'|cannot start", str(error))
         hint = "" if absent else f" Check that apache-tvm-ffi fits: {_FFI_PAIRS}."
         raise HarnessError(f"the install {install.name!r} is broken: {error}.{hint}") from None
     finally:
         worker.close()
-    facts = reply.merged()
     if reply.ending:
-        found = f"TVM {facts.get('version')}" + (f" with ffi {facts['ffi']}" if facts.get("ffi") else "")
-        cause = _CAUSES[facts.get("check", "survey")]
+        last = reply.find(SelfCheck) or SelfCheck("survey", "of unknown version", None)
+        found = f"TVM {last.version} with ffi {last.ffi}" if last.ffi else f"TVM {last.version}"
         detail = reply.ending.message.partition("\n")[0]
-        raise HarnessError(f"the install {install.name!r} ({found}) is broken: {cause}. TVM said: {detail}")
-    return facts
+        raise HarnessError(
+            f"the install {install.name!r} ({found}) is broken: {_CAUSES[last.step]}. TVM said: {detail}"
+        )
+    return reply.the(Survey)
 
 
 def cache_file(install: Install, kind: str) -> Path:
@@ -142,10 +146,11 @@ def write_cache(file: Path, data: Any) -> None:
 
 def probe(install: Install, again: bool = False) -> ProbedInstall:
     """Raises HarnessError, naming the cause, if the install is broken."""
-    file = cache_file(install, "profile")
+    file = cache_file(install, "survey")
     cached = {} if again else read_cache(file)
-    if not cached or cached["stamp"] != _stamp(install, cached["facts"]["locations"]):
-        facts = _self_check(install)
-        cached = {"stamp": _stamp(install, facts["locations"]), "facts": facts}
-        write_cache(file, cached)
-    return ProbedInstall(install, cached["facts"], cached["stamp"])
+    if cached and cached["stamp"] == _stamp(install, cached["survey"]["locations"]):
+        return ProbedInstall(install, Survey(**cached["survey"]), cached["stamp"])
+    survey = _self_check(install)
+    stamp = _stamp(install, survey.locations)
+    write_cache(file, {"stamp": stamp, "survey": asdict(survey)})
+    return ProbedInstall(install, survey, stamp)

@@ -2,13 +2,12 @@
 
 from __future__ import annotations
 
-import re
 from collections.abc import Mapping
 from pathlib import Path
-from typing import Any
 
-from difftest.base import documents
-from difftest.runner.installs import RELEASES
+from difftest.base import documents, records
+from difftest.base.errors import at
+from difftest.catalog import releases
 
 VERSION = 1
 
@@ -22,39 +21,41 @@ def corpora_dir() -> Path:
     return package / "corpora" if (package / "corpora").is_dir() else package.parent / "corpora"
 
 
-def version_number(version: str) -> tuple[int, ...]:
-    return tuple(map(int, re.findall(r"\d+", version)[:2]))
-
-
 def baseline(version: str) -> Path | None:
-    """The snapshot of the newest release that this version includes, if its Relay is the same era's."""
-    number = version_number(version)
-    earlier = [
-        r
-        for r in RELEASES
-        if version_number(r) < number or (version_number(r) == number and "dev" not in version)
-    ]
-    if not earlier or (earlier[-1] == RELEASES[0] and number != version_number(RELEASES[0])):
+    """The snapshot of the newest release that this version includes. One with Relay speaks only for itself."""
+    release = releases.included_in(version)
+    if release is None or (release.relay and releases.series(version) != release.number):
         return None
-    file = corpora_dir() / "support" / f"{earlier[-1]}.json"
+    file = corpora_dir() / "support" / f"{release.name}.json"
     return file if file.exists() else None
 
 
+class _SnapshotRecord(records.Record):
+    """For each op: paths, and the dtypes that they take. Both are lists with spaces between the names."""
+
+    version: int
+    ops: dict[str, dict[str, str]]
+
+
 def read(file: Path) -> Support:
-    with documents.at(file):
+    with at(file):
         data = documents.read(file)
-        documents.check_version(data, "support snapshot", VERSION)
-        ops = documents.record(data, {"version": int, "ops": dict})["ops"]
-    return {
-        op: {path: types.split() for paths, types in row.items() for path in paths.split()}
-        for op, row in ops.items()
-    }
+        records.check_version(data, "support snapshot", VERSION)
+        rows = records.convert(data, _SnapshotRecord).ops
+    support: dict[str, dict[str, list[str]]] = {op: {} for op in rows}
+    for op, row in rows.items():
+        for paths, dtypes in row.items():
+            support[op] |= dict.fromkeys(paths.split(), dtypes.split())
+    return support
 
 
 def write(file: Path, support: Support) -> None:
     """Paths that take the same dtypes share a line."""
-    ops: dict[str, Any] = {}
+    ops = {}
     for op, row in support.items():
-        lists = dict.fromkeys(" ".join(types) for types in row.values() if types)
-        ops[op] = {" ".join(path for path in row if " ".join(row[path]) == types): types for types in lists}
+        paths_by_dtypes: dict[str, list[str]] = {}
+        for path, dtypes in row.items():
+            if dtypes:
+                paths_by_dtypes.setdefault(" ".join(dtypes), []).append(path)
+        ops[op] = {" ".join(paths): dtypes for dtypes, paths in paths_by_dtypes.items()}
     documents.write(file, {"version": VERSION, "ops": ops})

@@ -13,13 +13,15 @@ import tempfile
 import time
 from dataclasses import dataclass, replace
 from pathlib import Path
-from typing import IO, Any
+from typing import IO, TypeVar
 
 import difftest.worker
 from difftest.base.errors import HarnessError
 from difftest.ir.outcome import Outcome
-from difftest.runner.installs import LOCATING_VARIABLES, Install
-from difftest.worker.protocol import Channel, Journal, Message
+from difftest.ir.stages import Stage
+from difftest.runner.installs import FINDING_TVM, Install
+from difftest.worker.messages import Done, Request, StageBegan
+from difftest.worker.protocol import Channel, Journal
 
 # Without the first, every Relay build tries to download tuning logs.
 ENVIRONMENT = {
@@ -28,6 +30,8 @@ ENVIRONMENT = {
     "OMP_NUM_THREADS": "1",
     "OPENBLAS_NUM_THREADS": "1",
 }
+
+Note = TypeVar("Note")
 
 _START_SECONDS = 300
 _WATCH_SECONDS = 0.25
@@ -44,14 +48,20 @@ class Limits:
 
 @dataclass(frozen=True)
 class Reply:
-    """What came back. `ending` is set if the request stopped short."""
+    """The notes that came back. `ending` is set if the request stopped short."""
 
-    messages: list[Message]
+    notes: list[object]
     ending: Outcome | None
 
-    def merged(self) -> Message:
-        """For a request whose messages are the parts of one answer."""
-        return {key: value for message in self.messages for key, value in message.items()}
+    def find(self, kind: type[Note]) -> Note | None:
+        """The last note of this kind."""
+        return next((note for note in reversed(self.notes) if isinstance(note, kind)), None)
+
+    def the(self, kind: type[Note]) -> Note:
+        """A note that every whole answer to the request has."""
+        note = self.find(kind)
+        assert note is not None, self.ending
+        return note
 
 
 def _appended() -> IO[bytes]:
@@ -79,7 +89,7 @@ class Worker:
         self._log, self._journal = _appended(), Journal(_appended())
         ours, theirs = socket.socketpair()
         shared = theirs.fileno(), self._journal.file.fileno()
-        env = {name: value for name, value in os.environ.items() if name not in LOCATING_VARIABLES[:3]}
+        env = {name: value for name, value in os.environ.items() if name not in FINDING_TVM}
         env |= {**self.install.env, **ENVIRONMENT, "TMPDIR": str(self._scratch), "PYTHONHASHSEED": "0"}
         boot = Path(difftest.worker.__file__).with_name("boot.py")
         self._control, self._ready = Channel(ours), False
@@ -104,7 +114,7 @@ class Worker:
         if self._ready:
             return
         try:
-            problem = self._control.receive(_START_SECONDS).get("broken")
+            problem = self._control.receive(_START_SECONDS).problem
         except (EOFError, TimeoutError):
             problem = self.output() or "the process ended or hung"
         if problem:
@@ -119,7 +129,7 @@ class Worker:
             try:
                 with theirs:
                     socket.send_fds(self._control.socket, [b"fork%d" % self.limits.memory], [theirs.fileno()])
-                self.child_pid, self._served = self._control.receive(_START_SECONDS)["pid"], 0
+                self.child_pid, self._served = self._control.receive(_START_SECONDS).pid, 0
                 return Channel(ours)
             except (OSError, EOFError):
                 ours.close()
@@ -133,13 +143,13 @@ class Worker:
         child, self._child, self.child_pid = self._child, None, 0
         try:
             self._control.socket.sendall(b"reap")
-            return int(self._control.receive(_START_SECONDS)["code"])
+            return int(self._control.receive(_START_SECONDS).code)
         except (OSError, EOFError):
             return -signal.SIGKILL  # The server is gone too; the next fork replaces it.
         finally:
             child.socket.close()
 
-    def request(self, patience: float = 1, **request: Any) -> Reply:
+    def request(self, request: Request, patience: float = 1) -> Reply:
         if self._served >= _REQUESTS_PER_CHILD:
             self.retire()
         self._child = child = self._child or self._fork()
@@ -149,8 +159,8 @@ class Worker:
         seconds, ending, stopped = self.limits.seconds * patience, None, None
         try:
             child.socket.settimeout(seconds)
-            child.send(**request)
-            ending = self._await_answer(child, seconds)["done"]
+            child.send(request)
+            ending = self._await_answer(child, seconds).ending
         except TimeoutError:
             self.retire()
             stopped = Outcome("timeout", message=f"no answer within {seconds:g} s")
@@ -159,21 +169,21 @@ class Worker:
             how = signal.Signals(-code).name if code < 0 else f"exit code {code}"
             stopped = Outcome("crash", message=f"{how}\n{self.output()}".strip())
         notes = self._journal.read()
-        messages = [note for note in notes if note.keys() != {"stage"}]
         if stopped:
-            stages = ["start", *(note["stage"] for note in notes if note.keys() == {"stage"})]
-            return Reply(messages, replace(stopped, stage=stages[-1]))
-        return Reply(messages, Outcome(**ending) if ending else None)
+            last = Reply(notes, None).find(StageBegan)
+            ending = replace(stopped, stage=last.name if last else Stage.START.value)
+        return Reply(notes, ending)
 
-    def _await_answer(self, child: Channel, seconds: float) -> Message:
+    def _await_answer(self, child: Channel, seconds: float) -> Done:
         """The time limit starts again whenever the journal has grown."""
         size, since = 0, time.monotonic()
         while True:
             try:
-                return child.receive(min(seconds, _WATCH_SECONDS))
+                done: Done = child.receive(min(seconds, _WATCH_SECONDS))
+                return done
             except TimeoutError:
-                if size != (size := self._journal.size()):
-                    since = time.monotonic()
+                if self._journal.size() != size:
+                    size, since = self._journal.size(), time.monotonic()
                 elif time.monotonic() - since >= seconds:
                     raise
 

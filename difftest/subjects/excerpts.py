@@ -11,6 +11,7 @@ from functools import cache
 from pathlib import Path
 
 import difftest.worker
+from difftest.ir import lazy_annotations
 
 _IMPORTS = {
     "tempfile": "import tempfile",
@@ -38,18 +39,16 @@ class _Plain(ast.NodeTransformer):
         return ast.copy_location(ast.Assign([node.target], node.value or ast.Constant(None)), node)
 
     def visit_Expr(self, node: ast.Expr) -> ast.AST | None:
-        return (
-            None if isinstance(node.value, ast.Constant) or ast.unparse(node).startswith("stage(") else node
-        )
+        is_docstring = isinstance(node.value, ast.Constant)
+        return None if is_docstring or ast.unparse(node).startswith("stage(") else node
 
 
 @cache
 def _definitions() -> dict[str, ast.stmt]:
     found: dict[str, ast.stmt] = {}
-    for file in ("compat.py", "paths.py", "steps.py", "conventions.py"):
-        for node in ast.parse(
-            Path(difftest.worker.__file__).with_name(file).read_text(encoding="utf-8")
-        ).body:
+    for file in ("compat.py", "paths.py", "steps.py", "conventions.py", "entries.py"):
+        text = Path(difftest.worker.__file__).with_name(file).read_text(encoding="utf-8")
+        for node in ast.parse(text).body:
             if isinstance(node, ast.FunctionDef):
                 found[node.name] = _Plain().visit(node)
             elif isinstance(node, ast.Assign):
@@ -57,27 +56,26 @@ def _definitions() -> dict[str, ast.stmt]:
     return found
 
 
-def entry(table: str, path: str) -> str | None:
-    """The name of the function that a table in `worker.paths` has for the path."""
-    node = _definitions()[table]
-    assert isinstance(node, ast.Assign) and isinstance(node.value, ast.Dict)
-    return {
-        ast.literal_eval(key): ast.unparse(value)
-        for key, value in zip(node.value.keys, node.value.values)
-        if key
-    }.get(path)
-
-
 def _names(tree: ast.AST) -> set[str]:
-    return {node.id for node in ast.walk(tree) if isinstance(node, ast.Name)}
+    """The names that it reads and does not define. A user's code may have one of ours for a thing of its own."""
+    read, defined = set(), set()
+    for node in ast.walk(tree):
+        if isinstance(node, ast.Name):
+            read.add(node.id)
+        elif isinstance(node, ast.FunctionDef):
+            defined.add(node.name)
+    return read - defined
 
 
 def needs(code: Iterable[str]) -> tuple[list[str], list[str]]:
     """The import lines and the definitions that these pieces of code rely on."""
     definitions = _definitions()
     used = {name for piece in code for name in _names(ast.parse(piece))}
-    while more := {name for key in used & definitions.keys() for name in _names(definitions[key])} - used:
+    waiting = list(used & definitions.keys())
+    while waiting:
+        more = _names(definitions[waiting.pop()]) - used
         used |= more
+        waiting += more & definitions.keys()
     imports = [line for name, line in _IMPORTS.items() if name in used]
     return imports, [ast.unparse(node) for name, node in definitions.items() if name in used]
 
@@ -85,6 +83,10 @@ def needs(code: Iterable[str]) -> tuple[list[str], list[str]]:
 def standalone(code: str) -> str:
     """The source of a module, with the imports that it lacks."""
     imports, shims = needs([code])
-    return "\n".join(
-        [*(line for line in (*imports, *shims) if line not in code.splitlines()), "", code]
-    ).lstrip()
+    lacking = [text for text in (*imports, *shims) if f"\n{text}\n" not in f"\n{code}\n"]
+    return with_first_import("\n".join([*lacking, "", code]).lstrip())
+
+
+def with_first_import(script: str) -> str:
+    """A whole script, with the import that must come before all others if it needs that."""
+    return f"{lazy_annotations.LAZY}\n{script}" if lazy_annotations.are_lazy(script) else script

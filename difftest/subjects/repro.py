@@ -3,25 +3,28 @@
 from __future__ import annotations
 
 from collections.abc import Sequence
+from dataclasses import replace
 from typing import Any
 
 import numpy as np
 
+from difftest.catalog import paths, pipelines
+from difftest.ir import stages
+from difftest.ir.case import Case, positional_inputs
 from difftest.ir.dtypes import Array
-from difftest.ir.outcome import RELOADS
 from difftest.ir.spec import Spec
-from difftest.languages import source as sources
-from difftest.languages.source import Source, array_literal
+from difftest.ir.stages import Stage
+from difftest.languages import settings
+from difftest.languages.source import Source, array_literal, quoted
 from difftest.ops.values import SURE, Value
-from difftest.oracle.verdicts import Verdict, differs
-from difftest.runner import derived
-from difftest.runner.session import runner_for, spec_for
+from difftest.oracle import precision
+from difftest.oracle.verdicts import StandIn, Verdict, differs
 from difftest.subjects import excerpts
 from difftest.worker.stages import POISON
 
-HEADER = '''"""{title}. Exits non-zero while the bug is there."""
-import os
-os.environ.update(TOPHUB_LOCATION="NONE", TVM_NUM_THREADS="1", OMP_NUM_THREADS="1")'''
+_TITLE = '"""{path}: {status}. Exits non-zero while the bug is there."""'
+_HEADER = """import os
+os.environ.update(TOPHUB_LOCATION="NONE", TVM_NUM_THREADS="1", OMP_NUM_THREADS="1")"""
 _PRINT = 'print("expected:", expected, "actual:", actual, sep="\\n")'
 
 
@@ -55,9 +58,9 @@ def _value_check(value: Value, actual: Array) -> list[str]:
     ]
 
 
-def _check(verdict: Verdict, run: str, expected: Sequence[Value] | None) -> list[str]:
+def _check(verdict: Verdict, run: str, expected: Sequence[Value]) -> list[str]:
     """The lines that run the path and test its result."""
-    if not verdict.status.startswith("wrong") or expected is None:
+    if not verdict.status.startswith("wrong"):
         return ['print("expected: a result")', f'print("actual:", {run})']
     if verdict.place is None:
         return [
@@ -68,34 +71,75 @@ def _check(verdict: Verdict, run: str, expected: Sequence[Value] | None) -> list
     i, j = verdict.place
     if verdict.status == "wrong-value":
         return [f"actual = {run}[{j}]", *_value_check(expected[j], verdict.results[i][j])]
-    wanted, field = (
-        (expected[j].shape, "shape") if verdict.status == "wrong-shape" else (expected[j].dtype, "dtype.name")
-    )
+    if verdict.status == "wrong-shape":
+        wanted, field = quoted(expected[j].shape), "shape"
+    else:
+        wanted, field = quoted(expected[j].dtype), "dtype.name"
+    return [f"expected, actual = {wanted}, {run}[{j}].{field}", _PRINT, "assert actual == expected"]
+
+
+def _running(
+    source: Source,
+    spec: Spec,
+    path: str,
+    inputs: Sequence[Sequence[Array]],
+    expected: Sequence[Sequence[Value]],
+    failure: Verdict,
+) -> list[str]:
+    """The lines that build `mod` for an executor, run it and test the result."""
+
+    def built(path: str) -> str:
+        function = (
+            source.additions.runners.get(path) or paths.named(pipelines.executor_for(path, spec)).function
+        )
+        return f"{function}(mod, target)"
+
+    convention = settings.convention(spec)
+    index = failure.place[0] if failure.place else len(inputs) - 1
+    lines = [f"run = {built(path)}"]
+    if convention:
+        lines.append(f"run = {convention}(run)")
+    # What an earlier run leaves in memory may be part of the cause.
+    lines += [f"run({_all(earlier)})" for earlier in inputs[:index]]
+    lines.append(f"inputs = {source.inputs or _all(inputs[index])}")
+    if failure.status != "round-trip" or failure.place is None:
+        return lines + _check(failure, "flatten(run(inputs))", expected[index])
+    original = f"{paths.named(str(paths.named(path).reloads)).function}(mod, target)"
+    if convention:
+        original = f"{convention}({original})"
+    output = failure.place[1]
     return [
-        f"expected, actual = {sources.quoted(wanted)}, {run}[{j}].{field}",
+        *lines,
+        f"expected, actual = flatten({original}(inputs))[{output}], flatten(run(inputs))[{output}]",
         _PRINT,
-        "assert actual == expected",
+        "assert actual.tobytes() == expected.tobytes()",
     ]
 
 
-def script(
-    source: Source,
-    spec: Spec,
-    inputs: Sequence[Sequence[Array]],
-    expected: Sequence[Sequence[Value]] | None,
-    verdict: Verdict,
-    seconds: float,
-) -> str:
-    """`verdict` is the failure as a stock build showed it, and `seconds` the limit for a timeout."""
-    source, spec, expected, verdict = derived.as_run(source, spec, expected, verdict)
-    path, dialect = verdict.path, source.dialect
-    spec = spec_for(path, spec)
-    setup = [f"target = tvm.target.Target({sources.target(spec)})"]
-    if verdict.status == "timeout":
+def script(source: Source, case: Case, failure: Verdict, seconds: float) -> str:
+    """`source` defines the case's module. `failure` is as a stock build showed it, and `seconds` the limit for a timeout."""
+    spec, record = pipelines.spec_for(failure.path, case.spec), paths.named(failure.path)
+    expected: Sequence[Sequence[Value]] = precision.expected(case)
+    if record.is_derived:
+        # TVM failed on the module that difftest derived, so the script holds that one.
+        stand_in = failure.stand_in or StandIn(source.code, str(record.built_on), None, failure.place)
+        source, expected = (
+            replace(source, code=stand_in.code, prerequisites=()),
+            stand_in.expected or expected,
+        )
+        failure, record = (
+            replace(failure, path=stand_in.path, place=stand_in.place),
+            paths.named(stand_in.path),
+        )
+    dialect = source.dialect
+    setup = [f"target = tvm.target.Target({settings.target(spec)})"]
+    if failure.status == "timeout":
         setup.append(f'__import__("signal").alarm({round(seconds)})  # Ends the process if it hangs.')
-    steps = sources.transforms(spec, source, path)
-    body = [f"mod = {dialect}_pass(mod, {made}, target)" for _, made in steps]
-    if verdict.stage.startswith("type after "):
+    body = [
+        f"mod = {dialect}_pass(mod, {step.expression}, target)"
+        for step in settings.steps(spec, source, record.name)
+    ]
+    if stages.is_type_check(failure.stage):
         result = f"{dialect}_result(mod)"
         body = [
             f"expected = {result}",
@@ -104,42 +148,26 @@ def script(
             _PRINT,
             "assert_type_kept(expected, actual)",
         ]
-        return _assembled(source, spec, verdict, setup, body)
-    if through := excerpts.entry("ROUND_TRIPS", path):
-        body += ['print("expected: an equal module")', f"mod = checked_copy(mod, {through})"]
-    if verdict.stage not in ("round trip", "comparison"):
-        runner = source.additions.runners.get(path)
-        runner = runner or excerpts.entry("RUNNERS", runner_for(f"{dialect}.vm" if through else path, spec))
-        index = verdict.place[0] if verdict.place else len(inputs) - 1
-        body.append(f"run = {runner}(mod, target)")
-        if convention := spec.convention():
-            body.append(f"run = {convention}(run)")
-        body += [f"run({_all(earlier)})" for earlier in inputs[:index]]
-        body.append(f"inputs = {_all(inputs[index])}")
-        if verdict.status == "round-trip" and verdict.place:
-            original = f"{excerpts.entry('RUNNERS', RELOADS[path])}(mod, target)"
-            original = f"flatten({f'{convention}({original})' if convention else original}(inputs))"
-            body += [
-                f"expected, actual = {original}[{verdict.place[1]}], flatten(run(inputs))[{verdict.place[1]}]",
-                _PRINT,
-            ]
-            body.append("assert actual.tobytes() == expected.tobytes()")
-        else:
-            body += _check(verdict, "flatten(run(inputs))", expected[index] if expected else None)
-    return _assembled(source, spec, verdict, setup, body)
+        return _assembled(source, spec, failure, setup, body)
+    executor = record.name
+    if record.kind is paths.Kind.ROUND_TRIP:
+        executor = str(record.built_on)
+        body += ['print("expected: an equal module")', f"mod = checked_copy(mod, {record.function})"]
+    if failure.stage not in (Stage.ROUND_TRIP, Stage.COMPARISON):
+        body += _running(source, spec, executor, positional_inputs(case), expected, failure)
+    return _assembled(source, spec, failure, setup, body)
 
 
 def _assembled(source: Source, spec: Spec, verdict: Verdict, setup: list[str], body: list[str]) -> str:
-    if context := sources.context(spec, source.dialect):
+    if context := settings.context(spec, source.dialect):
         body = [f"with tvm.transform.PassContext({_keywords(context)}):", *(f"    {line}" for line in body)]
     main = "\n".join(filter(None, [source.additions.code, *setup, *body]))
     imports, definitions = excerpts.needs([source.code, main])
     shims = [text for text in definitions if not text.startswith("def ")]
     functions = [text for text in definitions if text.startswith("def ")]
-    header = HEADER.format(title=f"{verdict.path}: {verdict.status}")
-    return (
-        "\n\n".join(["\n".join([header, *imports, *shims]), source.code, "\n".join(functions), main]) + "\n"
-    )
+    parts = ["\n".join([_HEADER, *imports, *shims]), source.code, "\n".join(functions), main]
+    title = _TITLE.format(path=verdict.path, status=verdict.status)
+    return title + "\n" + excerpts.with_first_import("\n\n".join(parts)) + "\n"
 
 
 def poisoned(script: str) -> str:

@@ -10,25 +10,28 @@ from pathlib import Path
 from typing import Any
 
 from difftest.base import documents
-from difftest.base.errors import BadInput, HarnessError
+from difftest.base.errors import BadInput, HarnessError, at
 from difftest.bugs import known, presence
 from difftest.bugs.known import KnownBug
 from difftest.campaign import checking
 from difftest.campaign.tally import Tally
+from difftest.catalog.paths import dialect_of, named, vm_of
+from difftest.catalog.releases import HOW_TO_ADD_RELAY
+from difftest.generate import groups
 from difftest.inputs import userfiles, userspecs
 from difftest.ir.case import Case
-from difftest.ir.outcome import dialect_of
 from difftest.ir.spec import Pass, Spec
 from difftest.runner import installs, probing
 from difftest.runner.probing import ProbedInstall
-from difftest.runner.session import Route, Session, takes_spec
+from difftest.runner.session import Route, Session
 from difftest.runner.workers import Limits
 from difftest.testing import extensions
 from difftest.testing.extensions import Extension
 from difftest.testing.failures import Failure, Untested, failure
-from difftest.testing.trials import Shown, Trial
+from difftest.testing.trials import Shown, Trial, reduced_case
+from difftest.triage.events import Event
 from difftest.triage.findings import Finding
-from difftest.triage.triager import Event, Triager
+from difftest.triage.triager import Triager
 
 CaseLike = Case | str | os.PathLike[str]
 
@@ -50,13 +53,13 @@ def _read(case: CaseLike) -> Case:
         return case
     if not isinstance(case, str | os.PathLike):
         raise BadInput(f"expected a case or the name of a case file, not {type(case).__name__}")
-    with documents.at(case):
+    with at(case):
         return userfiles.read_case(documents.read(Path(case)), None)
 
 
 def _compilations(case: Case) -> list[Case]:
     """A case file's spec may ask for several."""
-    return [variant for variant in userspecs.compilations(case, case.spec) if isinstance(variant, Case)]
+    return list(groups.cases_of(case))
 
 
 class Checker:
@@ -92,18 +95,18 @@ class Checker:
         paths: where its output runs. The default is the dialect's VM.
         """
         __tracebackhide__ = True
-        subject = self._subject(
+        extension = self._extension(
             transform,
             repr((args, dialect)),
             lambda: extensions.of_pass(transform, args, dialect, self._project),
         )
-        first = [extensions.named_pass(name, subject.dialect) for name in _names(after)]
+        first = [extensions.named_pass(name, extension.dialect) for name in _names(after)]
         checking.paths_by_install([], _names(paths))
         for path in _names(paths):
-            if dialect_of(path) != subject.dialect or not takes_spec(path):
-                raise BadInput(f"no {subject.dialect} pass runs on the way to {path}")
+            if dialect_of(path) != extension.dialect or not named(path).takes_spec:
+                raise BadInput(f"no {extension.dialect} pass runs on the way to {path}")
         for variant in _compilations(_read(case)):
-            self._try(variant, subject, first, _names(paths), tvm)
+            self._try(variant, extension, first, _names(paths), tvm)
 
     def assert_path(
         self, case: CaseLike, runner: object, *, dialect: str = "relax", tvm: str | None = None
@@ -114,9 +117,11 @@ class Checker:
             function from a list of NumPy inputs to a tensor or a tuple of them.
         """
         __tracebackhide__ = True
-        subject = self._subject(runner, dialect, lambda: extensions.of_path(runner, dialect, self._project))
+        extension = self._extension(
+            runner, dialect, lambda: extensions.of_path(runner, dialect, self._project)
+        )
         for variant in _compilations(_read(case)):
-            self._try(variant, subject, [], [], tvm)
+            self._try(variant, extension, [], [], tvm)
 
     def assert_agrees(
         self, case: CaseLike, *, paths: Sequence[str] | None = None, tvm: str | None = None
@@ -141,22 +146,25 @@ class Checker:
         self._known_met += [f"{f.known} on {f.tvm}" for f in findings if f.known]
         if new := next((finding for finding in findings if not finding.known), None):
             self._counts["failed"] += 1
-            reduced = userfiles.read_case(documents.parse(str(new.files["case.json"])), None)
+            reduced = reduced_case(new)
             self._failures[key] = failure("TVM gets this wrong", reduced, new, self._out / new.id)
             raise self._failures[key].with_traceback(None)
         agreed = any(row["compared"] > row["failed"] for row in tally.paths().values())
-        self._counts["compared" if agreed else "known" if findings else "left out"] += 1
+        if agreed:
+            self._counts["compared"] += 1
+        else:
+            self._counts["known" if findings else "left out"] += 1
 
     def _try(
-        self, case: Case, subject: Extension, first: Sequence[Pass], paths: Sequence[str], name: str | None
+        self, case: Case, extension: Extension, first: Sequence[Pass], paths: Sequence[str], name: str | None
     ) -> None:
         __tracebackhide__ = True
-        for tvm, bugs in self._installs_with(subject.dialect, name):
-            for path in paths or [f"{subject.dialect}.vm"]:
-                key = repr((subject, first, path, tvm.name))
+        for tvm, bugs in self._installs_with(extension.dialect, name):
+            for path in paths or [vm_of(extension.dialect)]:
+                key = repr((extension, first, path, tvm.name))
                 if key not in self._trials:
-                    userspecs.check_spec(Spec((*first, *filter(None, [subject.built_in]))), {tvm: [path]})
-                    trial = Trial(self._session, tvm, bugs, subject, path, first)
+                    userspecs.check_spec(Spec((*first, *filter(None, [extension.built_in]))), {tvm: [path]})
+                    trial = Trial(self._session, tvm, bugs, extension, path, first)
                     trial.load()
                     self._trials[key] = trial
                 # Hypothesis runs a failing example once more, and insists on the same answer.
@@ -165,19 +173,23 @@ class Checker:
                     self._counts["failed" if isinstance(result, Shown) else result] += 1
                     if not isinstance(result, Shown):
                         continue
-                    verb = "fails on" if subject.own_path else "breaks"
-                    folder = self._out / f"{subject.name}-{result.finding.id}"
+                    verb = "fails on" if extension.own_path else "breaks"
+                    folder = self._out / f"{extension.name}-{result.finding.id}"
                     self._failures[again] = failure(
-                        f"{subject.name} {verb} a program", result.case, result.finding, folder, result.after
+                        f"{extension.name} {verb} a program",
+                        result.case,
+                        result.finding,
+                        folder,
+                        result.after,
                     )
                 raise self._failures[again].with_traceback(None)
 
-    def _subject(self, thing: object, options: str, find: Callable[[], Extension]) -> Extension:
+    def _extension(self, thing: object, options: str, find: Callable[[], Extension]) -> Extension:
         """Finding an object's home is slow. The object is kept, so that its id stays its own."""
         key = thing if isinstance(thing, str) else id(thing), options
-        if key not in self._subjects:
-            self._subjects[key] = thing, find()
-        return self._subjects[key][1]
+        if key not in self._extensions:
+            self._extensions[key] = thing, find()
+        return self._extensions[key][1]
 
     def _install_names(self, name: str | None) -> list[str]:
         return [name] if name else self._settings.get("tvm", [])
@@ -194,12 +206,12 @@ class Checker:
         asked = self._install_names(name)
         able = []
         for candidate in asked or _usual_installs():
-            if f"{dialect}.vm" in self._install(candidate)[0].paths:
+            if vm_of(dialect) in self._install(candidate)[0].paths:
                 able.append(self._install(candidate))
                 if not asked:
                     break
         if not able:
-            raise HarnessError("no chosen install has Relay; add one with `difftest tvm add 0.19`")
+            raise HarnessError(f"no chosen install has Relay; add one with {HOW_TO_ADD_RELAY}")
         return able
 
     def _begin(self) -> None:
@@ -208,7 +220,7 @@ class Checker:
         self._known_met: list[str] = []
         self._trials: dict[str, Trial] = {}
         self._failures: dict[str, Failure] = {}
-        self._subjects: dict[tuple[object, str], tuple[object, Extension]] = {}
+        self._extensions: dict[tuple[object, str], tuple[object, Extension]] = {}
         for tvm, _ in self._installs.values():
             self._session.worker(tvm).retire()
 

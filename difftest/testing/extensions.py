@@ -17,9 +17,10 @@ from functools import cache
 from pathlib import Path
 from typing import Any
 
-from difftest.base import documents
+from difftest.base import records
 from difftest.base.errors import BadInput, unknown
 from difftest.ir.spec import DIALECTS, Pass
+from difftest.ir.stages import Step
 from difftest.languages.source import Additions, call
 
 _DOTTED = r"[A-Za-z_]\w*(?:\.[A-Za-z_]\w*)*"
@@ -123,7 +124,9 @@ def _root(module: str) -> str:
     """The folder from which the module is imported. Finding it imports nothing, and so not TVM."""
     loaded = getattr(sys.modules.get(module), "__file__", None)
     if loaded:
-        return str(Path(loaded).absolute().parents[module.count(".") + (Path(loaded).stem == "__init__")])
+        file = Path(loaded).absolute()
+        top = file.parent if file.stem == "__init__" else file
+        return str(top.parents[module.count(".")])
     spec = importlib.util.find_spec(module.partition(".")[0])
     places = [*(spec.submodule_search_locations or filter(None, [spec.origin]))] if spec else []
     # It may be installed only beside the TVM that it is for.
@@ -140,7 +143,7 @@ def _import(module: str, name: str, project: Path, needed: str) -> str:
 
 def _plain(args: Mapping[str, Any]) -> dict[str, Any]:
     for name, value in args.items():
-        documents.identifier(name)
+        records.identifier(name)
         try:
             faithful = bool(ast.literal_eval(repr(value)) == value)
         except (ValueError, SyntaxError):
@@ -161,7 +164,7 @@ def _dialect(name: str) -> str:
 def named_pass(name: str, dialect: str, args: Mapping[str, Any] | None = None) -> Pass:
     """A name may say its dialect, as in `relay.FoldConstant`."""
     prefix, _, name = name.rpartition(".")
-    return Pass(_dialect(prefix or dialect), documents.identifier(name), _plain(args or {}))
+    return Pass(_dialect(prefix or dialect), records.identifier(name), _plain(args or {}))
 
 
 def of_pass(transform: object, args: Mapping[str, Any] | None, dialect: str, project: Path) -> Extension:
@@ -175,7 +178,7 @@ def of_pass(transform: object, args: Mapping[str, Any] | None, dialect: str, pro
         "own_pass", *(f"{key}={value!r}" for key, value in _plain({**own_args, **(args or {})}).items())
     )
     code = _import(module, name, project, "functools, inspect, sys") + _OWN_PASS
-    return Extension(name, _dialect(dialect), additions=Additions(code, ((name, made),)))
+    return Extension(name, _dialect(dialect), additions=Additions(code, (Step(name, made),)))
 
 
 def of_path(runner: object, dialect: str, project: Path) -> Extension:

@@ -1,4 +1,4 @@
-"""Runs cases with and without a user's pass or path, and reduces a failure that only they bring about."""
+"""Runs cases with and without a user's pass or path. Only a failure that it brings about goes to triage."""
 
 from __future__ import annotations
 
@@ -10,32 +10,29 @@ from dataclasses import dataclass, replace
 from difftest.base import documents
 from difftest.base.errors import BadInput
 from difftest.bugs import steering
-from difftest.bugs.known import KnownBug, Matcher
-from difftest.inputs import userfiles
-from difftest.ir.case import Case, digest, positional_inputs
+from difftest.bugs.known import KnownBug
+from difftest.bugs.matchers import Matcher
+from difftest.catalog import pipelines
+from difftest.catalog.paths import Kind, of_kind
+from difftest.inputs import readings, userfiles
+from difftest.ir import stages
+from difftest.ir.case import Case, positional_inputs
 from difftest.ir.spec import Pass
-from difftest.languages import lifting
-from difftest.languages import source as sources
+from difftest.languages import settings
 from difftest.languages.source import Source
-from difftest.ops.registry import calls
-from difftest.oracle import precision, reference
-from difftest.oracle.verdicts import Verdict, judge_all, mismatch
-from difftest.reduce.problem import Problem
-from difftest.reduce.reducer import reduce
+from difftest.oracle import reference
+from difftest.oracle.verdicts import Verdict, mismatch
+from difftest.runner.measuring import Measurer
 from difftest.runner.probing import ProbedInstall
-from difftest.runner.session import Route, Session, obstacle, source_for
-from difftest.subjects import repro
+from difftest.runner.session import Route, Session, source_for
+from difftest.subjects.programs import ProgramSubject
+from difftest.subjects.subject import CASE_FILE, Files, Subject
 from difftest.testing.extensions import Extension
-from difftest.triage import confirmation
+from difftest.triage.events import Event
 from difftest.triage.findings import Finding
-from difftest.triage.triager import BUDGET
+from difftest.triage.triager import Triager
 
-_TIMEOUT_BUDGET = 4  # Each of these may take the whole time limit.
-
-# A worker has difftest's modules but not its front door, which a pass's own file may import from.
-_FRONT_DOOR = """import difftest, pathlib
-exec(pathlib.Path(difftest.__path__[0], "__init__.py").read_text(), vars(difftest))
-"""
+_FAILS_ANYWAY = "it fails without the extension too"
 
 
 @dataclass(frozen=True, eq=False)
@@ -47,197 +44,199 @@ class Shown:
     after: str
 
 
+@dataclass(frozen=True, eq=False)
+class TrialSubject(Subject):
+    """A program under a user's extension. `case` holds the trial's passes of TVM too, and reduction must keep them."""
+
+    case: Case
+    trial: Trial
+    tests_tvm = False
+
+    def check(
+        self, session: Session, tvm: ProbedInstall, paths: Sequence[str], route: Route, patience: float = 1
+    ) -> list[Verdict]:
+        trial = self.trial
+        (verdict,) = session.check(
+            tvm, self.case, paths, route, patience, additions=trial.extension.additions
+        )
+        if not verdict.failed:
+            return [verdict]
+        plain = _less(self.case, trial.tested)
+        # A bug of TVM's that reads stale memory passes now and then, so a confirmation tries twice.
+        for _ in range(2 if route == "alone" else 1):
+            (without,) = session.check(tvm, plain, [trial.usual_path], route)
+            if without.failed or without.status == "unsupported":
+                return [Verdict(verdict.path, "inconclusive", message=_FAILS_ANYWAY)]
+        return [verdict]
+
+    def paths(self, tvm: ProbedInstall) -> list[str]:
+        return [self.trial.path] if tvm.name == self.trial.tvm.name else []
+
+    def passes(self, path: str) -> list[str]:
+        return [*super().passes(path), *(step.name for step in self.trial.extension.additions.passes)]
+
+    def excuse(self, session: Session, tvm: ProbedInstall, failure: Verdict) -> str | None:
+        if self.trial.known_in_a_pass(self, failure) or self.trial.leads_to_a_known_bug(self, failure):
+            return "it is a known bug of TVM's"
+        return None
+
+    def edited(self, case: Case) -> Subject | None:
+        remaining = iter(case.spec.passes)
+        keeps_the_passes = all(step in remaining for step in self.trial.passes)  # In their order.
+        return TrialSubject(case, self.trial) if keeps_the_passes else None
+
+    def source(self, path: str, tvm: ProbedInstall) -> Source:
+        return replace(source_for(self.case, path, tvm), additions=self.trial.extension.additions)
+
+    def files(self) -> Files:
+        """The case as the user would give it to the assertion again."""
+        return ProgramSubject(_less(self.case, self.trial.passes)).files()
+
+    def notes(self, session: Session, tvm: ProbedInstall, failure: Verdict) -> list[str]:
+        if self.trial.right_output(self, failure):
+            return ["The reference finds the pass's output right, so the fault may be in TVM's build of it."]
+        return []
+
+
+def _less(case: Case, passes: Sequence[Pass]) -> Case:
+    """The case without the last use of each of these passes."""
+    kept = list(reversed(case.spec.passes))
+    for step in passes:
+        kept.remove(step)
+    return replace(case, spec=replace(case.spec, passes=tuple(reversed(kept))))
+
+
 class Trial:
-    """One subject, on one path of one install. The passes in `first` run with the subject and without."""
+    """One extension, on one path of one install. The passes in `first` run with the extension and without.
+
+    tested: the extension, if it is a pass of TVM's. passes: all that the trial adds to a case's spec.
+    """
 
     def __init__(
         self,
         session: Session,
         tvm: ProbedInstall,
         bugs: Sequence[KnownBug],
-        subject: Extension,
+        extension: Extension,
         path: str,
         first: Sequence[Pass],
     ) -> None:
-        self.session, self.tvm, self.subject, self.first = session, tvm, subject, tuple(first)
-        self.matchers = [bug.matcher for bug in bugs]
-        self.usual_path, self.path = path, subject.own_path or path
+        self.session, self.tvm, self.bugs, self.extension = session, tvm, bugs, extension
+        self.tested = [extension.built_in] if extension.built_in else []
+        self.passes = [*first, *self.tested]
+        self.usual_path, self.path = path, extension.own_path or path
         self._shown: dict[str, Shown] = {}
 
     def load(self) -> None:
-        """A subject that cannot even be made is the user's slip, and nothing to reduce."""
-        additions = self.subject.additions
-        made = [expression for _, expression in additions.passes]
-        if built_in := self.subject.built_in:
-            made.append(f"{built_in.dialect}.transform.{built_in.name}(**{dict(built_in.args)!r})")
-        imports = ["import numpy as np, tvm", f"from tvm import {self.subject.dialect}"]
-        code = "\n".join([_FRONT_DOOR, *imports, additions.code, *made])
-        if ending := self.session.ask(self.tvm, kind="script", code=code).ending:
+        """An extension that cannot even be made is the user's slip, and nothing to reduce."""
+        additions = self.extension.additions
+        made = [step.expression for step in (*additions.passes, *map(settings.pass_step, self.tested))]
+        imports = ["import numpy as np, tvm", f"from tvm import {self.extension.dialect}"]
+        if ending := self.session.run_script(self.tvm, "\n".join([*imports, additions.code, *made])):
             raise BadInput(
-                f"{self.subject.name} cannot be loaded on the install {self.tvm.name!r} "
+                f"{self.extension.name} cannot be loaded on the install {self.tvm.name!r} "
                 f"(TVM {self.tvm.version}): {ending.message}"
             )
 
-    def _prepared(self, case: Case, with_subject: bool) -> Case:
-        built_in = [self.subject.built_in] if with_subject and self.subject.built_in else []
-        return replace(case, spec=replace(case.spec, passes=(*case.spec.passes, *self.first, *built_in)))
-
-    def _source(self, case: Case, in_worker: bool = True) -> Source:
-        own = self.subject.additions
-        own = replace(own, code=_FRONT_DOOR + own.code) if in_worker and own.code else own
-        return replace(source_for(case, self.usual_path, self.tvm), additions=own)
-
-    def _with(self, case: Case, route: Route, path: str | None = None, patience: float = 1) -> Verdict:
-        path, case = path or self.path, self._prepared(case, True)
-        if reason := obstacle(case, self.usual_path, self.tvm):
-            return Verdict(path, "unsupported", message=reason)
-        source, inputs = self._source(case), positional_inputs(case)
-        outcomes = self.session.run(self.tvm, source, inputs, case.spec, [path], route, patience)
-        return judge_all(outcomes, precision.expected(case))[0]
-
-    def _fails_without(self, case: Case, route: Route) -> bool:
-        verdict = self.session.check(self.tvm, self._prepared(case, False), [self.usual_path], route)[0]
-        return verdict.failed or verdict.status == "unsupported"
-
-    def _steered(self, case: Case, matchers: Sequence[Matcher]) -> Case | None:
+    def _steered(self, case: Case, matchers: Sequence[Matcher]) -> TrialSubject | None:
         """The part of the case that the path can take, less the triggers of these bugs."""
-        ((part, _),) = steering.variants(self._prepared(case, True), self.tvm, [self.usual_path], matchers)
-        return part and replace(part, spec=case.spec)
+        ((part, _),) = steering.variants(case, self.tvm, [self.usual_path], matchers)
+        return TrialSubject(replace(part, spec=case.spec), self) if part else None
 
     def _is_unchanged(self, case: Case) -> bool:
         """A round trip builds nothing, so this costs a small part of a compile."""
         self.session.passes.clear()
-        self._with(case, "fast", f"{self.subject.dialect}.json")
-        ran = {changed for _, name, changed in self.session.passes if name == self.subject.name}
+        round_trip = of_kind(self.extension.dialect, Kind.ROUND_TRIP)[0]
+        self.session.check(self.tvm, case, [round_trip], "fast", additions=self.extension.additions)
+        ran = {changed for _, name, changed in self.session.passes if name == self.extension.name}
         return ran == {False}
 
-    def _known_in_a_pass(self, case: Case, verdict: Verdict) -> list[Matcher]:
-        """The known bugs of TVM's passes that fit. A user's pass may call one, which only a message betrays."""
-        case, verdict = self._prepared(case, True), replace(verdict, path=self.usual_path)
-        return [
-            matcher
-            for matcher in self.matchers
-            if matcher.passes
-            and (
-                replace(matcher, passes=())
-                if verdict.status == "error"
-                and re.search(r"\w", matcher.message)
-                and not self.subject.built_in
-                else matcher
-            ).recognises(case, verdict)
-        ]
+    def known_in_a_pass(self, subject: TrialSubject, verdict: Verdict) -> list[Matcher]:
+        """The known bugs of TVM's passes that fit."""
+        verdict, found = replace(verdict, path=self.usual_path), []
+        for matcher in (bug.matcher for bug in self.bugs if bug.matcher.passes):
+            # A user's pass may call one of TVM's, which only a message betrays.
+            by_message = not self.tested and verdict.status == "error" and re.search(r"\w", matcher.message)
+            if (replace(matcher, passes=()) if by_message else matcher).recognises(subject.case, verdict):
+                found.append(matcher)
+        return found
 
-    def _rewritten(self, case: Case) -> tuple[str, Case | None]:
-        """The module that the pass returns: as text, and as a case if it can be one."""
-        source, dialect = self._source(case), self.subject.dialect
-        steps = sources.transforms(self._prepared(case, True).spec, source, self.path)
+    def _after_the_pass(self, subject: TrialSubject) -> readings.Reading | None:
+        """The module that the pass returns, if it returns one."""
+        if self.extension.own_path:
+            return None
+        source, spec = subject.source(self.path, self.tvm), pipelines.spec_for(self.path, subject.case.spec)
         lines = [source.code, source.additions.code, 'with tvm.target.Target("llvm"):']
-        lines += (f"    mod = {made}(mod)" for _, made in steps)
-        printed = ""
-        with contextlib.suppress(BadInput, KeyError):
-            answer = userfiles.ask_to_read(self.session, self.tvm, "script", "\n".join(lines), describe=True)
-            printed = answer["printed"]
-            types = [param.type for param in case.program.main.params] if dialect == "relay" else ()
-            program = lifting.lift(answer["functions"], dialect, types)
-            names = [param.name for param in program.main.params]
-            inputs = tuple(dict(zip(names, values)) for values in positional_inputs(case))
-            return printed, reference.validated(Case(program, inputs))
-        return printed, None
+        lines += [f"    mod = {step.expression}(mod)" for step in settings.steps(spec, source, self.path)]
+        with contextlib.suppress(BadInput):
+            return readings.read(self.session, self.tvm, "script", "\n".join(lines), describe=True)
+        return None
 
-    def _is_in_the_pass(self, verdict: Verdict) -> bool:
-        return verdict.stage.removeprefix("type after ") == self.subject.name
+    def right_output(self, subject: TrialSubject, failure: Verdict) -> Case | None:
+        """What the pass returns, if the reference alone shows that it means what the program meant."""
+        if stages.belongs_to_pass(failure.stage, self.extension.name):
+            return None
+        reading = self._after_the_pass(subject)
+        if reading is None:
+            return None
+        try:
+            output = reading.lifted(positional_inputs(subject.case), Measurer(self.session, self.tvm))
+        except BadInput:
+            return None
+        return output if not output.program.opaques() and _same_results(subject.case, output) else None
 
-    def _leads_to_a_known_bug(self, case: Case, verdict: Verdict) -> bool:
+    def leads_to_a_known_bug(self, subject: TrialSubject, failure: Verdict) -> bool:
         """A right pass can write something that TVM is known to get wrong."""
-        if self.subject.own_path or self._is_in_the_pass(verdict):
-            return False
-        rewritten = self._rewritten(case)[1]
-        if rewritten is None or not _same_results(case, rewritten):
-            return False
-        return any(matcher.recognises(rewritten, verdict) for matcher in self.matchers)
+        output = self.right_output(subject, failure)
+        return output is not None and any(bug.matcher.recognises(output, failure) for bug in self.bugs)
+
+    def _verdict(self, subject: TrialSubject) -> Verdict:
+        return subject.check(self.session, self.tvm, [self.path], "fast")[0]
 
     def check(self, whole: Case) -> str | Shown:
         """What to count the case as, or else the reduced failure."""
-        case = self._steered(whole, self.matchers)
-        if case is None:
+        prepared = replace(whole, spec=replace(whole.spec, passes=(*whole.spec.passes, *self.passes)))
+        subject = self._steered(prepared, [bug.matcher for bug in self.bugs])
+        if subject is None:
             return "left out"
-        if not self.subject.own_path and self._is_unchanged(case):
+        if not self.extension.own_path and self._is_unchanged(subject.case):
             return "unchanged"
-        verdict = self._with(case, "fast")
-        if verdict.failed and (known := self._known_in_a_pass(case, verdict)):
+        verdict = self._verdict(subject)
+        if verdict.failed and (known := self.known_in_a_pass(subject, verdict)):
             # Another bug may hide behind it.
-            case = self._steered(case, [replace(m, broad=False, passes=()) for m in known])
-            if case is None or not (verdict := self._with(case, "fast")).failed:
+            subject = self._steered(subject.case, [replace(m, broad=False, passes=()) for m in known])
+            if subject is None or not (verdict := self._verdict(subject)).failed:
                 return "known"
         if not verdict.failed:
-            return verdict.status
-        if self._fails_without(case, "fast"):
-            return "failed anyway"
-        if self._known_in_a_pass(case, verdict) or self._leads_to_a_known_bug(case, verdict):
+            return "failed anyway" if verdict.message == _FAILS_ANYWAY else verdict.status
+        if subject.excuse(self.session, self.tvm, verdict):
             return "known"
         # If Hypothesis is left to shrink, it brings the same failure many times.
-        return self._shown.get(verdict.signature) or self._investigate(case, verdict)
+        return self._shown.get(verdict.signature) or self._explained(subject, verdict)
 
-    def _investigate(self, case: Case, failure: Verdict) -> str | Shown:
-        def holds(candidate: Case) -> bool | None:
-            if self._steered(candidate, self.matchers) is None or self._known_in_a_pass(candidate, failure):
-                return None
-            fails = self._with(candidate, "fast").signature == failure.signature
-            return fails and not self._fails_without(candidate, "fast")
+    def _explained(self, subject: TrialSubject, failure: Verdict) -> str | Shown:
+        events: list[Event] = []
+        # Any other known bug fails without the extension too, so it cannot be taken for this failure.
+        of_passes = [bug for bug in self.bugs if bug.matcher.passes]
+        triager = Triager(self.session, {self.tvm.name: of_passes}, events.append, follow_up=False)
+        triager.explain_one(self.tvm, subject, failure)
+        findings = [event for event in events if isinstance(event, Finding)]
+        finding = next((finding for finding in findings if not finding.known), None)
+        if finding is None:
+            return "known" if findings else "unconfirmed"
+        case = reduced_case(finding)
+        with_passes = replace(case, spec=replace(case.spec, passes=(*case.spec.passes, *self.passes)))
+        after = self._after_the_pass(TrialSubject(with_passes, self))
+        self._shown[failure.signature] = Shown(case, finding, after.printed if after else "")
+        return self._shown[failure.signature]
 
-        start = self.session.compiles
-        problem = Problem(case, holds, _TIMEOUT_BUDGET if failure.status == "timeout" else BUDGET)
-        reduce(problem, failure.place)
-        patience = confirmation.TIMEOUT_PATIENCE if failure.status == "timeout" else 1
-        for candidate in dict.fromkeys([problem.best, case]):
-            verdict = self._with(candidate, "alone", patience=patience)
-            if not verdict.failed or self._leads_to_a_known_bug(candidate, verdict):
-                continue
-            # A bug of TVM's that reads stale memory passes now and then.
-            if any(self._fails_without(candidate, "alone") for _ in range(2)):
-                continue
-            shown = self._show(candidate, verdict, self.session.compiles - start)
-            if shown.finding.rate:
-                return self._shown.setdefault(failure.signature, shown)
-        return "unconfirmed"
 
-    def _show(self, case: Case, verdict: Verdict, compiles: int) -> Shown:
-        session, subject, prepared = self.session, self.subject, self._prepared(case, True)
-        source, inputs, expected = (
-            self._source(case, False),
-            positional_inputs(case),
-            precision.expected(prepared),
-        )
-        script = repro.script(source, prepared.spec, inputs, expected, verdict, session.limits.seconds)
-        after, rewritten = ("", None) if subject.own_path else self._rewritten(case)
-        blame = []
-        if rewritten and not self._is_in_the_pass(verdict) and _same_results(case, rewritten):
-            blame.append(
-                "The reference finds the pass's output right, so the fault may be in TVM's build of it."
-            )
-        finding = Finding(
-            id=digest([repr((subject, self.first)), self.tvm.name, verdict.path, case.digest])[:6],
-            tvm=self.tvm.name,
-            paths=[verdict.path],
-            symptom=verdict.status,
-            ops=calls(case.program),
-            passes=[
-                name for name, _ in sources.transforms(prepared.spec, source, verdict.path) if " " not in name
-            ],
-            message=verdict.message,
-            environment=self.tvm.describe(),
-            stage=verdict.stage,
-            blame=blame,
-            rate=confirmation.failure_rate(session, self.tvm, _FRONT_DOOR + script, verdict),
-            compiles=compiles,
-            files={"case.json": documents.dumps(case.to_json()) + "\n", "repro.py": script},
-        )
-        return Shown(case, finding, after)
+def reduced_case(finding: Finding) -> Case:
+    return userfiles.read_case(documents.parse(finding.files[CASE_FILE]), None)
 
 
 def _same_results(case: Case, other: Case) -> bool:
-    runs = list(zip(reference.expected(case), reference.expected(other)))
-    return all(
-        len(ours) == len(theirs) and not any(mismatch(b.array(), a) for a, b in zip(ours, theirs))
-        for ours, theirs in runs
-    )
+    for ours, theirs in zip(reference.expected(case), reference.expected(other)):
+        if len(ours) != len(theirs) or any(mismatch(their.array(), our) for our, their in zip(ours, theirs)):
+            return False
+    return True

@@ -5,8 +5,9 @@ from __future__ import annotations
 from collections.abc import Sequence
 from dataclasses import replace
 
+from difftest.catalog.paths import named
 from difftest.ir.case import Case
-from difftest.ir.outcome import RELOADS
+from difftest.languages.source import Additions, Source
 from difftest.oracle.verdicts import Verdict
 from difftest.runner.probing import ProbedInstall
 from difftest.runner.session import Route, Session
@@ -28,20 +29,24 @@ class Contrast(Session):
         paths: Sequence[str],
         route: Route = "stock",
         patience: float = 1,
+        source: Source | None = None,
+        additions: Additions | None = None,
     ) -> list[Verdict]:
-        verdicts, partner = super().check(tvm, case, paths, route, patience), self.partners.get(tvm.name)
-        failed = [v.path for v in verdicts if v.failed and partner and v.path in partner.paths]
-        if not (partner and failed):
+        verdicts = super().check(tvm, case, paths, route, patience, source, additions)
+        partner = self.partners.get(tvm.name)
+        if partner is None:
             return verdicts
+        failed = [v.path for v in verdicts if v.failed and v.path in partner.paths]
         # A reloaded binary is judged beside its original.
-        asked = [path for path in paths if path in failed or path in map(RELOADS.get, failed)]
-        theirs = {v.path: v for v in super().check(partner, case, asked, route, patience)}
-        return [
-            replace(v, status="inconclusive", message=f"{partner.name} does no better")
-            if v.path in failed and not self._lacks(partner, theirs[v.path], v)
-            else v
-            for v in verdicts
-        ]
+        originals = [named(path).reloads for path in failed]
+        asked = [path for path in paths if path in failed or path in originals]
+        theirs = {v.path: v for v in super().check(partner, case, asked, route, patience, source, additions)}
+        for place, verdict in enumerate(verdicts):
+            if verdict.path in failed and not self._lacks(partner, theirs[verdict.path], verdict):
+                verdicts[place] = replace(
+                    verdict, status="inconclusive", message=f"{partner.name} does no better"
+                )
+        return verdicts
 
     def _lacks(self, partner: ProbedInstall, theirs: Verdict, failure: Verdict) -> bool:
         """A new symptom is a regression, but a reworded error is not. Only a right result is a fix."""

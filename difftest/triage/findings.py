@@ -11,11 +11,19 @@ from itertools import count
 from pathlib import Path
 from typing import Any
 
-from difftest.base import documents, durable
-from difftest.base.errors import BadInput
-from difftest.ir.outcome import dialect_of
+import msgspec
+
+from difftest.base import documents, durable, records
+from difftest.base.errors import BadInput, at
+from difftest.catalog.paths import dialect_of
 
 VERSION = 1
+
+
+class _FindingFiles(msgspec.Struct):
+    """The part of a record that is no field of the finding."""
+
+    case: str
 
 
 @dataclass
@@ -25,7 +33,7 @@ class Finding:
     blame: sentences on where the fault is. rate: the share of fresh runs that fail.
     matcher: a known-bug matcher that recognises it. known: the name of the known bug that it is.
     fixed: it is gone from the install under test.
-    files: the content of its folder, by name.
+    files: the text or bytes of each file in its folder, by name. The first is the subject.
     """
 
     id: str
@@ -47,7 +55,7 @@ class Finding:
     known: str | None = None
     fixed: bool = False
     hits: int = 1
-    files: dict[str, str | bytes] = field(default_factory=dict, repr=False)
+    files: dict[str, Any] = field(default_factory=dict, repr=False)
 
     @property
     def folder(self) -> str:
@@ -55,9 +63,9 @@ class Finding:
 
     @property
     def title(self) -> str:
-        subject = " + ".join(self.ops) or "a program with no op"
+        ops = " + ".join(self.ops) or "a program with no op"
         passes = f" after {', '.join(self.passes)}" if self.passes else ""
-        return f"{self.symptom} on {self.paths[0]}: {subject}{passes}"
+        return f"{self.symptom} on {self.paths[0]}: {ops}{passes}"
 
     def to_json(self) -> dict[str, Any]:
         """An entry of `--json`. File names are relative to the output folder."""
@@ -88,43 +96,36 @@ class Finding:
 
     @staticmethod
     def load(folder: Path) -> Finding:
-        with documents.at(folder / "finding.json"):
+        with at(folder / "finding.json"):
             data = documents.read(folder / "finding.json")
-            documents.check_version(data, "finding", VERSION)
-            required = {"id": str, "tvm": str, "paths": list, "symptom": str, "ops": list, "passes": list}
-            required |= {"message": str, "environment": str, "case": str, "repro": str}
-            optional = dict.fromkeys([*Finding.__dataclass_fields__, "version", "dialect", "flaky"], object)
-            documents.record(
-                data, required, {key: kind for key, kind in optional.items() if key not in required}
-            )
-            for name in filter(None, (data["id"], data.get("known"))):
-                if not isinstance(name, str) or "/" in name or name in (".", ".."):
+            records.check_version(data, "finding", VERSION)
+            stored = records.convert(data, _FindingFiles)
+            finding = records.convert({key: value for key, value in data.items() if key != "files"}, Finding)
+            for name in filter(None, (finding.id, finding.known)):
+                if "/" in name or name in (".", ".."):
                     raise BadInput(f"{name!r} cannot name a folder")
-            if not documents.each(data["paths"], "paths", documents.string):
+            if not finding.paths:
                 raise BadInput("there must be a path")
-        files: dict[str, str | bytes] = {}
-        for name in (Path(data["case"]).name, "repro.py"):
-            with documents.at(folder / name):
-                files[name] = documents.read_text(folder / name)
+        for name in (Path(stored.case).name, "repro.py"):
+            with at(folder / name):
+                finding.files[name] = documents.read_text(folder / name)
         if (folder / "inputs.npz").is_file():
-            files["inputs.npz"] = (folder / "inputs.npz").read_bytes()
-        stored = {key: data[key] for key in Finding.__dataclass_fields__.keys() & data.keys() - {"files"}}
-        return Finding(**stored, files=files)
+            finding.files["inputs.npz"] = (folder / "inputs.npz").read_bytes()
+        return finding
 
     def markdown(self) -> str:
         """In the layout of TVM's bug template."""
         where = f" in stage `{self.stage}`" if self.stage else ""
-        expected = (
-            "The paths agree with the NumPy reference."
-            if self.symptom.startswith("wrong")
-            else "A valid program runs."
-        )
+        if self.symptom == "round-trip":
+            expected = "The module or binary is unchanged by the round trip."
+        elif self.symptom.startswith("wrong"):
+            expected = "The paths agree with the NumPy reference."
+        else:
+            expected = "A valid program runs."
         lines = [
             f"# [Bug] {self.title}",
             "### Expected behavior",
-            "The module or binary is unchanged by the round trip."
-            if self.symptom == "round-trip"
-            else expected,
+            expected,
             "### Actual behavior",
             f"`{self.symptom}`{where} on {', '.join(f'`{path}`' for path in self.paths)}:",
             fenced(self.message or self.symptom),
@@ -141,13 +142,12 @@ class Finding:
         if self.rate < 1:
             notes.append(f"Flaky: it fails in {self.rate:.0%} of fresh runs.")
         for heading, states in (("Other paths", self.others), ("Installs", self.versions)):
-            groups = {state: [name for name in states if states[name] == state] for state in states.values()}
-            if groups:
-                notes.append(
-                    f"{heading}: "
-                    + "; ".join(f"{state}: {', '.join(names)}" for state, names in groups.items())
-                    + "."
-                )
+            groups: dict[str, list[str]] = {}
+            for name, state in states.items():
+                groups.setdefault(state, []).append(name)
+            parts = [f"{state}: {', '.join(names)}" for state, names in groups.items()]
+            if parts:
+                notes.append(f"{heading}: {'; '.join(parts)}.")
         return notes
 
 

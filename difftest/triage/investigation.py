@@ -7,70 +7,82 @@ from dataclasses import dataclass, field
 
 from difftest.base.errors import BadInput
 from difftest.bugs.known import KnownBug
+from difftest.bugs.matchers import Matcher
 from difftest.edit import edits
 from difftest.ir.case import Case
 from difftest.oracle import reference
 from difftest.oracle.verdicts import Verdict
 from difftest.reduce.problem import Problem
-from difftest.reduce.reducer import reduce
 from difftest.runner.probing import ProbedInstall
 from difftest.runner.session import Route, Session
+from difftest.subjects.subject import Subject
 from difftest.triage import confirmation
+from difftest.triage.confirmation import Failing
 
 _TIMEOUT_BUDGET = 8  # Each of these compiles may take the whole time limit.
 _MOST_OPERANDS = 6
 
-Failing = tuple[Case, Verdict]
+
+def rewritten(session: Session, tvm: ProbedInstall, subject: Subject, failure: Verdict) -> Failing:
+    """The failure in the first of the subject's rewritings that shows it, or else as it is."""
+    for form in subject.rewritings():
+        verdict = confirmation.rerun(session, tvm, form, failure, "stock")
+        if verdict.signature == failure.signature:
+            return form, verdict
+    return subject, failure
 
 
 @dataclass
 class Investigation:
-    """`progress` is told of each smaller case. `side` gathers the other failures met, one for each signature."""
+    """`progress` is told of each smaller subject. `side` gathers the other failures met, one for each signature."""
 
     session: Session
     tvm: ProbedInstall
     known: Sequence[KnownBug]
     budget: int
-    progress: Callable[[Case, Verdict], None]
+    progress: Callable[[Subject, Verdict], None]
     side: dict[str, Failing] = field(default_factory=dict)
 
-    def confirmed(self, case: Case, failure: Verdict, route: Route) -> Failing | None:
+    def confirmed(self, subject: Subject, failure: Verdict, route: Route) -> Failing | None:
         """The reduced failure as a fresh worker shows it, or None if it will not."""
-        reduced = self._reduced(case, failure, route)
+        reduced = self._reduced(subject, failure, route)
         if reduced and reduced[1].signature == failure.signature:
             return reduced
         # The smaller case may fail only on the fast route, or after what the worker ran before.
-        whole = confirmation.alone(self.session, self.tvm, case, failure)
-        return whole and (self._reduced(*whole, "alone") or whole)
+        whole = confirmation.alone(self.session, self.tvm, subject, failure)
+        if whole is None:
+            return None
+        return self._reduced(*whole, "alone") or whole
 
-    def upstream(self, case: Case, failure: Verdict, route: Route) -> Failing | None:
+    def upstream(self, subject: Subject, failure: Verdict, route: Route) -> Failing | None:
         """An operand that is already wrong. A failure further on, such as a type error, only follows from it."""
-        main = case.program.main
+        main = subject.case.program.main
         gathering = edits.result_tuples(main)
         work = [b for b in main.bindings if b.name not in gathering]
         for binding in work[:-1][:_MOST_OPERANDS]:
             try:
-                part = reference.retyped(edits.pruned(edits.returning(case, [binding.name])))
+                part = subject.edited(
+                    reference.retyped(edits.pruned(edits.returning(subject.case, [binding.name])))
+                )
             except BadInput:
                 continue  # It is no data, or it has a size that only another step gives.
-            if (verdict := confirmation.rerun(self.session, self.tvm, part, failure, route)).failed:
+            if part and (verdict := confirmation.rerun(self.session, self.tvm, part, failure, route)).failed:
                 return part, verdict
         return None
 
-    def _reduced(self, case: Case, failure: Verdict, route: Route) -> Failing | None:
+    def _decoys(self, case: Case, failure: Verdict) -> list[Matcher]:
+        """A step that brings in one of these known bugs' triggers could trade this failure for that one."""
+        matchers = (bug.matcher for bug in self.known if bug.matcher.triggers)
+        return [m for m in matchers if m.fits_failure(failure) and not m.recognises(case, failure)]
+
+    def _reduced(self, subject: Subject, failure: Verdict, route: Route) -> Failing | None:
         if failure.status == "timeout" and route != "alone":
             return None
-        # A step that brings in a known bug's trigger could trade this failure for that one.
-        decoys = [
-            bug.matcher
-            for bug in self.known
-            if bug.matcher.triggers
-            and bug.matcher.fits_failure(failure)
-            and not bug.matcher.recognises(case, failure)
-        ]
+        decoys = self._decoys(subject.case, failure)
 
-        def holds(candidate: Case) -> bool | None:
-            if any(matcher.recognises(candidate, failure) for matcher in decoys):
+        def holds(case: Case) -> bool | None:
+            candidate = subject.edited(case)
+            if candidate is None or any(matcher.recognises(case, failure) for matcher in decoys):
                 return None
             verdict = confirmation.rerun(self.session, self.tvm, candidate, failure, route)
             if verdict.signature == failure.signature:
@@ -80,6 +92,8 @@ class Investigation:
                 self.side.setdefault(verdict.signature, (candidate, verdict))
             return False
 
-        problem = Problem(case, holds, _TIMEOUT_BUDGET if failure.status == "timeout" else self.budget)
-        reduce(problem, failure.place)
-        return confirmation.alone(self.session, self.tvm, problem.best, failure)
+        problem = Problem(
+            subject.case, holds, _TIMEOUT_BUDGET if failure.status == "timeout" else self.budget
+        )
+        subject.reduce(problem, failure.place)
+        return confirmation.alone(self.session, self.tvm, subject.edited(problem.best) or subject, failure)

@@ -30,6 +30,24 @@ def optional(module: str) -> Any:
         return None
 
 
+def kind(node: Any) -> str:
+    """The name of a node's class. The classes themselves move between releases."""
+    return type(node).__name__
+
+
+def name_of(node: Any) -> str:
+    return str(getattr(node, "name_hint", None) or node.name)
+
+
+def array_of(constant: Any) -> Any:
+    """A constant's elements, or None if it has none or this TVM cannot give them to NumPy in their own dtype."""
+    data = constant.data if hasattr(constant, "data") else constant.value
+    if not hasattr(data, "numpy"):
+        return None  # It is a dtype or a string.
+    array = data.numpy()
+    return array if array.dtype.name == str(data.dtype) else None
+
+
 def type_of(expr: Any) -> Any:
     """The type of a Relax expression, with its shape."""
     return expr.struct_info if hasattr(expr, "struct_info") else expr.ty
@@ -40,6 +58,10 @@ def same_structure(a: Any, b: Any) -> bool:
     return bool(equal(a, b))
 
 
+def is_well_formed(mod: Any) -> bool:
+    return bool(getattr(relax.analysis, "check_well_formed", relax.analysis.well_formed)(mod))
+
+
 def attribute_layout(attrs: Any) -> tuple[str, list[str]]:
     """The key of an attributes object's type, and the names of its fields."""
     if info := getattr(type(attrs), "__tvm_ffi_type_info__", None):
@@ -47,6 +69,11 @@ def attribute_layout(attrs: Any) -> tuple[str, list[str]]:
     saved = json.loads(tvm.ir.save_json(attrs))  # TVM 0.19 has no Python class for some of them.
     root = saved["nodes"][saved["root"]]
     return root["type_key"], list(root.get("attrs", ()))
+
+
+def global_function_names() -> set[str]:
+    """Those that Python code has registered are among them."""
+    return set((optional("tvm_ffi.registry") or tvm._ffi.registry).list_global_func_names())
 
 
 def imports_of(module: Any) -> list[Any]:

@@ -13,8 +13,7 @@ from typing import Any
 
 from tvm import relax
 
-from difftest.worker.compat import relay, type_of
-from difftest.worker.graphs import kind, name_of
+from difftest.worker.compat import array_of, kind, name_of, relay, type_of
 
 _CONTROL_FLOW = {
     "If": "a branch",
@@ -71,7 +70,10 @@ def tensors(tree: Tree) -> list[Tensor]:
 
 
 def unused_name(name: str, taken: Any) -> str:
-    return next(n for n in (name, *(f"{name}_{i}" for i in range(len(taken)))) if n not in taken)
+    candidate, number = name, 0
+    while candidate in taken:
+        candidate, number = f"{name}_{number}", number + 1
+    return candidate
 
 
 def _control_flow(what: str) -> Unrepresentable:
@@ -118,10 +120,11 @@ class _Flattener:
         return call.result
 
     def constant(self, expr: Any) -> Tensor:
-        data = expr.data if hasattr(expr, "data") else expr.value
-        array = data.numpy()
-        if array.dtype.name != str(data.dtype):
-            raise Unrepresentable(f"this TVM cannot pass a constant of dtype {data.dtype} to NumPy")
+        array = array_of(expr)
+        if array is None:
+            raise Unrepresentable(
+                f"this TVM cannot pass a constant of dtype {self.type(expr).dtype} to NumPy"
+            )
         key = array.dtype.name, array.shape, array.tobytes()
         return self.constants.setdefault(key, Tensor(self.type(expr), data=array))
 

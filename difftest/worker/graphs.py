@@ -1,199 +1,116 @@
-"""Describes a TVM module in plain data, shaped like a case file's program but with TVM's own op names.
-
-An operand is a name, or one of {"tuple": [...]}, {"shape": [...]} and {"number": n}.
-"""
+"""Describes the expressions of a TVM module as the nodes of `ir.description`."""
 
 from __future__ import annotations
 
-import contextlib
+from dataclasses import replace
 from typing import Any
 
-from difftest.worker.compat import attribute_layout, relay, type_of
-
-Data = dict[str, Any]
-
-
-class Opaque(Exception):
-    """The module holds something that has no description."""
+from difftest.ir.description import Body, Node, Operand
+from difftest.worker import typenames
+from difftest.worker.compat import array_of, kind, name_of, type_of
+from difftest.worker.typenames import Indescribable
 
 
-def kind(node: Any) -> str:
-    return type(node).__name__
+def has_dataflow(body: Any) -> bool:
+    """Relay's `let` counts as dataflow, since the description is made from a module's A-normal form."""
+    if kind(body) != "SeqExpr" or not body.blocks:
+        return True
+    return any(kind(block) == "DataflowBlock" for block in body.blocks)
 
 
-def name_of(node: Any) -> str:
-    return str(getattr(node, "name_hint", None) or node.name)
+class Walker:
+    """It names every value afresh. Its methods raise Indescribable."""
 
-
-def _dim(expr: Any) -> Any:
-    match kind(expr):
-        case "IntImm" | "int":
-            return int(expr)
-        case "Var" | "SizeVar":
-            return name_of(expr)
-        case "Any":
-            return "any"
-        case "Add":
-            return f"{_dim(expr.a)} + {_dim(expr.b)}"
-        case "Mul" if "Add" not in (kind(expr.a), kind(expr.b)):
-            return f"{_dim(expr.a)}*{_dim(expr.b)}"
-    raise Opaque(f"the dimension {expr}")
-
-
-def describe_type(type_: Any) -> str:
-    if kind(type_).startswith("Tuple"):
-        return f"({', '.join(map(describe_type, type_.fields))})"
-    if not kind(type_).startswith("Tensor") or type_.shape is None or kind(type_.shape).endswith("Var"):
-        raise Opaque(f"the type {type_}")
-    return f"{_plain(type_.dtype)}[{','.join(str(_dim(d)) for d in getattr(type_.shape, 'values', type_.shape))}]"
-
-
-def _plain(value: Any) -> Any:
-    if value is None or type(value) in (bool, int, float):
-        return value
-    if kind(value) in ("IntImm", "FloatImm", "StringImm"):
-        return value.value
-    if kind(value) == "PrimType":
-        return str(value.dtype)
-    if isinstance(value, str) or kind(value) in ("DataType", "dtype"):
-        return str(value)
-    if kind(value) == "Array":
-        return [_plain(item) for item in value]
-    raise Opaque(f"an attribute of type {kind(value)}")
-
-
-def _attrs(attrs: Any) -> Data:
-    if attrs is None:
-        return {}
-    return {key: _plain(getattr(attrs, key)) for key in attribute_layout(attrs)[1]}
-
-
-class _Walker:
     def __init__(self) -> None:
-        self.names: dict[int, Any] = {}  # By hash, since `==` on TVM's variables builds an expression.
-        self.count = 0
+        self.operands: dict[int, Operand] = {}  # By hash, since `==` on TVM's variables builds an expression.
+        self._count = 0
 
     def fresh(self) -> str:
-        self.count += 1
-        return f"v{self.count}"
+        self._count += 1
+        return f"v{self._count}"
 
-    def function(self, function: Any) -> Data:
-        params = []
+    def function(self, function: Any) -> Body:
+        params = {}
         for param in function.params:
-            self.names[hash(param)] = self.fresh()
-            params.append({"name": self.names[hash(param)], "type": describe_type(parameter_type(param))})
-        return self.block(function.body) | {"params": params}
+            name = self.operands[hash(param)] = self.fresh()
+            params[name] = typenames.described(typenames.type_of_value(param))
+        return replace(self.body(function.body), params=params)
 
-    def block(self, body: Any) -> Data:
-        bindings: list[Data] = []
-        dataflow = True
-        while kind(body) == "Let":
-            self.names[hash(body.var)] = operand = self.operand(body.value, bindings)
-            if bindings and bindings[-1]["name"] == operand:
-                with contextlib.suppress(Opaque):
-                    bindings[-1]["type"] = describe_type(body.var.checked_type)
-            body = body.body
-        if kind(body) == "SeqExpr":
-            dataflow = any(kind(block) == "DataflowBlock" for block in body.blocks) or not body.blocks
-            for binding in (binding for block in body.blocks for binding in block.bindings):
-                operand = self.operand(binding.value, bindings)
-                if kind(binding) == "MatchCast":
-                    cast = {"type": describe_type(type_of(binding))}
-                    operand = self.emit(bindings, "match_cast", [self.named(operand, bindings)], cast)
-                self.names[hash(binding.var)] = operand
-            body = body.body
-        return {
-            "result": self.named(self.operand(body, bindings), bindings),
-            "bindings": bindings,
-            "dataflow": dataflow,
-        }
+    def body(self, expr: Any) -> Body:
+        nodes: list[Node] = []
+        dataflow = has_dataflow(expr)
+        while kind(expr) == "Let":
+            operand = self.operands[hash(expr.var)] = self.operand(expr.value, nodes)
+            if nodes and nodes[-1].name == operand:
+                type_ = typenames.if_possible(typenames.described, expr.var.checked_type)
+                nodes[-1] = replace(nodes[-1], type=type_)
+            expr = expr.body
+        if kind(expr) == "SeqExpr":
+            for block in expr.blocks:
+                for binding in block.bindings:
+                    self.operands[hash(binding.var)] = self.bound(binding, nodes)
+            expr = expr.body
+        return Body(nodes, self._name(expr, nodes), dataflow)
 
-    def emit(self, bindings: list[Data], op: str, args: list[Any], attrs: Data, blocks: Any = ()) -> str:
-        bindings.append({"name": self.fresh(), "op": op, "args": args, "attrs": attrs, "blocks": blocks})
-        return str(bindings[-1]["name"])
+    def bound(self, binding: Any, nodes: list[Node]) -> Operand:
+        if kind(binding) != "MatchCast":
+            return self.operand(binding.value, nodes)
+        cast = {"type": typenames.described(type_of(binding))}
+        return self._emit(nodes, "match_cast", [self._name(binding.value, nodes)], cast)
 
-    def named(self, operand: Any, bindings: list[Data]) -> str:
+    def _emit(self, nodes: list[Node], op: str, args: list[Operand], attrs: Any, blocks: Any = ()) -> str:
+        nodes.append(Node(self.fresh(), op, args, attrs, blocks))
+        return nodes[-1].name
+
+    def _name(self, expr: Any, nodes: list[Node]) -> str:
+        return self.named(self.operand(expr, nodes), nodes)
+
+    def named(self, operand: Operand, nodes: list[Node]) -> str:
+        """A tuple is an operand by its fields, until something needs it as a value."""
         if isinstance(operand, str):
             return operand
         if "tuple" not in operand:
-            raise Opaque("a shape, number or function used as a value")
-        return self.emit(bindings, "tuple", [self.named(field, bindings) for field in operand["tuple"]], {})
+            raise Indescribable("a shape, number or function used as a value")
+        return self._emit(nodes, "tuple", [self.named(field, nodes) for field in operand["tuple"]], {})
 
-    def operand(self, expr: Any, bindings: list[Data]) -> Any:
-        def name(part: Any) -> str:
-            return self.named(self.operand(part, bindings), bindings)
-
+    def operand(self, expr: Any, nodes: list[Node]) -> Operand:
         match kind(expr):
-            case "Var" | "DataflowVar" if hash(expr) in self.names:
-                return self.names[hash(expr)]
+            case "Var" | "DataflowVar" if hash(expr) in self.operands:
+                return self.operands[hash(expr)]
             case "Constant" | "GenericConst":
-                data = expr.data if hasattr(expr, "data") else expr.value
-                if data.numpy().dtype.name != str(data.dtype):
-                    raise Opaque(f"a constant of dtype {data.dtype}")
-                return self.emit(bindings, "const", [], {"value": data.numpy()})
+                if (array := array_of(expr)) is None:
+                    raise Indescribable("a constant that NumPy cannot hold")
+                return self._emit(nodes, "const", [], {"value": array})
             case "Tuple":
-                return {"tuple": [self.operand(field, bindings) for field in expr.fields]}
+                return {"tuple": [self.operand(field, nodes) for field in expr.fields]}
             case "ShapeExpr":
-                return {"shape": [_dim(dim) for dim in expr.values]}
+                return {"shape": [typenames.dim(size) for size in expr.values]}
             case "PrimValue":
-                return {"number": _plain(expr.value)}
+                return {"number": typenames.plain(expr.value)}
             case "IntImm" | "FloatImm":
                 return {"number": expr.value}
             case "GlobalVar":
                 return {"function": name_of(expr)}
             case "TupleGetItem":
-                return self.emit(bindings, "item", [name(expr.tuple_value)], {"index": int(expr.index)})
+                return self._emit(
+                    nodes, "item", [self._name(expr.tuple_value, nodes)], {"index": int(expr.index)}
+                )
             case "If":
-                return self.emit(
-                    bindings,
-                    "if",
-                    [name(expr.cond)],
-                    {},
-                    [self.block(expr.true_branch), self.block(expr.false_branch)],
-                )
+                condition = self._name(expr.cond, nodes)
+                arms = [self.body(expr.true_branch), self.body(expr.false_branch)]
+                return self._emit(nodes, "if", [condition], {}, arms)
             case "Function":
-                return self.emit(bindings, "lambda", [], {}, [self.function(expr)])
-            case "Call" if kind(expr.op) == "Op":
-                return self.emit(
-                    bindings,
-                    str(expr.op.name),
-                    [self.operand(a, bindings) for a in expr.args],
-                    _attrs(expr.attrs),
-                )
+                if expr.attrs:
+                    raise Indescribable("a local function with attributes")
+                return self._emit(nodes, "lambda", [], {}, [self.function(expr)])
             case "Call":
-                callee, args = self.operand(expr.op, bindings), [name(arg) for arg in expr.args]
-                if isinstance(callee, str):
-                    return self.emit(bindings, "apply", [callee, *args], {})
-                return self.emit(bindings, "call", args, callee)
-        raise Opaque(f"an expression of kind {kind(expr)}")
+                return self._call(expr, nodes)
+        raise Indescribable(f"an expression of kind {kind(expr)}")
 
-
-def parameter_type(param: Any) -> Any:
-    return param.checked_type if relay and isinstance(param, relay.Var) else type_of(param)
-
-
-def result_type(function: Any, dialect: str) -> Any:
-    return function.ret_type if dialect == "relay" else type_of(function).ret
-
-
-def describe(mod: Any, dialect: str) -> Data:
-    """Each function that `main` can reach, by name."""
-    if dialect == "relay":
-        mod = relay.transform.InferType()(relay.transform.ToANormalForm()(mod))
-    walker, functions, waiting = _Walker(), {}, ["main"]
-
-    def callees(block: Data) -> list[str]:
-        own = [b["attrs"]["function"] for b in block["bindings"] if b["op"] == "call"]
-        return own + [name for b in block["bindings"] for inner in b["blocks"] for name in callees(inner)]
-
-    while waiting:
-        if (name := waiting.pop()) not in functions:
-            function = mod[name]
-            if kind(function) != "Function":
-                raise Opaque("a TIR function")
-            functions[name] = walker.function(function)
-            functions[name]["callees"] = callees(functions[name])
-            if name != "main":
-                functions[name]["returns"] = describe_type(result_type(function, dialect))
-            waiting += functions[name]["callees"]
-    return functions
+    def _call(self, call: Any, nodes: list[Node]) -> str:
+        if kind(call.op) == "Op":
+            args = [self.operand(arg, nodes) for arg in call.args]
+            return self._emit(nodes, str(call.op.name), args, typenames.attributes(call.attrs))
+        callee = self.operand(call.op, nodes)
+        names = [self._name(arg, nodes) for arg in call.args]
+        return self._emit(nodes, "apply", [callee, *names], {})

@@ -16,9 +16,8 @@ import tvm
 from tvm import relax
 
 from difftest.ir.dtypes import numpy_dtype
-from difftest.worker.compat import TENSOR_TYPE, TIR, relay
+from difftest.worker.compat import TENSOR_TYPE, TIR, kind, name_of, relay
 from difftest.worker.flattening import Unrepresentable, unused_name
-from difftest.worker.graphs import kind, name_of
 
 _SHAPE_TYPE = getattr(relax, "ShapeStructInfo", None) or relax.ShapeType
 _TUPLE_TYPE = getattr(relax, "TupleStructInfo", None) or relax.TupleType

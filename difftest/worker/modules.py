@@ -1,6 +1,7 @@
 """Turns source code from the harness into a TVM module."""
 
 from __future__ import annotations
+import __future__
 
 import sys
 import tempfile
@@ -14,6 +15,7 @@ from tvm import relax
 from tvm.script import ir as I
 from tvm.script import relax as R
 
+from difftest.ir import lazy_annotations
 from difftest.worker.compat import T, relay
 
 IMPORTS = {"np": np, "tvm": tvm, "relax": relax, "relay": relay, "I": I, "R": R, "T": T, "TypeVar": TypeVar}
@@ -25,5 +27,6 @@ def execute(code: str, name: str = "difftest_source") -> dict[str, Any]:
     file.write_text(code, encoding="utf-8")
     module = sys.modules[name] = types.ModuleType(name)
     vars(module).update(IMPORTS if name != "__main__" else {}, __file__=str(file))
-    exec(compile(code, file, "exec", dont_inherit=True), vars(module))
+    flags = __future__.annotations.compiler_flag if lazy_annotations.are_lazy(code) else 0
+    exec(compile(code, file, "exec", flags, dont_inherit=True), vars(module))
     return vars(module)

@@ -1,6 +1,6 @@
 """Exports a module as an op list, and imports it back. `docs/oplist.md` describes the format.
 
-This is difftest's code and not TVM's, so whatever goes wrong in the stage `OWN_STAGE` is never a finding.
+This is difftest's code and not TVM's, so whatever goes wrong in the stage `OP_LIST` is never a finding.
 """
 
 from __future__ import annotations
@@ -13,7 +13,7 @@ from typing import Any
 import tvm
 from tvm import relax
 
-from difftest.ir.outcome import OWN_STAGE
+from difftest.ir.stages import Stage
 from difftest.worker import modules
 from difftest.worker.compat import attribute_layout, relay, same_structure
 from difftest.worker.flattening import (
@@ -28,7 +28,7 @@ from difftest.worker.flattening import (
     unused_name,
 )
 from difftest.worker.literals import Reader, Writer, read_array, write_array
-from difftest.worker.protocol import Message
+from difftest.worker.messages import Copy, Export, Exported, Import, Imported
 from difftest.worker.stages import stage
 
 Ops = list[dict[str, Any]]
@@ -87,12 +87,14 @@ class _Exporter:
         name = self.append(type_, attrs, call.args, call.result)
         forms = {name: form for name, (_, form) in written.items()}
         self.calls[name] = {"args": args, "result": _mapped(self.name, call.result)}
-        self.calls[name] |= {"attrs": key, "forms": forms} if key else {}
+        if key:
+            self.calls[name] |= {"attrs": key, "forms": forms}
 
     def output(self, tensor: Tensor, outputs: list[str]) -> str:
         """Each graph output is the output of an op, and of no other, so that it can carry its own info."""
         if tensor.call is None or self.name(tensor) in outputs:
-            self.append("identity", {}, tensor, tensor := Tensor(tensor.type))
+            original, tensor = tensor, Tensor(tensor.type)
+            self.append("identity", {}, original, tensor)
         outputs.append(self.name(tensor))
         return outputs[-1]
 
@@ -181,7 +183,8 @@ class _Importer:
                 args[0], self.reader.type(_mapped(outputs.get, call["result"]), "relax")
             )
         attrs = self.attrs(op["attrs"], call["attrs"], call["forms"]) if "attrs" in call else None
-        return self.emit(self.ir.Call(tvm.ir.Op.get("relax." * bool(self.builder) + op["type"]), args, attrs))
+        name = f"relax.{op['type']}" if self.dialect == "relax" else op["type"]
+        return self.emit(self.ir.Call(tvm.ir.Op.get(name), args, attrs))
 
     def body(self, ops: Ops, manifest: Manifest, params: list[Any]) -> Any:
         for param, described in zip(params, manifest["inputs"].values()):
@@ -226,7 +229,7 @@ def _check_alike(original: Graph, copy: Graph, ops: Ops, manifest: Manifest) -> 
 
 def checked_copy(mod: Any) -> Any:
     """The module after export to JSON and import. Raises unless it has the same flat graph as before."""
-    stage(OWN_STAGE)
+    stage(Stage.OP_LIST)
     graph = flatten(mod)
     ops, manifest = json.loads(json.dumps(export(graph), allow_nan=False))
     copy = imported(ops, manifest)
@@ -246,28 +249,21 @@ def _source(mod: Any, dialect: str) -> str:
     return f"mod = tvm.ir.load_json({tvm.ir.save_json(mod)!r})"
 
 
-def serve_export(request: Message) -> Iterator[Message]:
-    """Export the module that `code` defines, if it survives being imported. `names` renames its inputs."""
-    stage("construct")
-    mod = modules.execute(request["code"])["mod"]
+def serve_export(request: Export) -> Iterator[object]:
+    """Export the module that the code defines, if it survives being imported."""
+    stage(Stage.CONSTRUCT)
+    mod = modules.execute(request.code)["mod"]
     copy = checked_copy(mod)
     graph = flatten(mod)
-    if request.get("names"):
-        graph.params = dict(zip(request["names"], graph.params.values()))
+    if request.names:
+        graph.params = dict(zip(request.names, graph.params.values()))
         for name, tensor in graph.params.items():
             tensor.name = name
-    ops, manifest = export(graph, request.get("parameters", ()), request.get("output_info"))
-    yield {"ops": ops, "manifest": manifest}
-    if request.get("copy"):
-        yield {"copy": _source(copy, graph.dialect)}
+    yield Exported(*export(graph, request.parameters, request.output_info))
+    if request.copy:
+        yield Copy(_source(copy, graph.dialect))
 
 
-def serve_import(request: Message) -> Iterator[Message]:
-    stage(OWN_STAGE)
-    yield {"json": tvm.ir.save_json(imported(request["ops"], request["manifest"]))}
-
-
-def is_screened(request: Message) -> bool:
-    """Whether a copy that has the same flat graph is left uncompiled, as an equal round trip is."""
-    built = f"{request['dialect']}.vm" in request["paths"]
-    return bool(request["share"] and (request["fast"] or built))
+def serve_import(request: Import) -> Iterator[object]:
+    stage(Stage.OP_LIST)
+    yield Imported(tvm.ir.save_json(imported(request.ops, request.manifest)))

@@ -1,7 +1,8 @@
 """The paths, as stock TVM runs them: public API only.
 
-A path takes a module and a target, and returns a function from NumPy inputs to TVM's result. Repro
-scripts are cut from this very file (see `subjects.excerpts`), so keep each function short and plain.
+`catalog.paths` names each path's function. It takes a module and a target, and returns a function from NumPy
+inputs to TVM's result. Repro scripts are cut from this very file (see `subjects.excerpts`), so keep
+each function short and plain.
 """
 
 from __future__ import annotations
@@ -14,7 +15,8 @@ import numpy as np
 import tvm
 from tvm import relax
 
-from difftest.worker.compat import relay, tensor
+from difftest.ir.stages import Stage
+from difftest.worker.compat import is_well_formed, relay, tensor
 from difftest.worker.stages import shared, stage
 
 Runner = Callable[[list[Any]], Any]
@@ -29,7 +31,7 @@ def flatten(value: Any) -> list[Any]:
 
 
 def reloaded(library: Any) -> Any:
-    stage("reload")
+    stage(Stage.RELOAD)
     file = tempfile.mkdtemp() + "/library.so"
     library.export_library(file)
     return tvm.runtime.load_module(file)
@@ -38,7 +40,7 @@ def reloaded(library: Any) -> Any:
 def relax_pass(mod: Any, transform: Any, target: Any) -> Any:
     with target:
         mod = transform(mod)
-    assert getattr(relax.analysis, "check_well_formed", relax.analysis.well_formed)(mod), "ill-formed module"
+    assert is_well_formed(mod), "ill-formed module"
     return mod
 
 
@@ -51,12 +53,12 @@ def relay_pass(mod: Any, transform: Any, target: Any) -> Any:
 
 @shared
 def relax_build(mod: Any, target: Any) -> Any:
-    stage("build")
+    stage(Stage.BUILD)
     return relax.build(mod, target)
 
 
 def run_relax(executable: Any) -> Runner:
-    stage("load")
+    stage(Stage.LOAD)
     vm = relax.VirtualMachine(executable, tvm.cpu())
     return lambda inputs, name="main", *more: vm[name](*map(tensor, inputs), *more)
 
@@ -66,7 +68,7 @@ def relax_vm(mod: Any, target: Any) -> Runner:
 
 
 def relax_vm_compiled(mod: Any, target: Any) -> Runner:
-    stage("build")
+    stage(Stage.BUILD)
     return run_relax(relax.build(mod, target, exec_mode="compiled"))
 
 
@@ -78,21 +80,21 @@ def relax_pyfunc(mod: Any, target: Any) -> Runner:
     import torch
     from tvm.relax.relax_to_pyfunc_converter import RelaxToPyFuncConverter
 
-    stage("build")
+    stage(Stage.BUILD)
     function = RelaxToPyFuncConverter(mod).convert("main").pyfuncs["main"]
     return lambda inputs: function(*map(torch.tensor, inputs))
 
 
 @shared
 def relay_vm_build(mod: Any, target: Any) -> Any:
-    stage("build")
+    stage(Stage.BUILD)
     return relay.vm.compile(tvm.IRModule(mod.functions, mod.type_definitions), target)
 
 
 def run_relay_vm(executable: Any) -> Runner:
     from tvm.runtime.vm import VirtualMachine
 
-    stage("load")
+    stage(Stage.LOAD)
     vm = VirtualMachine(executable, tvm.cpu())
     return lambda inputs: vm.run(*map(tensor, inputs))
 
@@ -105,21 +107,21 @@ def relay_reload(mod: Any, target: Any) -> Runner:
     from tvm.runtime.vm import Executable
 
     executable = relay_vm_build(mod, target)
-    stage("reload")
+    stage(Stage.RELOAD)
     code, library = executable.save()
     return run_relay_vm(Executable.load_exec(code, reloaded(library)))
 
 
 @shared
 def relay_graph_build(mod: Any, target: Any) -> Any:
-    stage("build")
+    stage(Stage.BUILD)
     return relay.build(mod, target)
 
 
 def run_graph(mod: Any, library: Any) -> Runner:
     from tvm.contrib.graph_executor import GraphModule
 
-    stage("load")
+    stage(Stage.LOAD)
     graph = GraphModule(library["default"](tvm.cpu()))
 
     def run(inputs: list[Any]) -> Any:
@@ -138,7 +140,7 @@ def relay_graph_reload(mod: Any, target: Any) -> Runner:
 
 
 def relay_interpreter(mod: Any, target: Any) -> Runner:
-    stage("build")
+    stage(Stage.BUILD)
     function = relay.create_executor("debug", mod, tvm.cpu(), target).evaluate()
     return lambda inputs: function(*map(tensor, inputs))
 
@@ -146,7 +148,7 @@ def relay_interpreter(mod: Any, target: Any) -> Runner:
 def relay_pyfunc(mod: Any, target: Any) -> Runner:
     from tvm.relay.testing import to_python
 
-    stage("build")
+    stage(Stage.BUILD)
     functions: Any = {}
     exec(compile(to_python(relay.Tuple([]), mod, target), "<relay>", "exec"), functions)
     return lambda inputs: functions["main"](*map(tensor, inputs))
@@ -154,7 +156,7 @@ def relay_pyfunc(mod: Any, target: Any) -> Runner:
 
 def relay_calibration(mod: Any, target: Any) -> Runner:
     def run(inputs: list[Any]) -> Any:
-        stage("calibration")
+        stage(Stage.CALIBRATION)
         named = {param.name_hint: array for param, array in zip(mod["main"].params, inputs)}
         data = relay.analysis.get_calibration_data(mod, named)
         records = [data[mod.get_global_var(f"f{i}")] for i in range(len(mod.functions) - 1)]
@@ -176,31 +178,8 @@ def through_relay_text(mod: Any) -> Any:
 
 
 def checked_copy(mod: Any, through: Callable[[Any], Any]) -> Any:
-    stage("round trip")
+    stage(Stage.ROUND_TRIP)
     copy = through(mod)
-    stage("comparison")
+    stage(Stage.COMPARISON)
     tvm.ir.assert_structural_equal(mod, copy)
     return copy
-
-
-RUNNERS = {
-    "relax.vm": relax_vm,
-    "relax.vm-compiled": relax_vm_compiled,
-    "relax.reload": relax_reload,
-    "relax.pyfunc": relax_pyfunc,
-    "relay.vm": relay_vm,
-    "relay.graph": relay_graph,
-    "relay.reload": relay_reload,
-    "relay.graph-reload": relay_graph_reload,
-    "relay.interpreter": relay_interpreter,
-    "relay.pyfunc": relay_pyfunc,
-    "relay.calibration": relay_calibration,
-}
-
-# The copy must be structurally equal, and then runs on the dialect's VM.
-ROUND_TRIPS = {
-    "relax.json": through_json,
-    "relax.text": through_script,
-    "relay.json": through_json,
-    "relay.text": through_relay_text,
-}

@@ -15,9 +15,10 @@ import tvm
 from tvm import relax
 
 from difftest.ir.dtypes import numpy_dtype
+from difftest.ir.stages import Stage
 from difftest.worker import modules, paths, shortcuts, warming
 from difftest.worker.compat import optional, relay, tensor
-from difftest.worker.protocol import Message
+from difftest.worker.messages import Probe, SelfCheck, Survey
 from difftest.worker.stages import current, stage
 
 _EXTENSION = re.compile(r"s?sse[34].*|avx.*|fma4?|xop|tbm|f16c|bmi2?|lzcnt|popcnt|movbe|gfni")
@@ -85,43 +86,45 @@ def _locations() -> list[str]:
     return packages + sorted(file for file in mapped if os.path.basename(file).startswith("libtvm"))
 
 
-def probe(_: Message) -> Iterator[Message]:
-    """The harness names the cause of a failure from the last `check` sent. Values are not checked."""
-    ffi = optional("tvm_ffi")
-    yield {"check": "llvm", "version": tvm.__version__, "ffi": ffi and getattr(ffi, "__version__", None)}
+def probe(_: Probe) -> Iterator[object]:
+    """The harness names the cause of a failure from the last step announced. Values are not checked."""
+    version, ffi = tvm.__version__, getattr(optional("tvm_ffi"), "__version__", None)
+    yield SelfCheck("llvm", version, ffi)
     tvm.get_global_func("target.build.llvm")
-    yield {"check": "ffi"}
-    stage("construct")
+    yield SelfCheck("ffi", version, ffi)
+    stage(Stage.CONSTRUCT)
     mod = modules.execute(warming.SOURCE)["Module"]
     paths.through_json(mod)
-    yield {"check": "build"}
+    yield SelfCheck("build", version, ffi)
     inputs, target = [np.ones(2, "float32")], tvm.target.Target("llvm")
     current.builds = {}
     paths.relax_vm(mod, target)(inputs)
-    yield {"check": "linker"}
+    yield SelfCheck("linker", version, ffi)
     paths.relax_reload(mod, target)(inputs)
-    yield {"check": "survey"}
+    yield SelfCheck("survey", version, ffi)
     half = np.ones(1, numpy_dtype("bfloat16")) if optional("ml_dtypes") else None
     converted = _CONVERTER.RelaxToPyFuncConverter(mod).operator_map if _CONVERTER else {}
-    yield {
-        "python": platform.python_version(),
-        "llvm": str(tvm.target.codegen.llvm_version_major()),
-        "relay": relay is not None,
-        "converter": _CONVERTER is not None,
-        "signatures": _signatures(),
-        "converted": [name.removeprefix("relax.") for name in converted],
-        "registered": sorted(map(str, tvm.ir.Op.list_op_names())),
-        "unlowered": [name for name in _signatures() if _lacks_lowering(name)],
-        "passes": {
-            dialect: [name for name in dir(space.transform) if name[0].isupper()]
-            for dialect, space in (("relax", relax), ("relay", relay))
-            if space
-        },
-        "options": sorted(map(str, tvm.transform.PassContext.list_configs())),
-        "target_pipeline": hasattr(relax, "get_default_pipeline"),
-        "cpus": _cpus(),
-        "bfloat16": _works(lambda: half is not None and tensor(half).numpy().dtype == half.dtype),
-        "captures_symbols": _works(lambda: modules.execute(_CAPTURING)),
-        "fast": _works(lambda: shortcuts.work(mod, target)),
-        "locations": _locations(),
-    }
+    passes = {}
+    for dialect, space in (("relax", relax), ("relay", relay)):
+        if space:
+            passes[dialect] = [name for name in dir(space.transform) if name[0].isupper()]
+    yield Survey(
+        version=version,
+        ffi=ffi,
+        python=platform.python_version(),
+        llvm=str(tvm.target.codegen.llvm_version_major()),
+        relay=relay is not None,
+        converter=_CONVERTER is not None,
+        signatures=_signatures(),
+        converted=[name.removeprefix("relax.") for name in converted],
+        registered=sorted(map(str, tvm.ir.Op.list_op_names())),
+        unlowered=[name for name in _signatures() if _lacks_lowering(name)],
+        passes=passes,
+        options=sorted(map(str, tvm.transform.PassContext.list_configs())),
+        target_pipeline=hasattr(relax, "get_default_pipeline"),
+        cpus=_cpus(),
+        bfloat16=_works(lambda: half is not None and tensor(half).numpy().dtype == half.dtype),
+        captures_symbols=_works(lambda: modules.execute(_CAPTURING)),
+        fast=_works(lambda: shortcuts.work(mod, target)),
+        locations=_locations(),
+    )

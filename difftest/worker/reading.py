@@ -9,93 +9,132 @@ from typing import Any
 import tvm
 from tvm import relax
 
-from difftest.worker import graphs, modules
-from difftest.worker.compat import relay
-from difftest.worker.protocol import Message
+from difftest.ir import lazy_annotations
+from difftest.ir.stages import Stage
+from difftest.worker import describing, modules, typenames
+from difftest.worker.compat import global_function_names, is_well_formed, kind, name_of, relay
+from difftest.worker.messages import ModuleRead, Parameter, Printed, Read
+from difftest.worker.reach import reach_of
 from difftest.worker.stages import stage
+from difftest.worker.typenames import if_possible
 
 
-def _ending(text: str) -> str:
-    """The line that gives the name `mod` to the last module, or failing that function, in a script."""
-    defined = modules.execute(text)
-    if isinstance(defined.get("mod"), tvm.IRModule):
-        return ""
-    for kind, form in (
-        (tvm.IRModule, "{}"),
-        (relax.Function, 'tvm.IRModule({{"main": {}.with_attr("global_symbol", "main")}})'),
-    ):
-        if names := [name for name, value in defined.items() if isinstance(value, kind)]:
-            return f"\nmod = {form.format(names[-1])}"
-    raise ValueError("it defines no IRModule and no Relax function")
-
-
-def _code(form: str, text: str) -> str:
+def _first_code(form: str, text: str) -> str:
     if form == "json":
         return f"mod = tvm.ir.load_json({text!r})"
     if form == "relay":
         readable = '"""' not in text and "\0" not in text and text.endswith("\n")
         return f'mod = relay.parse(r"""{text}""")' if readable else f"mod = relay.parse({text!r})"
     # TVM prints its imports as comments. Those that differ between versions are supplied in any case.
-    text = re.sub(
-        r"^# (from tvm\.tirx\.layout import Axis)$",
-        r"\1" if "Axis." in text else r"\g<0>",
-        text,
-        flags=re.MULTILINE,
+    if "Axis." in text:
+        text = re.sub(r"(?m)^# (from tvm\.tirx\.layout import Axis)$", r"\1", text)
+    return lazy_annotations.commented(text.rstrip())
+
+
+def _naming(defined: dict[str, Any]) -> str:
+    """The line that gives the name `mod` to the last module, or failing that function, in a script."""
+    if isinstance(defined.get("mod"), tvm.IRModule):
+        return ""
+    if names := [name for name, value in defined.items() if isinstance(value, tvm.IRModule)]:
+        return f"\nmod = {names[-1]}"
+    if names := [name for name, value in defined.items() if isinstance(value, relax.Function)]:
+        return f'\nmod = tvm.IRModule({{"main": {names[-1]}.with_attr("global_symbol", "main")}})'
+    raise ValueError("it defines no IRModule and no Relax function")
+
+
+def _entries(mod: Any) -> list[str]:
+    """Main, or else the Relax functions that no other one calls."""
+    functions = {name_of(name): function for name, function in mod.functions_items()}
+    if "main" in functions:
+        return ["main"]
+    own = sorted(name for name, function in functions.items() if isinstance(function, relax.Function))
+    called: set[str] = set()
+    for name in own:
+        called |= reach_of(functions[name].body, mod, "relax").functions - {name}
+    if not own:
+        raise ValueError("it is not a module with a function named main, and it has no Relax function")
+    return [name for name in own if name not in called] or own
+
+
+def _choosing_main(mod: Any, entry: str) -> str:
+    """The line that gives the name `main` to that function."""
+    if entry == "main":
+        return ""
+    own = sorted(name_of(name) for name, f in mod.functions_items() if isinstance(f, relax.Function))
+    if entry not in own:
+        raise ValueError(f"it has no Relax function named {entry!r}; it has {', '.join(own) or 'none'}")
+    if "main" in reach_of(mod[entry].body, mod, "relax").functions:
+        raise ValueError(f"{entry} calls main, so it cannot take main's place")
+    copy = f"relax.utils.copy_with_new_vars(mod[{entry!r}])"
+    return f'\nmod["main"] = {copy}.with_attr("global_symbol", "main")'
+
+
+def _why_unfit(mod: Any, dialect: str) -> str:
+    """Why TVM promises nothing for this module on a CPU, if it does not."""
+    devices = dict(mod.global_infos or {}).get("vdevice", ())
+    if others := {str(device.target.kind.name) for device in devices} - {"llvm", "c"}:
+        return f"it places its values on {', '.join(sorted(others))}"
+    if dialect == "relax" and not is_well_formed(mod):
+        return "TVM does not find it well formed"
+    return ""
+
+
+def _parameter(param: Any) -> Parameter:
+    type_ = typenames.type_of_value(param)
+    is_tensor = not kind(type_).startswith(("Tuple", "Shape", "Prim"))
+    return Parameter(
+        name_of(param),
+        if_possible(typenames.described, type_),
+        if_possible(typenames.example, type_),
+        is_tensor,
     )
-    return text.rstrip() + _ending(text)
 
 
-def _described(type_: Any) -> str | None:
-    try:
-        return graphs.describe_type(type_)
-    except graphs.Opaque:
-        return None
+def _has_local_function(mod: Any) -> bool:
+    functions = [function for _, function in mod.functions_items() if isinstance(function, relax.Function)]
+    return any("lambda" in reach_of(function.body, mod, "relax").calls for function in functions)
 
 
-def _parameter(param: Any) -> Message:
-    return {"name": graphs.name_of(param), "type": _described(graphs.parameter_type(param))}
+def read(request: Read) -> Iterator[object]:
+    stage(Stage.READ)
+    code, before = _first_code(request.form, request.text), global_function_names()
+    defined = modules.execute(code)
+    registers = global_function_names() != before
 
+    def extend(line: str) -> None:
+        """The user's code is run only once, since it may register a function."""
+        nonlocal code
+        exec(line, defined)
+        code += line
 
-def _calls(function: Any, dialect: str) -> list[str]:
-    found: list[str] = []
-
-    def visit(expr: Any) -> None:
-        if graphs.kind(expr) == "Call" and isinstance(expr.op, tvm.ir.Op):
-            found.append(str(expr.op.name).removeprefix("relax."))
-
-    (relay if dialect == "relay" else relax).analysis.post_order_visit(function, visit)
-    return found
-
-
-def read(request: Message) -> Iterator[Message]:
-    stage("read")
-    code = _code(request["form"], request["text"])
-    mod = modules.execute(code)["mod"]
-    if not isinstance(mod, tvm.IRModule) or "main" not in [g.name_hint for g in mod.get_global_vars()]:
-        raise ValueError("it is not a module with a function named main")
-    dialect = "relay" if relay and isinstance(mod["main"], relay.Function) else "relax"
-    if dialect == "relay":
-        mod = relay.transform.InferType()(mod)
-        code += "\nmod = relay.transform.InferType()(mod)" * (request["form"] != "relay")
-    elif not isinstance(mod["main"], relax.Function):
+    extend(_naming(defined))
+    entries = [request.entry] if request.entry else _entries(defined["mod"])
+    extend(_choosing_main(defined["mod"], entries[0]))
+    dialect = "relay" if relay and isinstance(defined["mod"]["main"], relay.Function) else "relax"
+    if dialect == "relay" and request.form != "relay":  # Relay's parser infers the types itself.
+        extend("\nmod = relay.transform.InferType()(mod)")
+    mod = defined["mod"]
+    main = mod["main"]
+    if kind(main) != "Function":
         raise ValueError("its main is neither a Relax nor a Relay function")
-    params, attrs = [_parameter(param) for param in mod["main"].params], mod["main"].attrs
-    weights = params[int(attrs["num_input"]) :] if attrs and "num_input" in attrs else []
-    yield {"dialect": dialect, "code": code, "params": params, "weights": [p["name"] for p in weights]}
-    yield {"result": _described(graphs.result_type(mod["main"], dialect))}
-    stage("print")
-    yield {"printed": str(mod.astext() if dialect == "relay" else mod.script(show_meta=True))}
-    yield {"calls": _calls(mod["main"], dialect)}
-    if request["describe"]:
-        stage("describe")
-        try:
-            yield {"functions": graphs.describe(mod, dialect)}
-        except graphs.Opaque as error:
-            yield {"opaque": str(error)}
-
-
-def workload(request: Message) -> Iterator[Message]:
-    """The inputs of the whole model that the code defines, and its reference outputs in two precisions."""
-    stage("reference")
-    model = modules.execute(request["code"])["model"]
-    yield {"inputs": model.inputs} | {dtype: model.reference(dtype) for dtype in ("float64", "float32")}
+    params = [_parameter(param) for param in main.params]
+    weights = params[int(main.attrs["num_input"]) :] if main.attrs and "num_input" in main.attrs else []
+    yield ModuleRead(
+        dialect,
+        code,
+        params,
+        weights=[param.name for param in weights],
+        result=if_possible(typenames.described, describing.result_type(main, dialect)),
+        calls=reach_of(main.body, mod, dialect).calls,
+        # The default pipeline requires that local functions have been lifted.
+        prerequisites=["LambdaLift"] if dialect == "relax" and _has_local_function(mod) else [],
+        registers=registers,
+        entries=entries,
+        why_unfit=_why_unfit(mod, dialect),
+    )
+    stage(Stage.PRINT)
+    printed = str(mod.astext() if dialect == "relay" else mod.script(show_meta=True))
+    yield Printed(printed)
+    if request.describe:
+        stage(Stage.DESCRIBE)
+        yield describing.describe(mod, dialect, printed)

@@ -13,6 +13,7 @@ from typing import Any
 
 import tvm
 
+from difftest.ir.stages import Stage
 from difftest.worker import kernels, linking, paths
 from difftest.worker.compat import TIR, imports_of, optional, relay
 from difftest.worker.stages import shared, stage
@@ -49,7 +50,7 @@ def _functions(mod: Any, kind: type) -> dict[Any, Any]:
 
 @shared
 def _simplified(mod: Any, target: Any) -> Any:
-    stage("build")
+    stage(Stage.BUILD)
     with target, kernels.unchecked(None):
         return tvm.get_global_func("relay.backend.GetPassPrefixSeq")(True, False)(mod.clone())
 
@@ -110,7 +111,7 @@ def vm(mod: Any, target: Any) -> Any:
 
 def reloaded_vm(mod: Any, target: Any) -> Any:
     executable = vm(mod, target)
-    stage("reload")
+    stage(Stage.RELOAD)
     return type(executable).load_exec(*executable.save())
 
 
@@ -152,5 +153,5 @@ def graph(mod: Any, target: Any) -> Any:
 @shared
 def reloaded_graph(mod: Any, target: Any) -> Any:
     factory = _factory(*_graph_parts(mod, target))
-    stage("reload")
+    stage(Stage.RELOAD)
     return linking.linked(factory)

@@ -15,6 +15,7 @@ import sys
 import traceback
 from collections.abc import Callable
 
+from difftest.worker.messages import Forked, Ready, Reaped
 from difftest.worker.protocol import Channel, Journal
 
 _PR_SET_PDEATHSIG = 1
@@ -68,14 +69,15 @@ def main(descriptor: int, journal: int, scratch: str) -> None:
         try:
             serve = importlib.import_module("difftest.worker.requests").serve
         except BaseException as error:
-            channel.send(broken=f"{type(error).__name__}: {error}")
+            channel.send(Ready(problem=f"{type(error).__name__}: {error}"))
             return
         gc.freeze()  # The collector would otherwise touch, and so copy, every page in every child.
-        channel.send(ready=True)
+        channel.send(Ready())
         while True:
             command, descriptors, _, _ = socket.recv_fds(control, 64, 1)
             if command.startswith(b"fork"):
-                if (forks := forks + 1) == 2:  # Many commands need only one child.
+                forks += 1
+                if forks == 2:  # Many commands need only one child.
                     importlib.import_module("difftest.worker.warming").warm_compiler()
                     gc.freeze()
                 child = os.fork()
@@ -83,10 +85,10 @@ def main(descriptor: int, journal: int, scratch: str) -> None:
                     control.close()
                     _child(descriptors[0], journal, int(command[4:]), serve)
                 os.close(descriptors[0])
-                channel.send(pid=child)
+                channel.send(Forked(child))
             elif command == b"reap":
                 code, child = _reap(child), 0
-                channel.send(code=code)
+                channel.send(Reaped(code))
             else:
                 return
     except ConnectionError:

@@ -14,6 +14,7 @@ from typing import Any
 
 from tvm import relax
 
+from difftest.ir.stages import Stage
 from difftest.worker import argument_checks, calibration, kernels, linking, paths, relay_builds
 from difftest.worker.compat import imports_of
 from difftest.worker.paths import Runner
@@ -36,10 +37,10 @@ def _or_stock(fast: Callable[[Any, Any], Any], run: Callable[[Any, Any], Runner]
 @shared
 def _relax_builds(mod: Any, target: Any) -> dict[str, Any]:
     """The three Relax executables. Compiled mode's library holds the kernels that bytecode needs too."""
-    stage("build")
+    stage(Stage.BUILD)
     with target:
         lowered = relax.get_pipeline("default_build")(mod)
-    mode = "compiled" if "relax.vm-compiled" in current.paths else "bytecode"
+    mode = "compiled" if paths.relax_vm_compiled in current.runners else "bytecode"
     with kernels.unchecked(argument_checks.needless_in_relax(lowered)):
         builds = {mode: (compiled := relax.build(lowered, target, None, None, exec_mode=mode))}
     if mode == "compiled":
@@ -47,7 +48,7 @@ def _relax_builds(mod: Any, target: Any) -> dict[str, Any]:
         relax.vm_build._vmcodegen(builder, lowered, "bytecode")
         linked = relax._ffi_api.VMLink(builder, target, *imports_of(compiled.mod), [], {})
         builds["bytecode"] = type(compiled)(linked)
-    stage("reload")
+    stage(Stage.RELOAD)
     try:
         loaded = {"loaded": linking.linked(builds["bytecode"])}
         libraries = imports_of(loaded["loaded"])
@@ -73,21 +74,23 @@ def _relay_pyfunc(mod: Any, target: Any) -> Runner:
         return paths.relay_pyfunc(mod, target)
 
 
-RUNNERS: dict[str, Path] = {
-    **paths.RUNNERS,
-    "relay.calibration": calibration.built_by(relay_builds.graph),
-    "relay.pyfunc": _relay_pyfunc,
-    "relax.vm": _relax("bytecode", paths.relax_vm),
-    "relax.vm-compiled": _relax("compiled", paths.relax_vm_compiled),
-    "relax.reload": _relax("loaded", paths.relax_reload),
-    "relay.vm": _relay_vm(relay_builds.vm, paths.relay_vm),
-    "relay.reload": _relay_vm(relay_builds.reloaded_vm, paths.relay_reload),
-    "relay.graph": _or_stock(relay_builds.graph, paths.run_graph, paths.relay_graph),
-    "relay.graph-reload": _or_stock(relay_builds.reloaded_graph, paths.run_graph, paths.relay_graph_reload),
+# By the stock function that each stands in for. A path that is not here runs its stock function on the fast route too.
+STAND_INS: dict[Path, Path] = {
+    paths.relay_calibration: calibration.built_by(relay_builds.graph),
+    paths.relay_pyfunc: _relay_pyfunc,
+    paths.relax_vm: _relax("bytecode", paths.relax_vm),
+    paths.relax_vm_compiled: _relax("compiled", paths.relax_vm_compiled),
+    paths.relax_reload: _relax("loaded", paths.relax_reload),
+    paths.relay_vm: _relay_vm(relay_builds.vm, paths.relay_vm),
+    paths.relay_reload: _relay_vm(relay_builds.reloaded_vm, paths.relay_reload),
+    paths.relay_graph: _or_stock(relay_builds.graph, paths.run_graph, paths.relay_graph),
+    paths.relay_graph_reload: _or_stock(
+        relay_builds.reloaded_graph, paths.run_graph, paths.relay_graph_reload
+    ),
 }
 
 
 def work(mod: Any, target: Any) -> bool:
     """Whether the shortcuts can be taken in this install. Raises if a tool or a private API is missing."""
-    current.paths = ["relax.vm-compiled"]
+    current.runners = [paths.relax_vm_compiled]
     return "loaded" in _relax_builds(mod, target)

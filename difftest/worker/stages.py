@@ -7,16 +7,18 @@ from collections.abc import Callable, Sequence, Set
 from functools import wraps
 from typing import Any
 
+from difftest.ir.stages import Stage
+
 # While a program runs, glibc fills new memory with one byte, so a kernel that reads it is wrong every time.
 POISON = (-6, 63)
 _MALLOPT = getattr(ctypes.CDLL(None), "mallopt", None)
-_RUNNING = ("load", "run")
+_RUNNING = (Stage.LOAD, Stage.RUN)
 
 
 class _Request:
-    stage = ""
+    stage: str = ""
     announce: Callable[[str], None] = print
-    paths: Sequence[str] = ()
+    runners: Sequence[Any] = ()  # The stock function of each path that it asks for.
     builds: dict[Any, Any] | None = None
     unchecked: Set[str] | None = frozenset()  # See `kernels.unchecked`.
 
@@ -24,10 +26,16 @@ class _Request:
 current = _Request()
 
 
+def fill_new_memory(byte: int) -> None:
+    """With 0, it is left as it comes."""
+    if _MALLOPT:
+        _MALLOPT(POISON[0], byte)
+
+
 def stage(name: str) -> None:
-    """Say what starts now, so that a crash has a place."""
-    if _MALLOPT and (name in _RUNNING) != (current.stage in _RUNNING):
-        _MALLOPT(*POISON if name in _RUNNING else (POISON[0], 0))
+    """Say what starts now, so that a crash has a place. It is a `Stage`, or the name of a step."""
+    if (name in _RUNNING) != (current.stage in _RUNNING):
+        fill_new_memory(POISON[1] if name in _RUNNING else 0)
     current.stage = name
     current.announce(name)
 

@@ -137,6 +137,7 @@ KERNEL_FAULTS = {
 CERTAIN_FAULTS = {
     "wrong-cos": ("cos", lambda s: True, OFF_BY_ONE),
     "wrong-argmax": ("argmax", lambda s: s.shape() == [37], OFF_BY_ONE),
+    "slight-gelu": ("nn.gelu", lambda s: True, _kernel(lambda t, i: t[i] * _constant(1.001, t))),
     "hang": ("sinh", lambda s: True, lambda *_: time.sleep(3600)),
     "abort": ("cosh", lambda s: True, lambda *_: os.abort()),
     "hog": ("asin", lambda s: True, lambda *_: bytearray(64 * 2**30)),

@@ -7,6 +7,7 @@ from typing import Any
 
 import numpy as np
 
+from difftest.catalog.pass_needs import MOVES
 from difftest.generate.operands import Generator
 from difftest.generate.patterns.steps import Pattern, Step, chain, last_call, now_and_then, on, variable
 from difftest.ir import dtypes
@@ -15,7 +16,6 @@ from difftest.ops.op import POSITIVE, Domain, Operand
 from difftest.ops.products import draw_out_dtype
 from difftest.ops.resizing import ROUNDINGS
 from difftest.ops.shapes import permuted, static
-from difftest.oracle.preconditions import MOVES
 
 
 def _image(g: Generator, rank: int = 2, last: int = 20) -> tuple[Operand, str]:

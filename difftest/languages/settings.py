@@ -1,0 +1,91 @@
+"""Writes the settings of a spec as Python for TVM: the steps before a build, the target and the PassContext."""
+
+from __future__ import annotations
+
+from typing import Any
+
+from difftest.catalog import passes, paths, pipelines
+from difftest.catalog.targets import parse_target
+from difftest.ir import call_patterns
+from difftest.ir.program import Program
+from difftest.ir.spec import Pass, Spec
+from difftest.ir.stages import Step
+from difftest.languages.source import Source, quoted
+
+
+def kept_apart(program: Program, spec: Spec) -> frozenset[str]:
+    """The bindings that the spec keeps out of fusion. Ops are numbered from 0, in the order of the case file."""
+    ops = program.tensor_ops()
+    inside = ops[spec.start_index : spec.end_index]
+    return frozenset(b.name for b in ops) - {b.name for b in inside if b.op not in spec.excluded_ops}
+
+
+def _call_pattern(pattern: Any) -> str:
+    if pattern in call_patterns.LEAVES:
+        return "relax.dpl.wildcard()" if pattern == "*" else "relax.dpl.is_const()"
+    operands = ", ".join(map(_call_pattern, pattern[1:]))
+    if pattern[0] == "tuple":
+        return f"relax.dpl.is_tuple([{operands}])"
+    return f"relax.dpl.is_op({quoted('relax.' + pattern[0])})({operands})"
+
+
+def _argument(name: str, key: str, value: Any) -> str:
+    if (name, key) != (call_patterns.PASS, "patterns"):
+        return repr(value)
+    named = (f'("group{i}", {_call_pattern(pattern)})' for i, pattern in enumerate(value))
+    return f"[{', '.join(named)}]"
+
+
+def pass_step(p: Pass) -> Step:
+    args = ", ".join(f"{key}={_argument(p.name, key, value)}" for key, value in p.args.items())
+    return Step(p.name, f"{p.dialect}.transform.{p.name}({args})")
+
+
+def steps(spec: Spec, source: Source, path: str) -> list[Step]:
+    """What is done to the module on its way to the path. `spec` holds only the settings that reach it."""
+    found = []
+    if paths.named(path).kind is not paths.Kind.CONVERTER:  # A converter builds nothing.
+        found += [pass_step(Pass(source.dialect, name)) for name in source.prerequisites]
+    for p in pipelines.steps(spec, source.dialect):
+        if passes.record_of(p).convention:
+            found.append(Step("marking weights", "mark_weights", is_pass=False))
+        found.append(pass_step(p))
+        if p.name == "FuseOps" and spec.min_group_size:
+            found.append(
+                Step("unfusing small groups", f"unfuse_below({spec.min_group_size:d})", is_pass=False)
+            )
+    found += source.additions.passes
+    if spec.serialize:
+        found.append(Step("through JSON", "through_json", is_pass=False))
+    return found
+
+
+def convention(spec: Spec) -> str | None:
+    """The function of `worker.conventions` by which main must be called, if it is not called as it was written."""
+    return next((record.convention for record in pipelines.conventions(spec)), None)
+
+
+def target(spec: Spec) -> dict[str, Any]:
+    described = parse_target(spec.target)
+    if spec.llvm_opt_level is not None:
+        described["opt-level"] = spec.llvm_opt_level
+    return described
+
+
+def context(spec: Spec, dialect: str) -> dict[str, Any]:
+    """The arguments of TVM's PassContext."""
+    config = dict(spec.backend_options)
+    if spec.fuse is False and dialect == "relay":
+        # Relay compiles fused functions only, so without fusion each op is a group of its own.
+        config["relay.FuseOps.max_depth"] = 1
+    elif spec.max_group_size:
+        config[f"{dialect}.FuseOps.max_depth"] = spec.max_group_size
+    if dialect == "relay" and pipelines.halves(spec):
+        config["relay.ToMixedPrecision.keep_orig_output_dtype"] = True
+    disabled = list(spec.disabled_passes)
+    if spec.pipeline == "target":
+        disabled.append(
+            "LegalizeOps"
+        )  # That pipeline legalizes once, in its own step, and not again in the build.
+    given = {"opt_level": spec.opt_level, "disabled_pass": disabled or None, "config": config or None}
+    return {name: value for name, value in given.items() if value is not None}

@@ -1,0 +1,99 @@
+"""The one answer to "why can this not run here?". What TVM refuses only as it runs is in `oracle.refusals`."""
+
+from __future__ import annotations
+
+import re
+from dataclasses import replace
+from functools import cache
+from pathlib import Path
+
+from difftest.catalog import paths, pipelines
+from difftest.catalog.targets import parse_target
+from difftest.ir import call_patterns
+from difftest.ir.case import Case
+from difftest.ir.spec import Pass, Spec
+from difftest.languages import support
+from difftest.oracle import precision, preconditions, reference
+from difftest.runner.probing import ProbedInstall
+
+_LINUX_NAMES = {"sse3": "pni", "bmi": "bmi1", "lzcnt": "abm"}
+
+
+def _plain(feature: str) -> str:
+    return re.sub(r"[_.-]", "", _LINUX_NAMES.get(feature, feature))
+
+
+@cache
+def _host_features() -> frozenset[str]:
+    try:
+        flags = re.search(r"^(?:flags|Features)\s*:(.*)", Path("/proc/cpuinfo").read_text(), re.MULTILINE)
+    except OSError:
+        flags = None
+    return frozenset(map(_plain, flags[1].split() if flags else ()))
+
+
+def of_target(text: str, tvm: ProbedInstall) -> str | None:
+    """Code with an instruction that this CPU lacks would crash, through no fault of TVM's."""
+    target = parse_target(text)
+    if "mcpu" in target and target["mcpu"] not in tvm.survey.cpus:
+        return f"this TVM's LLVM has no CPU named {target['mcpu']} of this machine's kind"
+    wanted = [*tvm.survey.cpus.get(target.get("mcpu", ""), "").split()]
+    wanted += [feature[1:] for feature in target.get("mattr", ()) if feature[0] == "+"]
+    lacking = [feature for feature in wanted if _plain(feature) not in _host_features()]
+    return f"this machine's CPU lacks {', '.join(lacking)}" if lacking else None
+
+
+def offered(spec: Spec, tvm: ProbedInstall) -> Spec:
+    """The spec less the settings that `of_spec` would name because this install, or this machine, lacks them."""
+    return replace(
+        spec,
+        passes=tuple(p for p in spec.passes if tvm.offers(p)),
+        backend_options=tuple(option for option in spec.backend_options if option[0] in tvm.survey.options),
+        pipeline="fused" if spec.pipeline == "target" and not tvm.survey.target_pipeline else spec.pipeline,
+        target="llvm" if of_target(spec.target, tvm) else spec.target,
+    )
+
+
+def _of_pass(step: Pass, tvm: ProbedInstall) -> str | None:
+    if not tvm.offers(step):
+        return f"this TVM has no {step.name}"
+    if step.name == call_patterns.PASS:
+        for op in call_patterns.ops_in(step.args.get("patterns", [])):
+            if f"relax.{op}" not in tvm.survey.registered:
+                return f"a pattern names {op}, which this TVM lacks"
+    return None
+
+
+def of_spec(spec: Spec, path: str, tvm: ProbedInstall) -> str | None:
+    """Why the install, the path or this machine cannot follow the settings that reach the path."""
+    record, spec = paths.named(path), pipelines.spec_for(path, spec)
+    if spec.opt_level == 0 and record.no_opt_level_0:
+        return record.no_opt_level_0
+    if spec.min_group_size and record.dialect == "relay":
+        return "Relay fuses inside its build, which has no least group size"
+    if spec.pipeline == "target" and not tvm.survey.target_pipeline:
+        return "this TVM has no pipeline for each target"
+    for step in spec.passes:
+        if reason := _of_pass(step, tvm):
+            return reason
+    if len(pipelines.conventions(spec)) > 1:
+        return "only one pass may change main's signature"
+    for name, _ in spec.backend_options:
+        if name not in tvm.survey.options:
+            return f"this TVM has no option {name}"
+    return of_target(spec.target, tvm)
+
+
+def _of_opaques(case: Case) -> str | None:
+    return next((failure.refusal for failure in reference.opaque_failures(case) if failure.refusal), None)
+
+
+def of_case(case: Case, path: str, tvm: ProbedInstall, written: bool = True) -> str | None:
+    """Why the path cannot take the case, if it cannot. Without `written`, TVM gets a user's own text for it."""
+    return (
+        of_spec(case.spec, path, tvm)
+        or _of_opaques(case)
+        or preconditions.obstacle(case.program, pipelines.spec_for(path, case.spec), paths.dialect_of(path))
+        or precision.obstacle(case)
+        or support.program_obstacle(case.program, path, tvm.abilities, written)
+    )

@@ -1,0 +1,100 @@
+"""What triage, campaigns and the pytest plugin know of a thing under test."""
+
+from __future__ import annotations
+
+from abc import ABC, abstractmethod
+from collections.abc import Collection, Iterator, Sequence
+
+from difftest.catalog import pipelines
+from difftest.catalog.paths import dialect_of
+from difftest.edit import edits
+from difftest.ir.case import Case
+from difftest.languages.source import Source
+from difftest.oracle.verdicts import Verdict
+from difftest.reduce import reducer
+from difftest.reduce.problem import Problem
+from difftest.runner.probing import ProbedInstall
+from difftest.runner.session import Route, Session
+from difftest.subjects import repro
+
+Files = dict[str, str | bytes]
+CASE_FILE = "case.json"
+
+
+class Subject(ABC):
+    """A subject says how it runs, what can be cut from it, and how it is written as a repro.
+
+    `case` is the subject as the reference understands it. Known bugs and ids go by that alone, so one cause
+    gets one id in whatever subject it is met.
+    """
+
+    case: Case
+    patience: float = 1  # Multiplies the time limit.
+    tests_tvm = True  # Otherwise a failure is the user's, and blame does not look for it in TVM's build.
+
+    # How it runs.
+
+    @abstractmethod
+    def check(
+        self, session: Session, tvm: ProbedInstall, paths: Sequence[str], route: Route, patience: float = 1
+    ) -> list[Verdict]:
+        """One verdict for each path, in the order given."""
+
+    def paths(self, tvm: ProbedInstall) -> list[str]:
+        """The paths of this install that it can be tried on."""
+        return list(tvm.paths)
+
+    def paths_beside(self, path: str, tvm: ProbedInstall) -> list[str]:
+        return [other for other in self.paths(tvm) if dialect_of(other) == dialect_of(path)]
+
+    def passes(self, path: str) -> list[str]:
+        """The names of those that it applies on the way to the path."""
+        return pipelines.names_on(path, self.case.spec)
+
+    def excuse(self, session: Session, tvm: ProbedInstall, failure: Verdict) -> str | None:
+        """Why this failure, though confirmed, is no finding."""
+        return None
+
+    # What can be cut from it.
+
+    def rewritings(self) -> Iterator[Subject]:
+        """Other forms of it that can be cut further. Triage goes on with the first that still fails."""
+        yield from ()
+
+    @abstractmethod
+    def edited(self, case: Case) -> Subject | None:
+        """The same kind of subject around another case, or None if it cannot be changed in that way."""
+
+    def without(self, names: Collection[str]) -> Subject | None:
+        """What is left when these top-level bindings are cut out, if anything is."""
+        cut = edits.without(self.case, names)
+        return self.edited(cut) if cut else None
+
+    def reduce(self, problem: Problem, place: tuple[int, int] | None) -> None:
+        """Offer smaller cases to the problem. `place` is that of the failure's verdict."""
+        reducer.reduce(problem, place)
+
+    # How it is written.
+
+    @abstractmethod
+    def source(self, path: str, tvm: ProbedInstall) -> Source: ...
+
+    def script(self, tvm: ProbedInstall, failure: Verdict, seconds: float) -> str:
+        """A script that shows the failure. `seconds` is the limit for a timeout."""
+        return repro.script(self.source(failure.path, tvm), self.case, failure, seconds * self.patience)
+
+    @abstractmethod
+    def files(self) -> Files:
+        """What `difftest run` takes to run it again, by name. The first is the file to name."""
+
+    def notes(self, session: Session, tvm: ProbedInstall, failure: Verdict) -> list[str]:
+        """What the reader of a finding must know about this subject."""
+        calls = [
+            name for opaque in self.case.program.opaques() if not opaque.independent for name in opaque.calls
+        ]
+        if not calls or not failure.status.startswith("wrong"):
+            return []
+        names = ", ".join(dict.fromkeys(calls))
+        return [
+            f"There is no independent reference for {names}: its expected values are TVM's own, with no pass."
+        ]
