@@ -6,9 +6,10 @@ from pathlib import Path
 
 from difftest.bugs import known
 from difftest.bugs.known import KnownBug
+from difftest.catalog import paths, releases
 
 FILE = Path(__file__).with_name("known-bugs.md")
-CURRENT = "0.27"
+CURRENT = releases.LATEST.name
 INTRODUCTION = """\
 # Known bugs
 
@@ -47,7 +48,7 @@ def _versions(cause: Cause) -> list[str]:
 
 
 def _in_converter(cause: Cause) -> bool:
-    return cause[0].matcher.paths[0] == "relax.pyfunc"
+    return paths.named(cause[0].matcher.paths[0]).in_torch
 
 
 def _section(cause: Cause) -> str:
