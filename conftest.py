@@ -8,6 +8,7 @@ from pathlib import Path
 
 import pytest
 from hypothesis import HealthCheck, settings
+from in_process import WarmWorkers
 
 from difftest.bugs import known, presence
 from difftest.runner import installs, probing
@@ -100,6 +101,12 @@ def home(tmp_path_factory):
     and only `with-torch` has the converter.
     """
     folder = tmp_path_factory.mktemp("home")
+    # The processes of xdist share the results of the self-checks.
+    cache = folder.parent / "cache"
+    if "PYTEST_XDIST_WORKER" in os.environ:
+        cache = folder.parent.parent / "cache"
+    cache.mkdir(exist_ok=True)
+    (folder / "cache").symlink_to(cache)
     env = {
         "PYTHONPATH": str(PLANTED),
         "PLANTED_FAULTS": "wrong-cos wrong-argmax slight-gelu hang abort hog refuse flaky symbolic-flip bad-fusion",
@@ -112,38 +119,61 @@ def home(tmp_path_factory):
     return folder
 
 
-@pytest.fixture(scope="session")
-def planted(home):
+def _probed_in(home, name):
     with pytest.MonkeyPatch.context() as patch:
         patch.setenv("DIFFTEST_HOME", str(home))
-        return probing.probe(installs.find("with-torch"))
+        return probing.probe(installs.find(name))
+
+
+@pytest.fixture(scope="session")
+def planted(home):
+    return _probed_in(home, "planted")
+
+
+@pytest.fixture(scope="session")
+def planted_with_torch(home):
+    return _probed_in(home, "with-torch")
+
+
+@pytest.fixture(scope="session")
+def warm_workers():
+    workers = WarmWorkers()
+    yield workers
+    workers.close()
 
 
 @pytest.fixture
-def cli(home, tmp_path):
+def cli(home, tmp_path, warm_workers):
     """Runs `difftest` in a scratch folder. With `start`, it returns the running process.
 
     Its `default` install has no torch either, unless the test asks for it.
     """
 
     def run(*args, start=False, home=home, torch=False, **env):
+        # `fuzz` forks its jobs, and a worker that is running already would not see the test's variables.
+        needs_a_process = start or env or args[0] == "fuzz"
+        args, env = list(map(str, args)), env | {"DIFFTEST_HOME": str(home)}
         if not torch:
             env["PYTHONPATH"] = str(WITHOUT_TORCH)
-        process = subprocess.Popen(
-            [sys.executable, "-m", "difftest", *map(str, args)],
-            cwd=tmp_path,
-            env=os.environ | {"DIFFTEST_HOME": str(home)} | env,
-            stdout=subprocess.PIPE,
-            stderr=subprocess.PIPE,
-            text=True,
-            start_new_session=True,
-            # A shell makes its background jobs ignore Ctrl-C.
-            preexec_fn=lambda: signal.signal(signal.SIGINT, signal.SIG_DFL),
-        )
-        if start:
-            return process
-        stdout, stderr = process.communicate(timeout=600)
-        assert "Traceback" not in stderr, stderr
-        return subprocess.CompletedProcess(args, process.returncode, stdout, stderr)
+        if needs_a_process:
+            process = subprocess.Popen(
+                [sys.executable, "-m", "difftest", *args],
+                cwd=tmp_path,
+                env=os.environ | env,
+                stdout=subprocess.PIPE,
+                stderr=subprocess.PIPE,
+                text=True,
+                start_new_session=True,
+                # A shell makes its background jobs ignore Ctrl-C.
+                preexec_fn=lambda: signal.signal(signal.SIGINT, signal.SIG_DFL),
+            )
+            if start:
+                return process
+            stdout, stderr = process.communicate(timeout=600)
+            done = subprocess.CompletedProcess(args, process.returncode, stdout, stderr)
+        else:
+            done = warm_workers.run(args, tmp_path, env)
+        assert "Traceback" not in done.stderr, done.stderr
+        return done
 
     return run

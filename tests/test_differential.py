@@ -18,6 +18,8 @@ class Checker:
     def __init__(self, session: Session, tvm, known_bugs, out):
         self.tvm, self.results = tvm, Results(out)
         self.triager = Triager(session, {tvm.name: known_bugs}, self.results.record)
+        # As in a campaign, a known bug is counted and not written up each time. The corpus tests run its reproducer.
+        self.triager.made = {f"known/{bug.name}" for bug in known_bugs}
 
     def check(self, case):
         where = {self.tvm: self.tvm.paths}

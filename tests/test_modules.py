@@ -248,7 +248,7 @@ def test_a_kernel_with_symbolic_sizes_is_read_as_tvm_prints_it_and_runs_in_a_rep
     assert ("TypeVar(" in printed, subject.why_whole, opaque_calls(subject)) == (True, "", ["call_tir"])
     (form, *_) = subject.rewritings()
     (verdict,) = form.check(session, planted, ["relax.vm"], "stock")
-    assert "Mismatch" in session.run_script(planted, form.script(planted, verdict, 30)).message
+    assert "np.allclose" in session.run_script(planted, form.script(planted, verdict, 30)).message
 
 
 def test_a_module_for_another_device_is_unsupported(read, run):

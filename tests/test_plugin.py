@@ -196,6 +196,6 @@ def test_the_wheel_holds_every_file_of_the_package(site):
 
 
 def test_the_wheel_holds_the_known_bug_list_and_runs_outside_the_checkout(tmp_path, site):
-    entry = site / "difftest/corpora/known/converter-astype.json"
+    entry = site / "difftest/corpora/known/argmax-least-value.json"
     code, printed = python(tmp_path, site, "-m", "difftest", "run", entry, "--json")
-    assert code == 0 and '"known": "converter-astype"' in printed, printed
+    assert code == 0 and '"known": "argmax-least-value"' in printed, printed

@@ -56,7 +56,8 @@ def run_script(tvm, file):
     )
 
 
-def test_a_finding_is_reduced_blamed_and_has_a_working_repro(triage, planted, current):
+def test_a_finding_is_reduced_blamed_and_has_a_working_repro(triage, planted_with_torch, current):
+    planted = planted_with_torch
     case = case_of(bind("a = exp x"), bind("b = cos a"), bind("c = add b x"), bind("d = sum c"), x=X)
     results = triage(planted, case)
     (finding,) = results.findings.values()
@@ -220,7 +221,7 @@ def test_a_build_of_ones_own_is_probed_and_fixes_are_announced(session, planted,
     untried, said = replace(gone, name="untried", reproducer=foreign), []
     listed = [KNOWN_COS, gone, ancient, untried]
     assert presence.present(session, planted, listed, said.append) == [KNOWN_COS, untried]
-    assert said[-1].startswith("Fixed on with-torch: exp")
+    assert said[-1].startswith("Fixed on planted: exp")
 
 
 def test_text_from_tvm_cannot_break_out_of_the_report(triage, planted):

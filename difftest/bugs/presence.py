@@ -13,7 +13,7 @@ from difftest.runner.probing import ProbedInstall
 from difftest.runner.session import Session
 
 # A reproducer is tiny, so where its bug is fixed it takes a fraction of a second.
-_PATIENCE_WITH_A_HANG = 0.2
+_PATIENCE_WITH_A_HANG = 0.1
 
 
 def release_of(tvm: ProbedInstall) -> str | None:
@@ -51,11 +51,13 @@ def path_for(tvm: ProbedInstall, bug: KnownBug) -> str:
 
 def reproduces(session: Session, tvm: ProbedInstall, bug: KnownBug) -> bool:
     path = path_for(tvm, bug)
-    # A bug that reads stale memory can give the right answer by chance.
-    may_be_stale = not paths.named(path).in_torch and {"wrong-value", "crash"} & set(bug.matcher.symptoms)
+    if paths.named(path).in_torch or not {"wrong-value", "crash", "timeout"} & set(bug.matcher.symptoms):
+        return bug.matcher.fits_failure(session.check(tvm, bug.case, [path], "separate")[0])
+    # It may read or write stray memory. So it gets processes of its own, and may be right by chance.
     patience = _PATIENCE_WITH_A_HANG if "timeout" in bug.matcher.symptoms else 1
-    for _ in range(3 if may_be_stale else 1):
+    for _ in range(3):
         (verdict,) = session.check(tvm, bug.case, [path], "alone", patience)
+        session.worker(tvm).retire()
         if bug.matcher.fits_failure(verdict):
             return True
     return False

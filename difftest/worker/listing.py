@@ -109,7 +109,9 @@ class Listing:
                 main = node
             else:
                 self.members[name] = f"{self.members.get(name, '')}\n{ast.unparse(node)}".strip()
-        self._metadata = modules.execute(self.preamble.get("metadata", "metadata = None"))["metadata"]
+        self._metadata = None
+        if "metadata" in self.preamble:
+            self._metadata = modules.execute(self.preamble["metadata"])["metadata"]
 
         body = list(_flat(main.body))
         nodes = [node for node in body if _binds(node)]

@@ -10,6 +10,7 @@ import tvm
 from tvm import relax
 
 from difftest.ir import lazy_annotations
+from difftest.ir.opaque import holds_user_code
 from difftest.ir.stages import Stage
 from difftest.worker import describing, modules, typenames
 from difftest.worker.compat import global_function_names, is_well_formed, kind, name_of, relay
@@ -17,6 +18,8 @@ from difftest.worker.messages import ModuleRead, Parameter, Printed, Read
 from difftest.worker.reach import reach_of
 from difftest.worker.stages import stage
 from difftest.worker.typenames import if_possible
+
+_TVMS_OWN = global_function_names()
 
 
 def _first_code(form: str, text: str) -> str:
@@ -97,9 +100,8 @@ def _has_local_function(mod: Any) -> bool:
 
 def read(request: Read) -> Iterator[object]:
     stage(Stage.READ)
-    code, before = _first_code(request.form, request.text), global_function_names()
+    code = _first_code(request.form, request.text)
     defined = modules.execute(code)
-    registers = global_function_names() != before
 
     def extend(line: str) -> None:
         """The user's code is run only once, since it may register a function."""
@@ -119,16 +121,17 @@ def read(request: Read) -> Iterator[object]:
         raise ValueError("its main is neither a Relax nor a Relay function")
     params = [_parameter(param) for param in main.params]
     weights = params[int(main.attrs["num_input"]) :] if main.attrs and "num_input" in main.attrs else []
+    calls = reach_of(main.body, mod, dialect).calls
     yield ModuleRead(
         dialect,
         code,
         params,
         weights=[param.name for param in weights],
         result=if_possible(typenames.described, describing.result_type(main, dialect)),
-        calls=reach_of(main.body, mod, dialect).calls,
+        calls=calls,
         # The default pipeline requires that local functions have been lifted.
         prerequisites=["LambdaLift"] if dialect == "relax" and _has_local_function(mod) else [],
-        registers=registers,
+        registers=holds_user_code(calls) and global_function_names() != _TVMS_OWN,
         entries=entries,
         why_unfit=_why_unfit(mod, dialect),
     )
