@@ -47,6 +47,15 @@ def fingerprints(installs: Iterable[ProbedInstall]) -> dict[str, str]:
     return {"difftest": f"build {_of_difftest()}"} | {label(tvm): _of_tvm(tvm) for tvm in installs}
 
 
+def passes(installs: Iterable[ProbedInstall]) -> list[str]:
+    """Those that any of these builds has, named as a tally names them."""
+    names = set[str]()
+    for tvm in installs:
+        for dialect, own in tvm.survey.passes.items():
+            names.update(f"{dialect}.{name}" for name in own)
+    return sorted(names)
+
+
 def difference(ours: Mapping[str, str], theirs: Mapping[str, str]) -> str | None:
     """The first way in which theirs differ, in words."""
     for name in {**ours, **theirs}:

@@ -53,6 +53,26 @@ def missing_parts(state: dict[str, Any]) -> list[Part]:
     return min(ways, key=len, default=[])
 
 
+def is_merged(state: dict[str, Any]) -> bool:
+    """Whether `merge` wrote this state. Resuming makes it a campaign like any other, with a shard of its own."""
+    return "parts" in state and "shard" not in state.get("options", {})
+
+
+def _unfinished_parts(states: Sequence[dict[str, Any]]) -> list[str]:
+    """Those of which every copy was killed."""
+    killed, finished = set[str](), set[str]()
+    for state in states:
+        parts = set(state.get("parts", ()))
+        if not state.get("finished", True):
+            killed |= parts
+        elif is_merged(state):
+            killed.update(state.get("unfinished_parts", ()))
+            finished |= parts.difference(state.get("unfinished_parts", ()))
+        else:
+            finished |= parts
+    return sorted(killed - finished)
+
+
 def _copy_shards(sources: Sequence[Results], merged: Campaign) -> None:
     best: dict[str, tuple[tuple[float, ...], Results]] = {}
     for source in sources:
@@ -91,8 +111,9 @@ def _state(sources: Sequence[Results]) -> dict[str, Any]:
         name: value for name, value in states[0]["options"].items() if name not in ("shard", "baseline")
     }
     state["seconds"] = max(s.get("seconds", 0) for s in states)
-    for key in ("parts", "standing"):
+    for key in ("parts", "standing", "passes"):
         state[key] = sorted({item for s in states for item in s.get(key, ())})
+    state["unfinished_parts"] = _unfinished_parts(states)
     if any("baseline" in s for s in states):
         state["baseline"] = {id_: was for s in states for id_, was in s.get("baseline", {}).items()}
     return state

@@ -8,7 +8,7 @@ from collections import Counter
 from collections.abc import Callable
 from itertools import count
 from pathlib import Path
-from typing import Any, Self
+from typing import Annotated, Any, Self
 
 import msgspec
 from filelock import FileLock, Timeout
@@ -69,7 +69,7 @@ class Results:
         self.timeline: list[dict[str, float]] = []
         self.state: dict[str, Any] = {}
         self.interrupted = False
-        self._owns_record = False
+        self._owns_record = self._finished = False
         self._lock = FileLock(out / ".lock")
 
     def __enter__(self) -> Self:
@@ -148,6 +148,8 @@ class Results:
             self.set_aside("campaign.json", "shards")
         self._owns_record = True
         self.classify()
+        # A kill leaves no word, so every save before the last says that more is to come.
+        self.state |= {"finished": self._finished, "saved": int(time.time())}
         record = {
             "version": VERSION,
             "state": self.state,
@@ -162,6 +164,7 @@ class Results:
     def finish(self) -> None:
         for finding in (self.findings | self.fixed).values():
             finding.save_record(self.out / finding.folder)
+        self._finished = True
         self.save()
 
     def add(self, finding: Finding, quietly: bool = False) -> None:
@@ -253,6 +256,11 @@ class _State(msgspec.Struct):
     standing: list[str] = []
     seconds: Count = 0
     until: Count | None = None
+    finished: bool = True
+    saved: Annotated[int, msgspec.Meta(ge=0, lt=2**35)] = 0
+    unfinished_parts: list[str] = []
+    passes: list[str] = []
+    no_known: bool = False
     # Of version 1, or of a folder that was converted from it.
     first: int = 0
     next: int = 0

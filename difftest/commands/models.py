@@ -52,6 +52,7 @@ def run(
 ) -> int:
     bugs = [] if no_known else load(known)
     with Session() as session, Results(out or default_dir(), terminal.announce) as results:
+        results.state["no_known"] = no_known
         triager = setup.triager_for_files(session, where, results, bugs)
         try:
             for name in dict.fromkeys(names or MODELS):

@@ -80,6 +80,7 @@ def run(files: Sequence[Path], options: Options, no_known: bool, known: Sequence
         subjects = [(file, subject) for file in files for subject in _subjects(session, where, file, options)]
         bugs = [] if no_known else load(known)
         with Results(options.out or default_dir(), terminal.announce) as results:
+            results.state["no_known"] = no_known
             triager = setup.triager_for_files(session, where, results, bugs)
             try:
                 for file, subject in subjects:
@@ -119,6 +120,7 @@ def reduce(file: Path, options: Options, check: str | None, budget: int) -> int:
     with Session(Limits(options.timeout)) as session:
         subjects = _subjects(session, where, file, options, any_failure=True)
         with Results(options.out or default_dir()) as results:
+            results.state["no_known"] = True
             extra = {}
             try:
                 if check:
