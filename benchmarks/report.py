@@ -31,7 +31,6 @@ from difftest.languages import support
 from difftest.languages.source import Abilities, Unsupported
 from difftest.ops.registry import COMMON, OPS, calls
 from difftest.oracle.verdicts import Verdict
-from difftest.runner.session import positional_inputs
 from difftest.subjects import repro
 from difftest.triage.findings import Finding
 
@@ -39,8 +38,8 @@ BATCH = 28
 browser = runpy.run_path(str(Path(__file__).parent.parent / "tests" / "browser.py"))
 
 _ACTIONS = {
-    "search": 'form.elements.text.value = "nn."; form.dispatchEvent(new Event("input"))',
-    "select": 'form.elements.symptom.value = "error"; form.dispatchEvent(new Event("input"))',
+    "search": 'form.elements.text.value = "nn."; form.elements.text.dispatchEvent(new Event("input", {bubbles: true}))',
+    "select": 'form.elements.symptom.value = "error"; form.elements.symptom.dispatchEvent(new Event("input", {bubbles: true}))',
     "clear": "form.reset()",
     "show all": "more.click()",
     "open": 'document.querySelector(".finding summary").click()',
@@ -55,9 +54,7 @@ def _samples() -> Iterator[Finding]:
             source = support.lower(case.program, dialect_of(paths[0]), Abilities())
         except Unsupported:
             continue
-        script = repro.script(
-            source, case.spec, positional_inputs(case), None, Verdict(paths[0], "error"), 30
-        )
+        script = repro.script(source, case, Verdict(paths[0], "error"), 30)
         files = {"case.json": documents.dumps(case.to_json()), "repro.py": script}
         passes = [p.name for p in case.spec.passes]
         others = {path: "agrees" for path in PATHS if path not in paths and path[:5] == paths[0][:5]}
@@ -103,7 +100,7 @@ def make(out: Path, programs: int, findings: int) -> None:
                 "findings": findings * share**0.4,
             }
             results.timeline.append(point | {"ops": min(len(OPS), share * 4000), "passes": len(passes)})
-        results.save()
+        results.finish()
     for index, start in enumerate(range(0, programs, BATCH)):
         shard = _shard(index, min(BATCH, programs - start), passes, rng)
         shard.hits.update(hits if index == 0 else {})

@@ -1,52 +1,24 @@
-"""`difftest report`: on real folders, on text that looks like markup, and in Chromium."""
+"""`difftest report`: on real folders, on unfinished ones, and on text that looks like markup."""
 
 import json
-import os
 import re
 import shutil
-from pathlib import Path
 from xml.etree import ElementTree
 
+import numpy as np
 import pytest
-from browser import CHROMIUM, chromium
+from made_up import ARGMAX, CONTROLS, ESCAPED, MARKUP, ROOT, finding, folder_of, reported, second_night
 from markdown_it import MarkdownIt
 
 from difftest.base.errors import BadInput
+from difftest.campaign import merging
 from difftest.campaign.results import Results
+from difftest.campaign.store import Campaign
+from difftest.ops.values import exact
+from difftest.oracle.verdicts import mismatch
 from difftest.report import markdown, reading, writing
+from difftest.report.entries import Entry
 from difftest.report.text import percent
-from difftest.triage.findings import Finding
-
-ROOT = Path(__file__).parent.parent
-ARGMAX = ROOT / "corpora/known/argmax-least-value.json"
-
-MARKUP = '</script></pre><b id="made">x</b> ]]> &amp; {{ 7 * 7 }} ``` ` [a](b) | *c* \\'
-CONTROLS = "\x00\x1b[31m\ufffe\u202e"
-ESCAPED = r"\x00\x1b[31m\ufffe\u202e"
-
-
-def finding(id_, **fields):
-    usual = {"tvm": "default", "paths": ["relax.vm"], "symptom": "error", "ops": ["exp"], "passes": []}
-    usual |= {"message": "InternalError: no", "environment": "TVM 0.27"}
-    usual["files"] = {"case.json": ARGMAX.read_text(), "repro.py": f"assert 1 < 0, '{id_}'\n"}
-    return Finding(id_, **usual | fields)
-
-
-def folder_of(out, findings=(), counts=None, baseline=None, timeline=()):
-    with Results(out) as results:
-        results.tally.add(
-            {"totals": {"programs": 9}, "relax.vm": {"compared": 9}} if counts is None else counts
-        )
-        results.state |= {"seed": 5} | ({} if baseline is None else {"baseline": baseline})
-        results.timeline = list(timeline)
-        for made in findings:
-            results.record(made)
-        results.finish()
-    return out
-
-
-def reported(folder):
-    return {file.name: file.read_text() for file in writing.write(reading.read(folder), folder)}
 
 
 def junit_results(text):
@@ -56,30 +28,7 @@ def junit_results(text):
 
 @pytest.fixture(scope="module")
 def night(tmp_path_factory):
-    """A second night, with a finding of every kind."""
-    wrong = {"symptom": "wrong-value", "message": "expected [0], got [-1]", "ops": ["argmax"]}
-    findings = [
-        finding("aaa001", **wrong, others={"relax.json": "agrees", "relax.pyfunc": "unsupported"}),
-        finding("aaa002", message=f"{MARKUP}\n# {CONTROLS}", blame=[MARKUP], tvm=MARKUP, ops=[MARKUP]),
-        finding("bbb001", tvm="0.19", paths=["relay.vm", "relay.graph"], symptom="crash", rate=0.3),
-        finding("ccc001", fixed=True),
-        finding("ccc002", fixed=True),
-        finding("ddd001", known="old-news", blame=["A cause."]),
-        *(finding(f"eee{n:03}", ops=["exp", "log"]) for n in range(20)),
-    ]
-    baseline = {"bbb001": "fixed", "ccc001": "open", "ccc002": "fixed"}
-    baseline |= {f"eee{n:03}": "open" for n in range(20)}
-    counts = {"totals": {"programs": 90}, "ops": {"exp": 50, "argmax": 4, "log": 2}}
-    counts |= {"relax.vm": {"compared": 80, "failed": 10}, "op:relax.vm": {"exp": 50, "argmax": 4}}
-    counts |= {"relay.graph": {"unsupported": 90}}
-    counts |= {
-        "passes_run": {"relax.FuseOps": 8, "relay.SplitArgs": 2},
-        "passes_changed": {"relax.FuseOps": 6},
-    }
-    timeline = [
-        {"seconds": 60 * n, "programs": 9 * n, "findings": 2 * n, "ops": 3, "passes": 1} for n in range(11)
-    ]
-    return folder_of(tmp_path_factory.mktemp("night"), findings, counts, baseline, timeline)
+    return second_night(tmp_path_factory.mktemp("night"))
 
 
 def test_the_folders_of_run_and_reduce(cli, tmp_path):
@@ -95,6 +44,7 @@ def test_the_folders_of_run_and_reduce(cli, tmp_path):
     assert (tmp_path / "ran" / data["findings"][0]["repro"]).read_text() in (
         tmp_path / "ran/report.md"
     ).read_text()
+    assert "may include known bugs" in (tmp_path / "ran/report.html").read_text()
 
     assert cli("reduce", ARGMAX, "--check", "true", "--out", "checked").returncode == 0
     assert cli("report", "checked", "--out", "elsewhere").returncode == 0
@@ -106,6 +56,7 @@ def test_a_released_folder_has_no_map_and_no_plots(tmp_path):
     files = reported(shutil.copytree(ROOT / "tests/released/campaign-1", tmp_path / "old"))
     assert "did not record ops by path" in files["report.html"] and 'id="time"' not in files["report.html"]
     results = junit_results(files["junit.xml"])
+    assert "UTC" not in files["report.md"]  # It did not record when it ran.
     assert results["999253"] == results["every failure was explained"] == "failure"
 
 
@@ -115,7 +66,7 @@ def test_a_run_in_progress_is_reported_and_not_disturbed(tmp_path):
             reading.read(tmp_path)
         results.tally.add({"relax.vm": {"compared": 1}})
         results.save()
-        assert reading.read(tmp_path).verdict == ("good", "Nothing new so far")
+        assert reading.read(tmp_path).verdict == ("unsure", "Nothing new so far")
         results.record(finding("aaa001"))
         data = json.loads(reported(tmp_path)["report.json"])
         assert data["running"] and data["groups"]["new"] == ["findings/aaa001"]
@@ -161,6 +112,112 @@ def test_a_report_is_green_only_if_the_run_was(tmp_path, counts, headline, code)
     data = json.loads(files["report.json"])
     assert (data["headline"], data["exit_code"]) == (headline, code)
     assert ("error" in junit_results(files["junit.xml"]).values()) == bool(code)
+
+
+def shard(out, part="1/1", finish=True):
+    with Campaign(out) as campaign:
+        campaign.begin(1)
+        campaign.state |= {"options": {"shard": part}, "builds": {}, "parts": [part]}
+        campaign.count(campaign.rest, {"relax.vm": {"compared": 1}})
+        campaign.save()
+        if finish:
+            campaign.finish()
+    return out
+
+
+def merged(out, *folders):
+    with Campaign(out) as campaign:
+        merging.merge(folders, campaign)
+        campaign.finish()
+    return out
+
+
+def assert_unfinished(folder, words):
+    files = reported(folder)
+    data = json.loads(files["report.json"])
+    assert reading.read(folder).verdict[0] != "good" and not data["finished"]
+    assert words in files["report.html"] and words in files["report.md"]
+    assert ">Unfinished<" in files["report.html"] and "(unfinished)" in files["report.md"]
+    assert junit_results(files["junit.xml"])["the run finished"] == "error"
+    return data
+
+
+def test_a_killed_campaign_is_unfinished_until_it_is_resumed_to_its_end(tmp_path):
+    shard(tmp_path, finish=False)
+    assert assert_unfinished(tmp_path, "it was killed")["exit_code"] == 130
+    with Campaign(tmp_path) as campaign:
+        campaign.resume(1)
+        campaign.finish()
+    assert reading.read(tmp_path).verdict == ("good", "Nothing new")
+    with Campaign(tmp_path) as campaign:
+        campaign.resume(1)
+        campaign.save()
+    assert_unfinished(tmp_path, "it was killed")
+
+
+def test_an_interrupted_run_is_unfinished_whatever_it_found(tmp_path):
+    stopped = shutil.copytree(ROOT / "tests/released/campaign-2/shard-2", tmp_path / "stopped")
+    assert assert_unfinished(stopped, "it was interrupted")["exit_code"] == 1
+
+
+def test_a_merge_is_unfinished_if_a_shard_was_killed_or_is_missing(tmp_path):
+    first, second = shard(tmp_path / "1", "1/2"), shard(tmp_path / "2", "2/2")
+    killed = shard(tmp_path / "killed", "2/2", finish=False)
+    assert not reading.read(first).unfinished
+    assert_unfinished(merged(tmp_path / "half", first), "shards are missing: 2/2")
+    broken = merged(tmp_path / "broken", first, killed)
+    assert_unfinished(broken, "shards are unfinished: 2/2")
+    assert_unfinished(merged(tmp_path / "again", broken), "shards are unfinished: 2/2")
+    assert not reading.read(merged(tmp_path / "mended", broken, second)).unfinished
+
+
+def test_the_time_is_the_runs_and_not_its_files(tmp_path, monkeypatch):
+    with monkeypatch.context() as patch:
+        patch.setattr("time.time", lambda: 86400 * 365)
+        folder_of(tmp_path)
+    assert reading.read(tmp_path).byline[0] == "saved 1971-01-01 00:00 UTC"
+
+
+def test_passes_that_never_ran_are_counted(tmp_path):
+    counts = {"relax.vm": {"compared": 9}, "passes_run": {"relax.FuseOps": 2, "relax.Normalize": 1}}
+    counts["passes_changed"] = {"relax.FuseOps": 1}
+    # No generated program has the last two: one is never drawn, and no path of Relay was run.
+    names = "relax.FuseOps relax.Normalize relax.FuseTIR relax.ToMixedPrecision relax.Gradient relay.FuseOps"
+    files = reported(folder_of(tmp_path / "new", counts=counts, passes=names.split()))
+    assert "**1 of 4** passes fired" in files["report.md"]
+    assert "never ran: `relax.FuseTIR, relax.ToMixedPrecision`" in files["report.md"]
+    assert files["report.html"].count(">never ran<") == 2
+    assert len(reading.read(folder_of(tmp_path / "old", counts=counts)).passes) > 40
+
+
+def test_a_campaign_without_the_known_bugs_does_not_claim_to_have_looked(tmp_path):
+    page = reported(folder_of(tmp_path, [finding("aaa001")], options={"no-known": True}))["report.html"]
+    assert "on the known-bug list" not in page and "may include known bugs" in page
+
+
+@pytest.mark.parametrize(
+    ("right", "wrong", "shown"),
+    [
+        ([[1, 2], [3, 4]], [[1, 0], [0, 4]], ("[2, 3]", "[0, 0]", "[0, 1], [1, 0]")),
+        ([1] * 9, [0] * 9, ("[1, 1, 1, 1, ...]", "[0, 0, 0, 0, ...]", "[0], [1], [2], [3]")),
+        (1, 2, ("[1]", "[2]", "")),
+    ],
+)
+def test_a_wrong_value_names_its_elements(right, wrong, shown):
+    symptom, message = mismatch(np.array(wrong, "int32"), exact(right, "int32"))
+    assert Entry(finding("aaa001", symptom=symptom, message=message), "new", "").comparison == shown
+
+
+def test_junit_has_only_what_the_schema_of_jenkins_allows(night):
+    """The attributes are those of junit-10.xsd."""
+    totals = {"name", "tests", "failures", "errors"}
+    allowed = {"testsuites": totals | {"time"}, "testsuite": totals | {"time", "skipped"}}
+    allowed["testcase"] = {"name", "classname", "time"}
+    allowed |= dict.fromkeys(["failure", "error", "skipped"], frozenset(["type", "message"]))
+    root = ElementTree.fromstring(reported(night)["junit.xml"].encode())
+    for element in root.iter():
+        assert element.attrib.keys() <= allowed[element.tag]
+    assert all(totals <= suite.attrib.keys() for suite in root)
 
 
 def test_text_stays_text_in_json_xml_and_markdown(night):
@@ -210,95 +267,11 @@ def test_anything_else_gets_a_clear_error(tmp_path, cli):
         writing.write(reading.read(run), run / "campaign.json")
     for name, damage, words in (
         ("findings/aaa001/finding.json", {"others": []}, "others: Expected `object`"),
-        ("campaign.json", {"timeline": [{"seconds": "<b>"}]}, "not a number"),
+        ("campaign.json", {"timeline": [{"seconds": "<b>"}]}, "timeline.*got `str`"),
         ("campaign.json", {"version": 99}, "upgrade it"),
     ):
         (run / name).write_text(json.dumps(json.loads((run / name).read_text()) | damage))
         assert re.search(f"{name}: .*{words}", complaint(run))
-
-
-@pytest.fixture(scope="module")
-def browser():
-    if not CHROMIUM:
-        (pytest.fail if os.environ.get("CI") else pytest.skip)("needs `chromium` on PATH")
-    with chromium() as started:
-        yield started
-
-
-@pytest.fixture
-def page(browser, night, tmp_path):
-    """The page, alone in a folder. It must ask for nothing else, and the browser must have no complaint."""
-    reported(night)
-    url = Path(shutil.copy(night / "report.html", tmp_path)).as_uri()
-    requests, complaints = [], []
-    with browser.new_context(offline=True, permissions=["clipboard-read", "clipboard-write"]) as context:
-        opened = context.new_page()
-        opened.on("request", lambda request: requests.append(request.url))
-        opened.on("console", lambda message: complaints.append(message.text))
-        opened.on("pageerror", complaints.append)
-        opened.goto(url)
-        yield opened
-    assert requests == [url] and not complaints
-
-
-def shown(page):
-    return page.locator(".finding:visible .id").all_text_contents()
-
-
-def test_the_filters(page):
-    assert page.inner_text("h1") == "2 new findings, 1 back again, 1 fixed"
-    assert shown(page)[:4] == ["aaa001", "aaa002", "bbb001", "ccc001"] and len(shown(page)) == 15
-    page.click("text=Show all 25")
-    assert shown(page)[-1] == "old-news"
-    page.click(".tile[data-group=fixed]")
-    assert shown(page) == ["ccc001"]
-    page.select_option("[name=path]", "relay.graph")
-    assert shown(page) == [] and page.is_visible("#none")
-    page.click(".tile[data-group=fixed]")
-    assert shown(page) == ["bbb001"]
-    page.click("text=Clear")
-    page.fill("[name=text]", "ARGMAX got")
-    assert shown(page) == ["aaa001"] and page.inner_text("#matches") == "1 of 25"
-    page.click("td.hit[data-op=log]")
-    assert page.inner_text("#matches") == "20 of 25"
-    page.evaluate("location.hash = 'known-old-news'")
-    page.wait_for_selector("#known-old-news[open] .repro")
-
-
-def test_a_finding_shows_its_program_values_paths_and_repro(page, night):
-    row = page.locator("#findings-aaa001")
-    row.locator("summary").click()
-    assert "= argmax(" in row.locator(".program").inner_text()
-    assert row.locator(".expected, .actual").all_inner_texts() == ["[0]", "[-1]"]
-    states = ["relax.vm fails", "relax.json agrees", "relax.pyfunc unsupported"]
-    assert row.locator(".chips li").all_inner_texts() == states
-    row.locator(".copy").click()
-    page.wait_for_selector("text=Copied")
-    assert page.evaluate("navigator.clipboard.readText()") == (night / "findings/aaa001/repro.py").read_text()
-
-
-def test_text_stays_text_in_the_page(page):
-    assert page.text_content("#findings-aaa002 .actual") == f"{MARKUP}\n# {ESCAPED}"
-    assert page.locator("#made").count() == 0 and page.locator("script").count() == 1
-    policy = page.get_attribute("meta[http-equiv]", "content")
-    assert policy.startswith("default-src 'none';") and "unsafe" not in policy
-
-
-def test_the_map_and_plots_are_drawn_and_fit_a_phone(page):
-    assert page.locator("td[title='exp on relax.vm: 50 programs, 20 findings']").count() == 1
-    assert page.locator("figcaption").all_text_contents() == [
-        "Findings 20",
-        "Ops used 3",
-        "Passes fired 1",
-        "Programs 90",
-    ]
-    assert page.locator(".line").first.bounding_box()["height"] > 50
-    light = page.evaluate("getComputedStyle(document.body).backgroundColor")
-    page.emulate_media(color_scheme="dark")
-    assert page.evaluate("getComputedStyle(document.body).backgroundColor") != light
-    page.set_viewport_size({"width": 360, "height": 700})
-    page.click("#findings-aaa002 summary")
-    assert page.evaluate("document.documentElement.scrollWidth") == 360
 
 
 def test_only_the_whole_is_a_hundred_per_cent():

@@ -144,6 +144,14 @@ def differs(actual: Array, value: Value) -> Array:
     return np.asarray(~(close | (np.isnan(wide) & np.isnan(value.data))))
 
 
+def _indices(wrong: Array, most: int) -> str:
+    """Where the first wrong elements are, as the end of a message. A scalar has no index."""
+    if not wrong.ndim:
+        return ""
+    axes = np.unravel_index(np.flatnonzero(wrong)[:most], wrong.shape)
+    return ", at index " + ", ".join(map(str, np.transpose(axes).tolist()))
+
+
 def mismatch(actual: Array, value: Value) -> tuple[str, str] | None:
     """The symptom and a description, if the tensor is wrong."""
     if actual.shape != value.shape:
@@ -152,12 +160,11 @@ def mismatch(actual: Array, value: Value) -> tuple[str, str] | None:
         return "wrong-dtype", f"expected {value.dtype}, got {actual.dtype.name}"
     wrong = differs(actual, value) & (value.doubt == SURE)
     if wrong.any():
-        return (
-            "wrong-value",
-            f"expected {show_array(value.array()[wrong], 4)}, got {show_array(actual[wrong], 4)}",
-        )
+        values = f"expected {show_array(value.array()[wrong], 4)}, got {show_array(actual[wrong], 4)}"
+        return "wrong-value", values + _indices(wrong, 4)
     if value.extent is not None and (outside := (actual < 0) | (actual >= value.extent)).any():
-        return "wrong-value", f"expected an index below {value.extent}, got {show_array(actual[outside], 4)}"
+        values = f"expected an index below {value.extent}, got {show_array(actual[outside], 4)}"
+        return "wrong-value", values + _indices(outside, 4)
     return None
 
 

@@ -6,7 +6,7 @@ import math
 from collections import Counter
 from collections.abc import Mapping, Sequence
 from dataclasses import dataclass
-from itertools import accumulate, groupby
+from itertools import accumulate, groupby, pairwise
 
 from difftest.ops.registry import FAMILY, OPS
 from difftest.report.reading import Report
@@ -91,6 +91,14 @@ class Map:
     blocks: list[list[Row]]
     floors: list[int]
 
+    @property
+    def ranges(self) -> list[str]:
+        """The counts that each shade stands for."""
+        labels = []
+        for floor, above in pairwise(self.floors):
+            labels.append(f"{floor:,}" if above == floor + 1 else f"{floor:,} to {above - 1:,}")
+        return [*labels, f"{self.floors[-1]:,} or more"]
+
 
 def _family(op: str) -> str:
     return FAMILY.get(op, "other")
@@ -108,7 +116,7 @@ def coverage_map(report: Report) -> Map:
     used, table = report.summary["ops"], report.op_paths
     most = max((count for ops in table.values() for count in ops.values()), default=1)
     ratio = next((r for r in (2, 3, 5) if r**SHADES > most), 10)
-    floors = [ratio**n for n in range(SHADES) if ratio**n <= most]
+    floors = [ratio**n for n in range(SHADES) if ratio**n <= max(most, 1)]
     open_findings = [entry.finding for entry in report.entries if entry.group not in ("known", "fixed")]
     failing = Counter((op, path) for f in open_findings for op in set(f.ops) for path in f.paths)
 

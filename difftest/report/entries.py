@@ -3,8 +3,10 @@
 from __future__ import annotations
 
 import re
+from collections.abc import Mapping
 from dataclasses import dataclass
 from functools import cached_property
+from typing import NamedTuple
 
 from difftest.base import documents
 from difftest.base.errors import BadInput
@@ -23,6 +25,14 @@ _LONGEST_PROGRAM = 20_000
 _LONGEST_REPRO = 100_000
 
 
+class Comparison(NamedTuple):
+    """indices: those of the elements shown, if the message has them."""
+
+    expected: str
+    actual: str
+    indices: str = ""
+
+
 @dataclass(frozen=True)
 class Entry:
     """group: one of `GROUPS`. folder: where its files are, within the output folder.
@@ -39,8 +49,8 @@ class Entry:
         return self.finding.known or self.finding.id
 
     @property
-    def anchor(self) -> str:
-        return re.sub(r"[^\w.-]", "-", self.folder, flags=re.ASCII)
+    def never_folded(self) -> bool:
+        return self.finding.symptom == "crash" and self.group != "fixed"
 
     @property
     def is_unchecked(self) -> bool:
@@ -92,18 +102,42 @@ class Entry:
         return script if len(script) <= _LONGEST_REPRO else None
 
     @property
-    def comparison(self) -> tuple[str, str]:
-        """What was expected, and what happened."""
+    def comparison(self) -> Comparison:
         symptom, message = self.finding.symptom, self.finding.message
-        if symptom.startswith("wrong") and (
-            parts := re.fullmatch(r"expected (.*?), got (.*)", message, re.DOTALL)
-        ):
-            return parts[1], ("shape " if parts[1].startswith("shape") else "") + parts[2]
-        expected = "the same after the round trip" if symptom == "round-trip" else "a result"
-        return "the reference's result" if symptom.startswith("wrong") else expected, message or symptom
+        if not symptom.startswith("wrong"):
+            expected = "the same after the round trip" if symptom == "round-trip" else "a result"
+            return Comparison(expected, message or symptom)
+        parts = re.fullmatch(r"expected (.*?), got (.*?)(?:, at index ([\[\]\d, ]+))?", message, re.DOTALL)
+        if not parts:
+            return Comparison("the reference's result", message or symptom)
+        expected, actual, indices = parts.groups("")
+        if expected.startswith("shape"):
+            actual = f"shape {actual}"
+        return Comparison(expected, actual, indices)
+
+    @property
+    def failing_paths(self) -> list[str]:
+        """A known bug's paths are its matcher's, and its reproducer was run only on the first."""
+        return self.finding.paths[:1] if self.finding.known else self.finding.paths
 
     @property
     def path_states(self) -> list[tuple[str, str]]:
-        states = self.finding.others | dict.fromkeys(self.finding.paths, "fails")
+        states = self.finding.others | dict.fromkeys(self.finding.paths, "not run")
+        states |= dict.fromkeys(self.failing_paths, "fails")
         order = {path: place for place, path in enumerate(PATHS)}
         return sorted(states.items(), key=lambda item: order.get(item[0], len(order)))
+
+    def affected_installs(self, versions: Mapping[str, str]) -> list[str]:
+        """`versions` has the version of each install in the run. A pinned install is named after its release."""
+        finding = self.finding
+        names = {finding.tvm}
+        for label, state in finding.versions.items():
+            if state == "affected":
+                names.add(label.rpartition(" (")[0] or label)
+        if finding.known:
+            # It was not tried on the other installs, so the list's word stands.
+            names.update(finding.releases)
+            for name, version in versions.items():
+                if ".".join(version.split(".")[:2]) in finding.releases:
+                    names.add(name)
+        return sorted(names)

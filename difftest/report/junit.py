@@ -1,4 +1,4 @@
-"""JUnit XML: a test for each finding and each path, and three on the soundness of the run."""
+"""JUnit XML: a test for each finding and each path, and four on the soundness of the run."""
 
 from __future__ import annotations
 
@@ -53,6 +53,10 @@ def _soundness(report: Report) -> Iterator[Element]:
         "failure" if pending else None,
         counted(pending, "case") + " in pending/",
     )
+    result = None
+    if report.unfinished:
+        result = "skipped" if report.running else "error"
+    yield _test("the run finished", result, " ".join(report.unfinished))
 
 
 def _totals(element: Element) -> None:
@@ -75,5 +79,6 @@ def render(report: Report) -> str:
             suite.append(test)
         _totals(suite)
     _totals(root)
+    del root.attrib["skipped"]  # Jenkins's junit-10.xsd allows it only on a suite.
     ElementTree.indent(root)
     return f'<?xml version="1.0" encoding="utf-8"?>\n{ElementTree.tostring(root, "unicode")}\n'

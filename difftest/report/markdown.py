@@ -60,7 +60,8 @@ def _table(headings: list[str], rows: list[list[str]], align: str) -> str:
 
 def _parts(report: Report) -> Iterator[str]:
     summary, (tone, headline) = report.summary, report.verdict
-    yield f"## {_MARKS[tone]} difftest: {headline}"
+    label = " (unfinished)" if report.unfinished else ""
+    yield f"## {_MARKS[tone]} difftest: {headline}{label}"
     if report.has_baseline:
         counts = report.counts
         yield _table([*map(str.capitalize, counts)], [[f"{n:,}" for n in counts.values()]], "r" * len(counts))
@@ -81,8 +82,7 @@ def _parts(report: Report) -> Iterator[str]:
     if summary["paths"]:
         columns = ["compared", "failed", "inconclusive", "unsupported", "avoided"]
         rows = [[f"`{path}`", *(f"{row[c]:,}" for c in columns)] for path, row in summary["paths"].items()]
-        idle = [name for name, row in summary["passes"].items() if not row["changed"]]
-        gaps = report.missed_ops | ({"Passes that changed no module": idle} if idle else {})
+        gaps = report.missed_ops | report.missed_passes
         lines = (f"{reason}: {_code(', '.join(names), 3000)}" for reason, names in gaps.items())
         yield _folded("Coverage", _table(["path", *columns], rows, "lrrrrr"), *lines)
     yield _code(", ".join([report.name, *report.byline]))

@@ -4,6 +4,7 @@ from __future__ import annotations
 
 import base64
 import hashlib
+import re
 from importlib.resources import files
 from typing import Any
 
@@ -15,25 +16,41 @@ from difftest.report.reading import Report
 from difftest.report.text import counted, visible
 
 
-def _asset(name: str) -> tuple[Markup, str]:
-    """One of our own files, and the hash by which the policy admits it."""
-    text = (files("difftest.report") / "templates" / name).read_text(encoding="utf-8")
+def _asset(*names: str) -> tuple[Markup, str]:
+    """Some of our own files as one text, and the hash by which the policy admits it."""
+    folder = files("difftest.report") / "templates"
+    text = "\n".join((folder / name).read_text(encoding="utf-8") for name in names)
     return Markup(text), f"'sha256-{base64.b64encode(hashlib.sha256(text.encode()).digest()).decode()}'"
+
+
+def _anchors(report: Report) -> dict[str, str]:
+    """By folder. An anchor is made of the id, which stays when a finding is fixed or becomes known."""
+    anchors, taken = {}, set()
+    for entry in report.entries:
+        # Two entries can share an id, as when one cause has two known bugs. The later goes by its folder.
+        name = entry.folder if entry.finding.id in taken else f"findings/{entry.finding.id}"
+        taken.add(entry.finding.id)
+        anchors[entry.folder] = _as_anchor(name)
+    return anchors
+
+
+def _as_anchor(folder: str) -> str:
+    return re.sub(r"[^\w.-]", "-", folder, flags=re.ASCII)
 
 
 def _choices(report: Report) -> dict[str, list[str]]:
     """What each filter offers."""
-    findings = [entry.finding for entry in report.entries]
-    return {
-        "symptom": sorted({finding.symptom for finding in findings}),
-        "path": sorted({path for finding in findings for path in finding.paths}),
-        "install": sorted({finding.tvm for finding in findings}),
-    }
+    symptoms, paths, installs = set(), set(), set()
+    for entry in report.entries:
+        symptoms.add(entry.finding.symptom)
+        paths.update(entry.finding.paths)
+        installs.update(entry.affected_installs(report.installs))
+    return {"symptom": sorted(symptoms), "path": sorted(paths), "install": sorted(installs)}
 
 
 def _passes(report: Report) -> dict[str, dict[str, Any]]:
     by_dialect: dict[str, dict[str, Any]] = {}
-    for full, row in report.summary["passes"].items():
+    for full, row in report.passes.items():
         dialect, _, name = full.partition(".")
         by_dialect.setdefault(dialect, {})[name] = row
     return by_dialect
@@ -47,9 +64,9 @@ def render(report: Report) -> str:
         trim_blocks=True,
         lstrip_blocks=True,
     )
-    filters: dict[str, Any] = {"counted": counted, "number": "{:,.0f}".format}
+    filters: dict[str, Any] = {"counted": counted, "number": "{:,.0f}".format, "as_anchor": _as_anchor}
     environment.filters.update(filters)
-    (style, style_hash), (script, script_hash) = _asset("page.css"), _asset("page.js")
+    (style, style_hash), (script, script_hash) = _asset("page.css"), _asset("page.js", "map.js")
     policy = (
         f"default-src 'none'; style-src {style_hash}; script-src {script_hash}; img-src data:; "
         "base-uri 'none'; form-action 'none'"
@@ -57,6 +74,7 @@ def render(report: Report) -> str:
     page = environment.get_template("page.html").render(
         report=report,
         summary=report.summary,
+        anchors=_anchors(report),
         choices=_choices(report),
         passes=_passes(report),
         map=charts.coverage_map(report),

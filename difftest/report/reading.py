@@ -3,7 +3,6 @@
 from __future__ import annotations
 
 import fcntl
-import time
 from collections import Counter
 from dataclasses import dataclass
 from functools import cached_property
@@ -15,6 +14,7 @@ from difftest.base.errors import BadInput
 from difftest.campaign.results import Results
 from difftest.catalog.paths import Kind, named
 from difftest.ops.registry import OPS
+from difftest.report import ending, passes
 from difftest.report.entries import GROUPS, Entry
 from difftest.report.text import clipped, counted, duration, percent
 
@@ -38,10 +38,21 @@ class Report:
         return self.results.out.resolve().name
 
     @cached_property
-    def saved(self) -> str:
-        file = self.results.out / "campaign.json"
-        when = (file if file.exists() else self.results.out).stat().st_mtime
-        return time.strftime("%Y-%m-%d %H:%M UTC", time.gmtime(when))
+    def unfinished(self) -> list[str]:
+        return ending.why_unfinished(self.results, self.running)
+
+    @cached_property
+    def passes(self) -> dict[str, dict[str, int]]:
+        return passes.table(self.summary, self.results.state)
+
+    @cached_property
+    def installs(self) -> dict[str, str]:
+        """The version of TVM in each install of a campaign, by its name."""
+        versions = {}
+        for label, build in self.results.state.get("builds", {}).items():
+            if label != "difftest":
+                versions[label.removeprefix("TVM ").strip("'\"")] = build.partition(",")[0]
+        return versions
 
     @property
     def has_baseline(self) -> bool:
@@ -50,7 +61,7 @@ class Report:
 
     @cached_property
     def entries(self) -> list[Entry]:
-        """Within a group, compiled code comes before the Python converters, and silent failures before loud ones."""
+        """Within a group, crashes come first and the Python converters last. Wrong results go before errors."""
         results, retried = self.results, set(map(str, self.results.state.get("standing", ())))
         entries = [
             Entry(f, "known" if f.known else results.changes.get(folder, "new"), folder, f.id in retried)
@@ -61,12 +72,13 @@ class Report:
         ]
 
         def order(entry: Entry) -> tuple[Any, ...]:
-            loud = not entry.finding.symptom.startswith("wrong")
+            finding = entry.finding
             return (
                 GROUPS.index(entry.group),
-                named(entry.finding.paths[0]).kind is Kind.CONVERTER,
-                loud,
-                -entry.finding.hits,
+                finding.symptom != "crash",
+                named(finding.paths[0]).kind is Kind.CONVERTER,
+                not finding.symptom.startswith("wrong"),
+                -finding.hits,
                 entry.name,
             )
 
@@ -89,8 +101,13 @@ class Report:
             "still there": "in the baseline too",
             "known": "on the known-bug list",
         }
-        other = self.results.state.get("against")
-        if other and "baseline" not in self.results.state:
+        state = self.results.state
+        if state.get("no_known") or state.get("options", {}).get("no-known"):
+            usual["known"] = "the list was not used"
+            if not self.has_baseline:
+                usual["new"] = "may include known bugs"
+        other = state.get("against")
+        if other and "baseline" not in state:
             return usual | {"new": f"not on {other}", "fixed": f"only on {other}"}
         return usual
 
@@ -112,17 +129,11 @@ class Report:
             return "unsure", counted(len(self.results.pending), "failure") + " not yet explained"
         if not self.results.tally.compared_anything():
             return "unsure", "A reduced file" if self.reduced else "Nothing was compared"
-        return "good", ", ".join(["Nothing new so far" if self.running else "Nothing new", *fixed])
-
-    def _cut_short(self) -> str | None:
-        """A run that was killed leaves no word of it, but has not used its time."""
-        state = self.results.state
-        spent, given = state.get("seconds"), state.get("until")
         if self.running:
-            return None
-        if isinstance(spent, int | float) and isinstance(given, int | float) and spent < 0.9 * given - 5:
-            return f"This run stopped after {duration(spent)} of its {duration(given)}."
-        return "This run was interrupted." if self.results.interrupted else None
+            return "unsure", ", ".join(["Nothing new so far", *fixed])
+        if self.unfinished:
+            return "unsure", ", ".join(["Nothing new in the part that ran", *fixed])
+        return "good", ", ".join(["Nothing new", *fixed])
 
     @cached_property
     def notices(self) -> list[str]:
@@ -130,22 +141,28 @@ class Report:
         totals, pending = self.results.tally.totals, len(self.results.pending)
         idle = [path for path, row in self.summary["paths"].items() if not row["compared"]]
         unchecked = sum(entry.is_unchecked for entry in self.entries)
-        notices = [
-            self.running and "This run is still going. The report shows what it has saved so far.",
-            self._cut_short(),
-            totals["harness_errors"]
-            and f"{counted(totals['harness_errors'], 'fault')} in difftest itself: see harness_errors/.",
-            pending
-            and f"{counted(pending, 'failure')} in pending/ not yet explained. `difftest run` takes those files.",
-            totals["unconfirmed"]
-            and f"{counted(totals['unconfirmed'], 'failure')} did not recur in a fresh worker, or came from torch: see unconfirmed/.",
-            totals["dropped"]
-            and f"{counted(totals['dropped'], 'failure')} like a finding already made went unexplained, to let the search go on.",
-            unchecked
-            and f"{counted(unchecked, 'finding')} of the baseline not run again, and so listed as still there.",
-            idle and f"Nothing was compared on {', '.join(idle)}.",
-        ]
-        return [str(notice) for notice in notices if notice]
+        notices = list(self.unfinished)
+        if faults := totals["harness_errors"]:
+            notices.append(f"{counted(faults, 'fault')} in difftest itself: see harness_errors/.")
+        if pending:
+            notices.append(
+                f"{counted(pending, 'failure')} in pending/ not yet explained. `difftest run` takes those files."
+            )
+        if unconfirmed := totals["unconfirmed"]:
+            notices.append(
+                f"{counted(unconfirmed, 'failure')} did not recur in a fresh worker, or came from torch: see unconfirmed/."
+            )
+        if dropped := totals["dropped"]:
+            notices.append(
+                f"{counted(dropped, 'failure')} like a finding already made went unexplained, to let the search go on."
+            )
+        if unchecked:
+            notices.append(
+                f"{counted(unchecked, 'finding')} of the baseline not run again, and so listed as still there."
+            )
+        if idle:
+            notices.append(f"Nothing was compared on {', '.join(idle)}.")
+        return notices
 
     @cached_property
     def op_paths(self) -> dict[str, dict[str, int]]:
@@ -166,11 +183,21 @@ class Report:
         return {reason: ops for reason, ops in missed.items() if ops}
 
     @cached_property
+    def missed_passes(self) -> dict[str, list[str]]:
+        """The passes that a run did not test, by the reason."""
+        missed: dict[str, list[str]] = {}
+        for name, row in self.passes.items():
+            if not row["changed"]:
+                reason = "Passes that changed no module" if row["ran"] else "Passes that never ran"
+                missed.setdefault(reason, []).append(name)
+        return missed
+
+    @cached_property
     def figures(self) -> list[tuple[str, str]]:
         """What was covered, as numbers and what each counts."""
         summary, timeline = self.summary, self.results.timeline
         ops = {op for ops in self.op_paths.values() for op in ops} or summary["ops"]
-        passes, paths = summary["passes"].values(), summary["paths"].values()
+        fired, paths = [bool(row["changed"]) for row in self.passes.values()], summary["paths"].values()
         spent = f" in {duration(timeline[-1]['seconds'])}" if timeline else ""
         noun = "program" if summary["programs"] == 1 else "programs"
         figures = [(f"{summary['programs']:,}", noun + spent)]
@@ -181,36 +208,40 @@ class Report:
             figures.append(
                 (f"{sum(bool(row['compared']) for row in paths)} of {len(paths)}", "paths compared")
             )
-        if passes:
-            figures.append(
-                (f"{sum(bool(row['changed']) for row in passes)} of {len(passes)}", "passes fired")
-            )
+        if fired:
+            figures.append((f"{sum(fired)} of {len(fired)}", "passes fired"))
         if (share := summary["judged_share"]) is not None:
             figures.append((percent(share), "of output elements judged"))
         return figures
 
     @cached_property
     def byline(self) -> list[str]:
-        summary = self.summary
-        seed = [] if summary["seed"] is None else [f"seed {summary['seed']}"]
-        cpu = [f"{duration(summary['cpu_seconds'])} of CPU"] if summary["cpu_seconds"] else []
-        builds = self.results.state.get("builds", {})
-        tvms = [
-            f"{name} {str(build).partition(',')[0]}" for name, build in builds.items() if name != "difftest"
-        ]
-        return [f"saved {self.saved}", *(tvm.replace("'", "") for tvm in tvms), *seed, *cpu]
+        summary, parts = self.summary, []
+        if saved := ending.when(self.results.state):
+            parts.append(saved)
+        parts += [f"TVM {name} {version}" for name, version in self.installs.items()]
+        if summary["seed"] is not None:
+            parts.append(f"seed {summary['seed']}")
+        if summary["cpu_seconds"]:
+            parts.append(f"{duration(summary['cpu_seconds'])} of CPU")
+        return parts
 
     def to_json(self) -> dict[str, Any]:
         groups = {group: [e.folder for e in self.entries if e.group == group] for group in self.counts}
+        code = self.results.exit_code()
+        if code == 0 and not self.running and ending.was_killed(self.results.state):
+            code = 130  # It never exited 0, so it counts as interrupted.
         return {
             "format": "difftest-report",
             "version": VERSION,
             "headline": self.verdict[1],
-            "exit_code": self.results.exit_code(),
+            "exit_code": code,
             "running": self.running,
+            "finished": not self.unfinished,
             **self.summary,
             "groups": groups,
             "op_paths": self.op_paths,
+            "passes_never_run": [name for name, row in self.passes.items() if not row["ran"]],
             "timeline": self.results.timeline,
         }
 
