@@ -87,9 +87,11 @@ def on_two_jobs_with_the_coordinator_killed(cli, out):
 
 
 def first_shard_with_a_full_disk(cli, out):
-    process = cli(
-        "fuzz", *campaign(), "--jobs", 1, "--shard", "1/2", "--out", out, start=True, MARKER=str(out)
-    )
+    env = {
+        "MARKER": str(out),
+        "PYTHONDONTWRITEBYTECODE": "1",
+    }  # Python would keep bytecode that is cut short.
+    process = cli("fuzz", *campaign(), "--jobs", 1, "--shard", "1/2", "--out", out, start=True, **env)
     wait_until(lambda: checked(out))
     resource.prlimit(process.pid, resource.RLIMIT_FSIZE, (100, 100))  # Every write is now cut short.
     _, stderr = process.communicate(timeout=120)

@@ -24,7 +24,7 @@ def listed(tvm):
 @pytest.mark.for_each("bug", of=listed)
 def test_known_bug(request, session, tvm, bug):
     # A build of one's own may well have fixed it.
-    strict = presence.release_of(tvm) is not None
+    strict = tvm.release is not None
     request.applymarker(pytest.mark.xfail(reason=bug.cause, raises=StillThere, strict=strict))
     if presence.reproduces(session, tvm, bug):
         raise StillThere
@@ -71,7 +71,7 @@ def test_the_reproducer_of_another_releases_bug_agrees(session, tvm, bug):
 
 def test_a_release_is_listed_only_for_bugs_on_paths_that_it_has(tvm):
     elsewhere = [bug for bug in BUGS if not set(bug.matcher.paths) & set(tvm.paths)]
-    assert [bug.name for bug in elsewhere if presence.release_of(tvm) in bug.versions] == []
+    assert [bug.name for bug in elsewhere if tvm.release in bug.versions] == []
 
 
 @pytest.mark.parametrize("bug", BUGS, ids=lambda bug: bug.name)

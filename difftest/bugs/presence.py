@@ -2,12 +2,14 @@
 
 from __future__ import annotations
 
+import contextlib
 from collections.abc import Callable, Sequence
 
+from difftest.base.errors import BadInput, HarnessError
 from difftest.bugs.known import KnownBug
 from difftest.catalog import paths, releases
 from difftest.ir.case import digest
-from difftest.runner import obstacles, probing
+from difftest.runner import installs, obstacles, probing
 from difftest.runner.installs import DEFAULT
 from difftest.runner.probing import ProbedInstall
 from difftest.runner.session import Session
@@ -16,18 +18,9 @@ from difftest.runner.session import Session
 _PATIENCE_WITH_A_HANG = 0.2
 
 
-def release_of(tvm: ProbedInstall) -> str | None:
-    """The release, if this is the very build that the list was made on."""
-    if tvm.install.pinned:
-        return tvm.name
-    if tvm.name != DEFAULT or "site-packages" not in tvm.survey.locations[0]:
-        return None
-    return next((release.name for release in releases.RELEASES.values() if release.tvm == tvm.version), None)
-
-
 def label(tvm: ProbedInstall) -> str:
     """What a known bug's `versions` calls this install."""
-    return release_of(tvm) or str(releases.series(tvm.version))
+    return tvm.release or str(releases.series(tvm.version))
 
 
 def candidates(tvm: ProbedInstall, bugs: Sequence[KnownBug]) -> list[KnownBug]:
@@ -37,6 +30,20 @@ def candidates(tvm: ProbedInstall, bugs: Sequence[KnownBug]) -> list[KnownBug]:
     """
     nearby = {label(tvm), *(release.name for release in releases.around(tvm.version))}
     return [bug for bug in bugs if nearby & set(bug.versions) and set(bug.matcher.paths) & set(tvm.paths)]
+
+
+def nearest_release(tvm: ProbedInstall) -> ProbedInstall | None:
+    """For an own build, a pinned release next to its version that is installed here and works."""
+    if tvm.release:
+        return None
+    for release in releases.around(tvm.version):
+        for name in (DEFAULT, release.name):
+            if name != tvm.name and name in installs.names():
+                with contextlib.suppress(HarnessError, BadInput):
+                    other = probing.probe(installs.find(name))
+                    if other.release == release.name:
+                        return other
+    return None
 
 
 def cannot_try(tvm: ProbedInstall, bug: KnownBug) -> str | None:
@@ -70,13 +77,13 @@ def present(
 ) -> list[KnownBug]:
     """The bugs to expect on this install. Those found to be gone are announced as fixed."""
     listed = candidates(tvm, bugs)
-    if release_of(tvm) and not probe:
+    if tvm.release and not probe:
         return listed
     file = probing.cache_file(tvm.install, "known")
-    cached = {} if probe else probing.read_cache(file)
+    cached = probing.read_cache(file)
     answers = cached["answers"] if cached.get("stamp") == tvm.stamp else {}
     keys = {bug: digest(bug.to_json()) for bug in listed}
-    if untried := [bug for bug in listed if keys[bug] not in answers]:
+    if untried := [bug for bug in listed if probe or keys[bug] not in answers]:
         if len(untried) > 1:
             say(f"Trying the reproducers of {len(untried)} known bugs on {tvm.name} (TVM {tvm.version}).")
         answers |= {keys[bug]: bool(cannot_try(tvm, bug)) or reproduces(session, tvm, bug) for bug in untried}

@@ -41,7 +41,7 @@ class Backlog:
         if failure not in self._familiar:
             first, ops = failure.verdicts[0], set(failure.ops)
             alike = (f for f in findings if f.symptom == first.status and first.path in f.paths)
-            self._familiar[failure] = any(not f.known and ops.issuperset(f.ops) for f in alike)
+            self._familiar[failure] = any(not f.is_old and ops.issuperset(f.ops) for f in alike)
         return self._familiar[failure]
 
     def has_room_for(self, failure: PendingFailure) -> bool:

@@ -75,7 +75,7 @@ def _install_for(finding: Finding, where: PathsByInstall, baseline: Results) -> 
 
 def _history(baseline: Results) -> list[Finding]:
     """What the baseline has open, and then what was fixed by its time."""
-    live = {f.id: f for f in baseline.findings.values() if not f.known}
+    live = {f.id: f for f in baseline.findings.values() if not f.is_old}
     order = {id_: place for place, id_ in enumerate(baseline.state.get("baseline", ()))}
     fixed = sorted((f for f in baseline.fixed.values() if f.id not in live), key=lambda f: order.get(f.id, 0))
     return [*live.values(), *fixed[:_MOST_REMEMBERED]]

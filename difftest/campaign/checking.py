@@ -100,7 +100,7 @@ def check_program(
 
     The paths in `stock` take the stock route, whatever the others take.
     """
-    session, done, any_steered = triager.session, [], False
+    session, done, steered_paths = triager.session, [], set[str]()
     left_out = defaultdict[str, list[str]](list)
     session.passes.clear()
     # An install with the Relax converter imports torch, so at first it is the last to be ready.
@@ -110,7 +110,7 @@ def check_program(
             matchers = [bug.matcher for bug in triager.known.get(tvm.name, ())] if avoid else []
             parts = steering.variants(case, tvm, where[tvm], matchers)
         for part, steered in parts:
-            any_steered |= any(steered.values())
+            steered_paths.update(path for path, was_steered in steered.items() if was_steered)
             if part is None:
                 for path, was_steered in steered.items():
                     left_out[path].append("avoided" if was_steered else "unsupported")
@@ -122,6 +122,7 @@ def check_program(
                 done.append(Checked(tvm, subject, confirmation.check(session, tvm, subject, paths, own), own))
     done.sort(key=lambda checked: list(where).index(checked.tvm))
     tally.count_program(case)
-    tally.totals["steered"] += int(any_steered)
+    tally.totals["steered"] += int(bool(steered_paths))
+    tally.add({"steered": steered_paths})
     _count(session, tally, done, left_out)
     explain_all(triager, done)

@@ -25,7 +25,7 @@ from difftest.triage.findings import Finding
 VERSION = 2
 POINT = ("seconds", "cpu_seconds", "programs", "findings", "ops", "passes", "memory_mib")
 CHANGES = ("new", "back again", "still there", "fixed")
-SECTIONS = ("findings", "fixed", "known")
+SECTIONS = ("findings", "fixed", "known", "inherited")
 MOST_KEPT = 50  # Of unconfirmed failures, and of harness errors.
 
 
@@ -100,7 +100,7 @@ class Results:
         # A finding is saved before it is counted, so a kill may have come in between.
         unlisted = set(saved_folders(self.out)) - set(self.state.get("older", ()))
         for folder in (*hits, *sorted(unlisted - hits.keys())):
-            if not re.fullmatch(r"(findings|fixed|known)/(?!\.\.?$)[^/]+", folder):
+            if not re.fullmatch(r"(findings|fixed|known|inherited)/(?!\.\.?$)[^/]+", folder):
                 raise BadInput(f"{self.out}: {folder!r} is not the folder of a finding")
             if (self.out / folder).exists():  # The user may have thrown it away.
                 finding = Finding.load(self.out / folder)
@@ -129,7 +129,7 @@ class Results:
         if (before := self.state.get("baseline")) is None and not self.state.get("against"):
             return
         names = {"open": "still there", "fixed": "back again", None: "new"}
-        live = {f.id: f for f in self.findings.values() if not f.known}
+        live = {f.id: f for f in self.findings.values() if not f.is_old}
         self.changes = {f.folder: names[(before or {}).get(id_)] for id_, f in live.items()}
         for finding in self.fixed.values():
             if before is None or (before.get(finding.id) == "open" and finding.id not in live):
@@ -212,10 +212,10 @@ class Results:
                 documents.write(self.out / kind / f"{name}.json", case)
 
     def new_findings(self) -> list[Finding]:
-        """Those that fail a job: neither known bugs, nor there in the baseline."""
+        """Those that fail a job: neither known bugs, nor inherited, nor there in the baseline."""
         self.classify()
         old = {folder for folder, change in self.changes.items() if change == "still there"}
-        return [f for folder, f in self.findings.items() if not f.known and folder not in old]
+        return [f for folder, f in self.findings.items() if not f.is_old and folder not in old]
 
     def exit_code(self) -> int:
         """A failure that there was no time to explain is not green either."""
@@ -229,7 +229,9 @@ class Results:
 
     def to_json(self) -> dict[str, Any]:
         self.classify()
-        findings = sorted(self.findings.values(), key=lambda finding: (bool(finding.known), finding.id))
+        findings = sorted(
+            self.findings.values(), key=lambda finding: (bool(finding.known), finding.inherited, finding.id)
+        )
         return self.tally.to_json() | {
             "findings": [f.to_json() | {"change": self.changes.get(f.folder)} for f in findings],
             "fixed": [f.to_json() for folder, f in sorted(self.fixed.items()) if folder in self.changes],

@@ -18,7 +18,7 @@ from difftest.oracle.verdicts import Verdict
 
 # As a file holds them. The upper limit keeps out what a report could not draw.
 Count = Annotated[int, Meta(ge=0, lt=10**18)] | Annotated[float, Meta(ge=0, lt=1e18)]
-Counts = dict[str, dict[str, Count]]
+Counts = dict[str, dict[str, Count | bool]]  # A released `models` run may have saved false for 0.
 
 STATUSES = ("compared", "inconclusive", "unsupported", "failed", "avoided")
 _MOST_TELLING_FIRST = ("failed", "compared", "inconclusive", "avoided", "unsupported")
@@ -110,7 +110,7 @@ class Tally:
         )
 
     def count_verdict(self, verdict: Verdict) -> str:
-        self.totals.update(judged=verdict.judged, elements=verdict.elements, unsettled=verdict.unsettled)
+        self.totals.update(judged=verdict.judged, elements=verdict.elements, unsettled=int(verdict.unsettled))
         return "failed" if verdict.failed else verdict.status
 
     def paths(self) -> dict[str, dict[str, int]]:
@@ -127,11 +127,14 @@ class Tally:
 
     def to_json(self) -> dict[str, Any]:
         totals = self.totals
+        has_share = totals["elements"] and self.compared_anything()
         return {
             "programs": totals["programs"],
             "cpu_seconds": round(totals["cpu_seconds"], 1),
-            "paths": self.paths(),
-            "judged_share": round(totals["judged"] / totals["elements"], 4) if totals["elements"] else None,
+            "paths": {
+                path: row | {"steered": self.counts["steered"][path]} for path, row in self.paths().items()
+            },
+            "judged_share": round(totals["judged"] / totals["elements"], 4) if has_share else None,
             **{key: totals[key] for key in _TOTALS},
             "ops": dict(sorted(self.counts["ops"].items())),
             "features": {feature: self.counts["features"][feature] for feature in FEATURES},

@@ -2,8 +2,6 @@
 
 from __future__ import annotations
 
-import shutil
-import tempfile
 import time
 import traceback
 from collections import Counter
@@ -20,6 +18,7 @@ from difftest.campaign.tally import Tally, ops_of
 from difftest.ir.case import Case
 from difftest.oracle import reference
 from difftest.oracle.verdicts import Verdict
+from difftest.runner import machine
 from difftest.runner.probing import ProbedInstall
 from difftest.runner.session import Route, Session
 from difftest.subjects.programs import ProgramSubject
@@ -30,7 +29,6 @@ from difftest.triage.events import Event, Hit, Unconfirmed
 from difftest.triage.findings import Finding
 from difftest.triage.triager import LearnedMatcher, Triager
 
-_LEAST_SCRATCH = 16 * 2**20
 _SPARE_SECONDS = 30  # How long after a finding the other installs that tried it keep their workers.
 
 
@@ -97,12 +95,6 @@ def session_for(plan: Plan) -> Session:
     return Contrast(tested, against, plan.limits)
 
 
-def _require_scratch() -> None:
-    """On a full disk TVM fails in many ways, and none of them is a finding."""
-    if shutil.disk_usage(folder := tempfile.gettempdir()).free < _LEAST_SCRATCH:
-        raise HarnessError(f"{folder}: the disk is full; make room there, and go on with --resume")
-
-
 class TaskRunner:
     """Runs tasks with the workers of one session. `early` gets each finding as soon as it is made."""
 
@@ -128,8 +120,8 @@ class TaskRunner:
         except Exception:
             done.kept.append(harness_error(task, traceback.format_exc()))
             self._retire()
-        if done.failures or done.kept or done.hits:
-            _require_scratch()
+        if done.kept:
+            machine.require_sound()
         self._release_spare()
         done.seconds = time.monotonic() - start
         return done
@@ -170,7 +162,6 @@ class TaskRunner:
     def _triager(self, task: Check | Explain, done: Done) -> Triager:
         def emit(event: Event) -> None:
             if isinstance(event, Finding):
-                _require_scratch()
                 done.findings.append(event)
                 self.early(event)
             if isinstance(event, Finding | Hit):

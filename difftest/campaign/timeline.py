@@ -15,7 +15,7 @@ Point = dict[str, float]
 
 def point(results: Results, seconds: float, memory_mib: float) -> Point:
     totals, counts = results.tally.totals, results.tally.counts
-    findings = sum(not finding.known for finding in results.findings.values())
+    findings = sum(not finding.is_old for finding in results.findings.values())
     numbers = (seconds, totals["cpu_seconds"], totals["programs"], findings)
     coverage = (len(counts["ops"]), len(counts["passes_changed"]))
     return {key: round(n, 1) for key, n in zip(POINT, (*numbers, *coverage, memory_mib))}

@@ -22,24 +22,17 @@ def promote(
 
 
 def known(
+    words: Annotated[
+        list[str] | None, Argument(metavar="[WORDS]...", help="List only the entries that hold all of these.")
+    ] = None,
     tvms: options.Tvms = None,
     extra: options.KnownDirs = None,
     probe: Annotated[
         bool, Option("--probe", help="Run each reproducer, and announce the bugs that are fixed.")
     ] = False,
+    as_json: options.Json = False,
 ) -> None:
     """List the known bugs of each install."""
-    from difftest.bugs import presence
-    from difftest.bugs.known import load
-    from difftest.commands import setup
-    from difftest.report import terminal
-    from difftest.runner.session import Session
+    from difftest.commands import known_bugs
 
-    bugs = load(extra or ())
-    with Session() as session:
-        for tvm in setup.choose(tvms, None):
-            found = presence.present(session, tvm, bugs, terminal.say, probe)
-            terminal.show(f"{tvm.name} (TVM {tvm.version}): {len(found)} known bugs", "bold")
-            terminal.table(
-                ["name", "path", "cause"], [[bug.name, bug.matcher.paths[0], bug.cause] for bug in found]
-            )
+    known_bugs.show(words or (), tvms, extra or (), probe, as_json)

@@ -2,6 +2,7 @@
 
 from __future__ import annotations
 
+import resource
 import signal
 import sys
 import traceback
@@ -32,6 +33,10 @@ app.add_typer(installs.app, name="tvm")
 def main() -> None:
     # A CI system's request to stop gets the same orderly end as Ctrl-C.
     signal.signal(signal.SIGTERM, signal.default_int_handler)
+    if resource.getrlimit(resource.RLIMIT_FSIZE)[0] != resource.RLIM_INFINITY:
+        sys.dont_write_bytecode = (
+            True  # Python would keep a file that was cut short, and fail on it ever after.
+        )
     try:
         app()
     except (BadInput, HarnessError, OSError) as error:

@@ -96,7 +96,7 @@ def _progress(campaign: Campaign) -> Callable[[], None]:
         nonlocal printed
         now, on_terminal = time.monotonic(), terminal.notes.is_terminal
         if now > printed + (0.2 if on_terminal else _PLAIN_PROGRESS_SECONDS):
-            printed, known = now, sum(bool(finding.known) for finding in campaign.findings.values())
+            printed, known = now, sum(finding.is_old for finding in campaign.findings.values())
             tell = terminal.progress if on_terminal else terminal.say
             tell(
                 f"{now - start:.0f}s: {campaign.tally.totals['programs']} programs, "

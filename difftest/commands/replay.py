@@ -11,13 +11,14 @@ from difftest.bugs.known import KnownBug, load
 from difftest.campaign import checking
 from difftest.campaign.checking import Checked, PathsByInstall
 from difftest.campaign.results import Results, default_dir
-from difftest.catalog.paths import named
+from difftest.catalog.paths import dialect_of, named, vm_of
 from difftest.commands import setup
 from difftest.commands.user_checks import reduce_by_command
 from difftest.inputs import userfiles, userspecs
 from difftest.report import terminal
 from difftest.runner.session import Session
 from difftest.runner.workers import Limits
+from difftest.subjects import deep
 from difftest.subjects.modules import ModuleSubject
 from difftest.subjects.subject import Subject
 from difftest.triage.triager import Triager
@@ -65,6 +66,17 @@ def _check(session: Session, results: Results, where: PathsByInstall, subject: S
     return checking.check_subject(session, results.tally, where, subject)
 
 
+def _check_op_by_op(session: Session, results: Results, done: Sequence[Checked]) -> list[Checked]:
+    """On the VM, where that ran the subject and found nothing wrong. It counts as no further program."""
+    more = []
+    for checked in done:
+        passed = [v.path for v in checked.verdicts if v.status in ("compared", "inconclusive")]
+        vms = [path for path in passed if path == vm_of(dialect_of(path))]
+        if vms and (apart := deep.op_by_op(checked.subject)):
+            more += checking.check_subject(session, results.tally, {checked.tvm: vms}, apart)
+    return more
+
+
 def _fixes(checked: Checked, bugs: Mapping[str, Sequence[KnownBug]]) -> Iterator[KnownBug]:
     """The known bugs whose reproducer the subject is, if it now passes."""
     passing = [verdict.path for verdict in checked.verdicts if verdict.status == "compared"]
@@ -84,9 +96,12 @@ def run(files: Sequence[Path], options: Options, no_known: bool, known: Sequence
             try:
                 for file, subject in subjects:
                     done = _check(session, results, where, subject)
-                    checking.explain_all(triager, done)
+                    apart = _check_op_by_op(session, results, done)
+                    checking.explain_all(triager, [*done, *apart])
                     if not options.as_json:
                         terminal.show_verdicts(_title(file, subject), done)
+                    if apart and not options.as_json:
+                        terminal.show_verdicts(f"{_title(file, subject)}, op by op", apart)
                     for checked in done:
                         for bug in _fixes(checked, triager.known):
                             terminal.say(f"Fixed on {checked.tvm.name}: {bug.name}: {bug.cause}")
@@ -103,13 +118,12 @@ def _reduce_first_failure(
     triager = Triager(session, {}, results.record, budget, follow_up=False)
     for subject in subjects:
         done = _check(session, results, where, subject)
-        failures = [
-            (checked.tvm, verdict) for checked in done for verdict in checked.verdicts if verdict.failed
-        ]
+        done += _check_op_by_op(session, results, done)
+        failures = [(checked, verdict) for checked in done for verdict in checked.verdicts if verdict.failed]
         if failures:
             # The converter is wrong so often that its failure is seldom the one that the user came with.
-            tvm, failure = min(failures, key=lambda item: named(item[1].path).in_torch)
-            triager.explain_one(tvm, subject, failure)
+            checked, failure = min(failures, key=lambda item: named(item[1].path).in_torch)
+            triager.explain_one(checked.tvm, checked.subject, failure)
         if results.findings:
             return
 

@@ -14,9 +14,9 @@ from difftest.campaign import checking
 from difftest.campaign.checking import PathsByInstall
 from difftest.campaign.results import Results
 from difftest.catalog.paths import PATHS, dialect_of
-from difftest.catalog.releases import HOW_TO_ADD_RELAY, WITH_RELAY
+from difftest.catalog.releases import HOW_TO_ADD_RELAY, WITH_RELAY, around
 from difftest.report.terminal import say
-from difftest.runner import installs, probing
+from difftest.runner import installs, machine, probing
 from difftest.runner.probing import ProbedInstall
 from difftest.runner.session import Session
 from difftest.triage.triager import Triager
@@ -24,6 +24,7 @@ from difftest.triage.triager import Triager
 
 def choose(tvms: list[str] | None, paths: list[str] | None) -> PathsByInstall:
     checking.paths_by_install([], paths)  # A misspelt path is reported before any install is started.
+    machine.require_sound()
     with ThreadPoolExecutor() as pool:
         found = list(pool.map(probing.probe, installs.select(tvms)))
     where = checking.paths_by_install(found, paths)
@@ -53,10 +54,21 @@ def choose_pair(tvms: list[str], against: str, paths: list[str] | None) -> Paths
     return dict.fromkeys(where, shared)
 
 
+def _say_where_only_matchers_decide(where: PathsByInstall, bugs: Sequence[KnownBug]) -> None:
+    for tvm in where:
+        if bugs and not tvm.release and not presence.nearest_release(tvm):
+            name = around(tvm.version)[0].name
+            say(
+                f"{tvm.name} is no pinned release, and none near it is installed. So known bugs are matched by pattern "
+                f"only, and could hide a new fault. To compare exactly, run `difftest tvm add {name}`."
+            )
+
+
 def known_bugs(
     session: Session, where: PathsByInstall, ignore: bool, extra: Sequence[Path] | None
 ) -> dict[str, list[KnownBug]]:
     bugs = [] if ignore else known.load(extra or ())
+    _say_where_only_matchers_decide(where, bugs)
     return {tvm.name: presence.present(session, tvm, bugs, say) for tvm in where}
 
 
@@ -68,6 +80,7 @@ def triager_for_files(
     def still_has(tvm: ProbedInstall, bug: KnownBug) -> bool:
         return bool(presence.present(session, tvm, [bug], say))
 
+    _say_where_only_matchers_decide(where, bugs)
     listed = {tvm.name: presence.candidates(tvm, bugs) for tvm in where}
     return Triager(session, listed, results.record, still_has=still_has)
 

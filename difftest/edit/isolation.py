@@ -50,7 +50,7 @@ def alone(
 
 
 def side_by_side(case: Case) -> Case:
-    """Every op of main on the reference's operands, with every result an output.
+    """Every op of ours in main, on the reference's operands, with every result an output.
 
     Error bounds grow from op to op, so in a deep program only this form can show a slightly wrong one.
     """
@@ -59,7 +59,11 @@ def side_by_side(case: Case) -> Case:
     types, fed, ops = program.types(), _Operands(), []
     small = {b.name for b in program.main.bindings if b.op == "const" and b.attrs["value"].size < _LARGE}
     for binding in program.main.bindings:
-        if binding.op in STRUCTURAL or not all(is_data(types[name]) for name in binding.args):
+        if (
+            binding.op in STRUCTURAL
+            or binding.opaque
+            or not all(is_data(types[name]) for name in binding.args)
+        ):
             continue
         args = []
         for place, name in enumerate(binding.args):

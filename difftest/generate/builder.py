@@ -141,7 +141,7 @@ class Builder:
     def _useful(self, value: Value) -> bool:
         if value.data.size > MAX_ELEMENTS or value.data.ndim > 6:
             return False
-        return bool(np.count_nonzero(value.judged()) >= self.least_judged * value.data.size)
+        return bool(np.count_nonzero(value.bounded()) >= self.least_judged * value.data.size)
 
     def record(self, binding: Binding) -> None:
         """Add a binding without running it."""

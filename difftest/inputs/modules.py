@@ -31,6 +31,8 @@ from difftest.subjects import excerpts
 from difftest.subjects.modules import Declined, ModuleSubject
 from difftest.worker.messages import EXAMPLE_SIZE
 
+_INPUT_SETS = 3
+
 
 def _taking_tensors(
     session: Session, tvm: ProbedInstall, reading: Reading, given: dict[str, Array]
@@ -97,17 +99,27 @@ def _best_case(reading: Reading, given: Mapping[str, Array], measurer: Measurer)
         except Undefined as error:
             problem = error
             continue
+        has_opaques = case.program.count_unreferenced() > 0
         # An opaque binding may take an integer for an index, and nothing checks that it is in range.
-        risks_an_index = any(a.dtype.name in dtypes.INTS for name, a in inputs.items() if name not in given)
-        if range_ is Range.MIXED and risks_an_index and case.program.count_unreferenced():
+        has_integers = any(a.dtype.name in dtypes.INTS for name, a in inputs.items() if name not in given)
+        if has_opaques and has_integers and range_ in (Range.MIXED, Range.WIDE):
             continue
         found.append((case, why_whole))
-        if _judged_share(case) == 1:
+        # Each set costs a build of every opaque binding, and a run of the reference.
+        if _judged_share(case) == 1 and (has_opaques or len(found) >= _INPUT_SETS):
             break
     if not found:
         assert problem
         raise problem
-    return max(found, key=lambda entry: _judged_share(entry[0]))
+    found.sort(key=lambda entry: -_judged_share(entry[0]))
+    best, why_whole = found[0]
+    if best.program.opaques():
+        return best, why_whole
+    sets = [best.inputs[0]]
+    for other, _ in found[1:_INPUT_SETS]:
+        if not other.program.opaques() and _judged_share(other) > 0.5:
+            sets.append(other.inputs[0])
+    return reading.lifted([list(inputs.values()) for inputs in sets], measurer), ""
 
 
 def _signature(failure: Outcome) -> str:

@@ -2,6 +2,7 @@
 
 from __future__ import annotations
 
+import math
 from collections.abc import Mapping, Sequence
 from enum import Enum
 from typing import Any
@@ -21,23 +22,34 @@ class Range(Enum):
     """Of made-up values, from the most telling to the safest."""
 
     MIXED = "floats of both signs, and small integers"
+    WIDE = "the same, with floats four times as far apart"
     POSITIVE = "positive floats, and integer ones"
     ZEROS = "positive floats, and integer zeros"
 
 
+def _candidates(dtype: str, range_: Range) -> Array:
+    """Every float dtype holds these exactly, so that short sums are exact. No float is zero, which hides a fault."""
+    eighths = np.arange(1, 17) / 8
+    if dtype == "bool":
+        return np.array([False, True])
+    if dtype in dtypes.FLOATS and range_ in (Range.MIXED, Range.WIDE):
+        return np.concatenate([-eighths, eighths]) * (4 if range_ is Range.WIDE else 1)
+    if dtype in dtypes.FLOATS:
+        return eighths
+    if range_ in (Range.MIXED, Range.WIDE):
+        return np.arange(1, 9)
+    return np.array([1 if range_ is Range.POSITIVE else 0])
+
+
 def made_up(type_: TensorType, seed: int, range_: Range) -> Array:
-    """Floats are quarters, which every dtype holds exactly."""
+    """No value comes twice before each has come once."""
     arrays.check_size(type_)
     shape: Any = type_.shape
     rng = np.random.default_rng(seed)
-    if type_.dtype in dtypes.FLOATS:
-        data = rng.integers(-8 if range_ is Range.MIXED else 1, 9, shape) / 4
-    elif type_.dtype == "bool":
-        data = rng.integers(0, 2, shape)
-    elif range_ is Range.MIXED:
-        data = rng.integers(1, 5, shape)
-    else:
-        data = np.full(shape, 1 if range_ is Range.POSITIVE else 0)
+    candidates = rng.permutation(_candidates(type_.dtype, range_))
+    data = rng.permutation(np.resize(candidates, math.prod(shape))).reshape(shape)
+    if type_.dtype == "bool" and range_ is Range.WIDE:
+        data = ~data  # So the sets take both arms of a branch.
     return np.asarray(data).astype(dtypes.numpy_dtype(type_.dtype))
 
 

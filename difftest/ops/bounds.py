@@ -21,6 +21,8 @@ from difftest.ops.values import SURE, UNDEFINED, UNSETTLED, Value, doubt_of, lit
 # glibc documents errors of up to 2 or 3 units in the last place, and TVM builds some functions out
 # of several such calls.
 LIBRARY_ULPS = 8
+_FULL_STEPS = 64
+_ONE_ROUNDING = 0.51  # In `eps`. Rounding to float32 and then to a half adds a little to the half.
 _TINY = dtypes.float_info("float64")[1]
 
 
@@ -54,6 +56,9 @@ def _rounding(dtype: str, scale: Array, grid: Any, carried: Array, steps: float 
     """The error of `steps` roundings: none if all terms lie on a grid that the dtype holds exactly."""
     epsilon, tiny, _ = dtypes.float_info(dtype)
     is_exact = (carried == 0) & (scale * epsilon <= grid) & (grid >= tiny)
+    if steps > _FULL_STEPS and dtype != "float64":
+        # The reference's own rounding is far below that of a narrower dtype, so a long sum needs no spare factor.
+        steps = _FULL_STEPS + (steps - _FULL_STEPS) * _ONE_ROUNDING
     # This bounds (1 + epsilon)**steps - 1. The cap keeps it finite, and is far past what can be judged.
     growth = np.expm1(min(steps * epsilon, 50.0))
     return np.where(is_exact, 0.0, growth * (scale + carried) + _TINY)

@@ -59,12 +59,24 @@ class Value:
             return self
         return replace(self, doubt=np.asarray(np.maximum(self.doubt, where * level), np.uint8))
 
-    def judged(self) -> Array:
-        """The elements that a comparison really checks: sure, and bounded to within a tenth."""
+    def bounded(self, floor: float = 1) -> Array:
+        """The elements that are sure, and bounded to within a tenth of their size or of `floor`."""
         sure = self.doubt == SURE
         if not np.count_nonzero(self.error):
             return sure & ~np.isnan(self.data) if self.is_float else sure
-        return np.asarray(sure & (self.error <= 0.1 * np.maximum(np.abs(self.data), 1)))
+        return np.asarray(sure & (self.error <= 0.1 * np.maximum(np.abs(self.data), floor)))
+
+    def judged(self) -> Array:
+        """The elements that a comparison really checks. A small one is measured against its tensor's mean size."""
+        if not np.count_nonzero(self.error):
+            return self.bounded()
+        counted = (self.doubt == SURE) & np.isfinite(self.data)
+        if not counted.any():
+            return self.bounded(0)
+        with np.errstate(over="ignore"):
+            # Where every element cancels to zero, only the terms have a size.
+            size = np.abs(self.data[counted]).mean() or self.scale[counted].mean()
+        return self.bounded(float(size))
 
     def array(self) -> Array:
         with np.errstate(all="ignore"):

@@ -63,6 +63,7 @@ def _bisect(problem: Problem) -> None:
 def reduce_settings(problem: Problem) -> None:
     """For a program that must stay as it is."""
     with contextlib.suppress(OutOfBudget):
+        problem.exhaust(structure.drop_input_sets)
         problem.exhaust(structure.drop_settings)
 
 

@@ -60,9 +60,12 @@ def table(headings: Sequence[str], rows: Sequence[Sequence[Any]]) -> None:
 def _result(verdict: Verdict) -> str:
     if verdict.status != "compared":
         return verdict.describe()[:140]
+    result = "agrees"
+    if 2 * verdict.judged < verdict.elements:
+        result = f"no difference, but only {percent(verdict.judged / verdict.elements)} of its elements were judged"
     if verdict.unreferenced:
-        return f"agrees; {counted(verdict.unreferenced, 'op')} had no independent reference"
-    return "agrees"
+        result += f"; {counted(verdict.unreferenced, 'op')} had no independent reference"
+    return result
 
 
 def show_verdicts(title: object, done: Sequence[Checked]) -> None:
@@ -73,7 +76,7 @@ def show_verdicts(title: object, done: Sequence[Checked]) -> None:
 
 
 def announce(finding: Finding) -> None:
-    if not finding.known:
+    if not finding.is_old:
         say(
             f"{'Only the other install has' if finding.fixed else 'New finding'} {finding.id} ({finding.tvm}): {finding.title}"
         )
@@ -136,6 +139,10 @@ def _show_coverage(summary: dict[str, Any]) -> None:
 def _show_findings(results: Results) -> None:
     if old := [finding for finding in results.findings.values() if finding.known]:
         show(f"Known bugs met: {', '.join(sorted(str(finding.known) for finding in old))}.")
+    if inherited := [finding for finding in results.findings.values() if finding.inherited]:
+        show(f"\nInherited, since the pinned release fails in the same way: {len(inherited)}", "bold")
+        for finding in inherited:
+            show(f"{finding.id}  {finding.title}  ({results.out / finding.folder})")
     for change in ("still there", "fixed"):
         if folders := sorted(folder for folder, its in results.changes.items() if its == change):
             show(f"\n{change.capitalize()}: {len(folders)}", "bold")

@@ -20,7 +20,7 @@ from difftest.catalog.paths import PATHS, Kind, of_kind, vm_of
 from difftest.ir.case import digest
 from difftest.ir.spec import Pass
 from difftest.languages.source import Abilities
-from difftest.runner import installs, snapshots
+from difftest.runner import installs, snapshots, wheels
 from difftest.runner.installs import Install
 from difftest.runner.workers import Limits, Worker
 from difftest.worker.messages import Probe, SelfCheck, Survey
@@ -38,11 +38,15 @@ _CAUSES = {
 
 @dataclass(frozen=True, eq=False)
 class ProbedInstall:
-    """An install that has passed its self-check. `stamp` changes whenever the install does."""
+    """An install that has passed its self-check. `stamp` changes whenever the install does.
+
+    release: the name of the pinned release that it is, file for file. Any other install is an own build.
+    """
 
     install: Install
     survey: Survey
     stamp: str
+    release: str | None = None
 
     @property
     def name(self) -> str:
@@ -127,8 +131,18 @@ def _self_check(install: Install) -> Survey:
     return reply.the(Survey)
 
 
+def _release(install: Install, survey: Survey) -> str | None:
+    """An install that the user registered is never taken for a release, since its interpreter may patch TVM."""
+    name = install.name if install.pinned else None
+    if install.name == installs.DEFAULT:
+        name = next((r.name for r in releases.RELEASES.values() if r.tvm == survey.version), None)
+    return name if name and wheels.is_untouched(Path(survey.locations[0])) else None
+
+
 def cache_file(install: Install, kind: str) -> Path:
-    return installs.home() / "cache" / f"{kind}-{digest([install.python, dict(install.env)])}.json"
+    return (
+        installs.home() / "cache" / f"{kind}-{digest([install.name, install.python, dict(install.env)])}.json"
+    )
 
 
 def read_cache(file: Path) -> Any:
@@ -148,9 +162,9 @@ def probe(install: Install, again: bool = False) -> ProbedInstall:
     """Raises HarnessError, naming the cause, if the install is broken."""
     file = cache_file(install, "survey")
     cached = {} if again else read_cache(file)
-    if cached and cached["stamp"] == _stamp(install, cached["survey"]["locations"]):
-        return ProbedInstall(install, Survey(**cached["survey"]), cached["stamp"])
+    if "release" in cached and cached["stamp"] == _stamp(install, cached["survey"]["locations"]):
+        return ProbedInstall(install, Survey(**cached["survey"]), cached["stamp"], cached["release"])
     survey = _self_check(install)
-    stamp = _stamp(install, survey.locations)
-    write_cache(file, {"stamp": stamp, "survey": asdict(survey)})
-    return ProbedInstall(install, survey, stamp)
+    stamp, release = _stamp(install, survey.locations), _release(install, survey)
+    write_cache(file, {"stamp": stamp, "survey": asdict(survey), "release": release})
+    return ProbedInstall(install, survey, stamp, release)

@@ -143,8 +143,8 @@ class Checker:
         for variant in _compilations(case):
             checking.check_program(triager, tally, where, variant, route, trim=generated, avoid=generated)
         findings = [event for event in events if isinstance(event, Finding)]
-        self._known_met += [f"{f.known} on {f.tvm}" for f in findings if f.known]
-        if new := next((finding for finding in findings if not finding.known), None):
+        self._known_met += [f"{f.known or f.title} on {f.tvm}" for f in findings if f.is_old]
+        if new := next((finding for finding in findings if not finding.is_old), None):
             self._counts["failed"] += 1
             reduced = reduced_case(new)
             self._failures[key] = failure("TVM gets this wrong", reduced, new, self._out / new.id)

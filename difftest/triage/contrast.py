@@ -4,6 +4,7 @@ from __future__ import annotations
 
 from collections.abc import Sequence
 from dataclasses import replace
+from functools import partial
 
 from difftest.catalog.paths import named
 from difftest.ir.case import Case
@@ -12,6 +13,7 @@ from difftest.oracle.verdicts import Verdict
 from difftest.runner.probing import ProbedInstall
 from difftest.runner.session import Route, Session
 from difftest.runner.workers import Limits
+from difftest.triage import likeness
 
 
 class Contrast(Session):
@@ -41,13 +43,20 @@ class Contrast(Session):
         originals = [named(path).reloads for path in failed]
         asked = [path for path in paths if path in failed or path in originals]
         theirs = {v.path: v for v in super().check(partner, case, asked, route, patience, source, additions)}
+
+        def ask_again(path: str, other_route: Route) -> Verdict:
+            return Session.check(self, partner, case, [path], other_route, patience, source, additions)[0]
+
         for place, verdict in enumerate(verdicts):
-            if verdict.path in failed and not self._lacks(partner, theirs[verdict.path], verdict):
+            if verdict.path not in failed:
+                continue
+            if partner is self.against:  # Any other failure is a regression.
+                rerun = partial(ask_again, verdict.path)
+                counts = not likeness.shares(case, verdict, theirs[verdict.path], route, rerun)
+            else:  # Only a right result is a fix.
+                counts = theirs[verdict.path].status == "compared"
+            if not counts:
                 verdicts[place] = replace(
                     verdict, status="inconclusive", message=f"{partner.name} does no better"
                 )
         return verdicts
-
-    def _lacks(self, partner: ProbedInstall, theirs: Verdict, failure: Verdict) -> bool:
-        """A new symptom is a regression, but a reworded error is not. Only a right result is a fix."""
-        return theirs.status != failure.status if partner is self.against else theirs.status == "compared"

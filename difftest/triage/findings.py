@@ -18,6 +18,7 @@ from difftest.base.errors import BadInput, at
 from difftest.catalog.paths import dialect_of
 
 VERSION = 1
+INHERITED = "inherited/"
 
 
 class _FindingFiles(msgspec.Struct):
@@ -33,6 +34,8 @@ class Finding:
     blame: sentences on where the fault is. rate: the share of fresh runs that fail.
     matcher: a known-bug matcher that recognises it. known: the name of the known bug that it is.
     fixed: it is gone from the install under test.
+    inherited: it was met on an own build, and the nearest pinned release fails in the same way.
+    conditions: the dtypes, attributes and oddities that reduction could not take away.
     files: the text or bytes of each file in its folder, by name. The first is the subject.
     """
 
@@ -54,16 +57,29 @@ class Finding:
     matcher: dict[str, Any] | None = None
     known: str | None = None
     fixed: bool = False
+    inherited: bool = False
+    conditions: list[str] = field(default_factory=list)
     hits: int = 1
     files: dict[str, Any] = field(default_factory=dict, repr=False)
 
     @property
     def folder(self) -> str:
-        return f"known/{self.known}" if self.known else f"{'fixed' if self.fixed else 'findings'}/{self.id}"
+        if self.known:
+            return f"known/{self.known}"
+        if self.inherited:
+            return INHERITED + self.id
+        return f"{'fixed' if self.fixed else 'findings'}/{self.id}"
+
+    @property
+    def is_old(self) -> bool:
+        """TVM had it already, so it fails no run."""
+        return bool(self.known) or self.inherited
 
     @property
     def title(self) -> str:
-        ops = " + ".join(self.ops) or "a program with no op"
+        ops = " + ".join(self.ops) or "main"
+        if self.conditions:
+            ops += f" ({', '.join(self.conditions)})"
         passes = f" after {', '.join(self.passes)}" if self.passes else ""
         return f"{self.symptom} on {self.paths[0]}: {ops}{passes}"
 
@@ -139,6 +155,8 @@ class Finding:
 
     def notes(self) -> list[str]:
         notes = list(self.blame)
+        if self.inherited:
+            notes.append("Inherited: the nearest pinned release fails in the same way.")
         if self.rate < 1:
             notes.append(f"Flaky: it fails in {self.rate:.0%} of fresh runs.")
         for heading, states in (("Other paths", self.others), ("Installs", self.versions)):

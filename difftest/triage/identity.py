@@ -90,15 +90,30 @@ def _is_condition(fact: str, facts: frozenset[str], anchor: Binding) -> bool:
     return fact == "single" and anchor.op == "const"
 
 
+def conditions(case: Case) -> list[str]:
+    """What a reader should know of the reduced case besides its ops, in a few words."""
+    anchor = _anchor(case)
+    if anchor is None:
+        return [f"{param.type} parameter" for param in case.program.main.params]
+    words = [anchor.op] if anchor.op in STRUCTURAL else []
+    facts = reference.facts_of(case)[anchor.name]
+    for fact in sorted(facts):
+        if fact == "scalar" and "rank=0" not in facts:
+            continue  # Only its result has rank 0, as that of any reduced sum has.
+        if _is_condition(fact, facts, anchor) and not fact.startswith("producer="):
+            words.append(fact.removeprefix("dtype=").removeprefix("attr:").replace(":", " "))
+    return words
+
+
 def _trigger(case: Case, anchor: Binding, message: str, in_torch: bool) -> str:
     facts = reference.facts_of(case)[anchor.name]
-    conditions = sorted(fact for fact in facts if _is_condition(fact, facts, anchor))
+    needed = sorted(fact for fact in facts if _is_condition(fact, facts, anchor))
     if "kind=float" not in facts and anchor.op not in STRUCTURAL:
-        conditions.insert(0, "!kind=float")
+        needed.insert(0, "!kind=float")
     # A plain op stands for any, if the message and the conditions keep the matcher narrow without it.
-    if anchor.op in PLAIN_OPS and message and conditions and not in_torch:
-        return " ".join(conditions)
-    return " ".join([f"op={anchor.op_names[-1]}", *conditions])
+    if anchor.op in PLAIN_OPS and message and needed and not in_torch:
+        return " ".join(needed)
+    return " ".join([f"op={anchor.op_names[-1]}", *needed])
 
 
 def matcher_for(case: Case, verdicts: Sequence[Verdict]) -> Matcher | None:

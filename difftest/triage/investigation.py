@@ -34,13 +34,17 @@ def rewritten(session: Session, tvm: ProbedInstall, subject: Subject, failure: V
 
 @dataclass
 class Investigation:
-    """`progress` is told of each smaller subject. `side` gathers the other failures met, one for each signature."""
+    """`progress` is told of each smaller subject. `side` gathers the other failures met, one for each signature.
+
+    is_another: whether a smaller subject's failure, for all that it looks the same, is not the one at hand.
+    """
 
     session: Session
     tvm: ProbedInstall
     known: Sequence[KnownBug]
     budget: int
     progress: Callable[[Subject, Verdict], None]
+    is_another: Callable[[Subject, Verdict, Route], bool | None] = lambda *_: False
     side: dict[str, Failing] = field(default_factory=dict)
 
     def confirmed(self, subject: Subject, failure: Verdict, route: Route) -> Failing | None:
@@ -86,6 +90,8 @@ class Investigation:
                 return None
             verdict = confirmation.rerun(self.session, self.tvm, candidate, failure, route)
             if verdict.signature == failure.signature:
+                if self.is_another(candidate, verdict, route):
+                    return False
                 self.progress(candidate, verdict)
                 return True
             if verdict.failed:

@@ -1,13 +1,14 @@
 """Explains every failure of a subject: as a known bug, as a finding already made, or as a new one.
 
 A failure is put down to a bug only if it goes away when that bug's trigger is cut out. Whatever still
-fails then is explained in its turn, so that no bug can hide behind another.
+fails then is explained in its turn, so that no bug can hide behind another. On an own build, a failure is
+old only if the nearest pinned release has it too.
 """
 
 from __future__ import annotations
 
 from collections.abc import Callable, Mapping, Sequence
-from functools import cache
+from functools import cache, partial
 from typing import NamedTuple
 
 from difftest.bugs.known import KnownBug
@@ -15,6 +16,7 @@ from difftest.bugs.matchers import Matcher
 from difftest.catalog.paths import dialect_of
 from difftest.edit import edits
 from difftest.oracle.verdicts import Verdict
+from difftest.runner import machine
 from difftest.runner.probing import ProbedInstall
 from difftest.runner.session import Route, Session
 from difftest.subjects.subject import Subject
@@ -22,6 +24,8 @@ from difftest.triage import confirmation, identity, torch_opinions, writeup
 from difftest.triage.confirmation import Failing
 from difftest.triage.contrast import Contrast
 from difftest.triage.events import Event, Hit, Pending, Unconfirmed, describe
+from difftest.triage.findings import INHERITED
+from difftest.triage.inheritance import Inheritance
 from difftest.triage.investigation import Investigation, rewritten
 
 BUDGET = 120  # Compiles for one reduction.
@@ -58,6 +62,7 @@ class Triager:
     ) -> None:
         self.session, self.known, self.emit, self.budget = session, known, emit, budget
         self.follow_up, self.defer, self.still_has = follow_up, defer, still_has
+        self._inheritance = Inheritance(session)
         self.learned: list[LearnedMatcher] = []
         self.made: set[str] = set()
         self.credited: dict[str, tuple[ProbedInstall, KnownBug]] = {}
@@ -67,6 +72,8 @@ class Triager:
         self, tvm: ProbedInstall, subject: Subject, verdicts: Sequence[Verdict], route: Route, depth: int = 0
     ) -> None:
         """Explain all of the failures among the verdicts, which came by this route."""
+        if any(verdict.failed for verdict in verdicts):
+            machine.require_sound()
         groups: dict[tuple[Subject, str], list[Verdict]] = {}
         forms: list[Failing] = []
         for verdict in verdicts:
@@ -94,16 +101,41 @@ class Triager:
         return "fixed/" if fixed else "findings/"
 
     def _suspect(
-        self, tvm: ProbedInstall, subject: Subject, failure: Verdict
+        self, tvm: ProbedInstall, subject: Subject, failure: Verdict, route: Route
     ) -> tuple[KnownBug | str | None, set[str]]:
-        """The known bug, or the folder of the finding, that the failure looks like, and the bindings to blame."""
+        """The known bug, or the folder of the finding, that the failure is put down to, and the bindings to blame."""
         for bug in self.known.get(tvm.name, ()):
-            if bug.matcher.recognises(subject.case, failure) and self.still_has(tvm, bug):
+            if bug.matcher.recognises(subject.case, failure) and self._is_old(
+                tvm, subject, failure, route, bug
+            ):
                 return bug, bug.matcher.culprits(subject.case)
         for folder, matcher in self.learned:
-            if folder.startswith(self._section(tvm)) and matcher.recognises(subject.case, failure):
+            if not matcher.recognises(subject.case, failure):
+                continue
+            if folder.startswith(self._section(tvm)):
+                return folder, matcher.culprits(subject.case)
+            if folder.startswith(INHERITED) and self._is_inherited(tvm, subject, failure, route):
                 return folder, matcher.culprits(subject.case)
         return None, set()
+
+    def _is_inherited(
+        self, tvm: ProbedInstall, subject: Subject, failure: Verdict, route: Route
+    ) -> bool | None:
+        """Without a list of known bugs, everything is reported."""
+        if not self.known.get(tvm.name):
+            return None
+        return self._inheritance.is_inherited(tvm, subject, failure, route)
+
+    def _is_old(
+        self, tvm: ProbedInstall, subject: Subject, failure: Verdict, route: Route, bug: KnownBug
+    ) -> bool:
+        """The bug's matcher takes the failure. On an own build that only proposes it."""
+        inherited = self._inheritance.is_inherited(tvm, subject, failure, route, bug)
+        if inherited:
+            return True
+        if inherited is not None and self._inheritance.release_has(tvm, bug):
+            return False
+        return self.still_has(tvm, bug)
 
     def _explain_in_turn(
         self, tvm: ProbedInstall, subject: Subject, failures: list[Verdict], route: Route, depth: int
@@ -111,7 +143,7 @@ class Triager:
         """Put the first failure down to a bug, cut that bug's trigger out, and go on with what still fails."""
         for _ in range(_ROUNDS):
             first = failures[0]
-            suspect, culprits = self._suspect(tvm, subject, first)
+            suspect, culprits = self._suspect(tvm, subject, first, route)
             if suspect is None:
                 if self.defer:
                     break
@@ -162,6 +194,9 @@ class Triager:
 
         note(subject, failure)
         inquiry = Investigation(self.session, tvm, self.known.get(tvm.name, ()), self.budget, note)
+        if self._is_inherited(tvm, subject, failure, route) is False:
+            # Otherwise a new fault could be reduced to an old one with the same symptom.
+            inquiry.is_another = partial(self._is_inherited, tvm)
         confirmed = inquiry.confirmed(subject, failure, route)
         if confirmed and self._shows_as_known(tvm, (subject, failure), confirmed):
             self.emit(Pending(key, None))
@@ -187,7 +222,7 @@ class Triager:
         for bug in self.known.get(tvm.name, ()):
             recognises = bug.matcher.recognises
             is_news = recognises(confirmed[0].case, confirmed[1]) and not recognises(first[0].case, first[1])
-            if is_news and self.still_has(tvm, bug):
+            if is_news and self._is_old(tvm, *confirmed, "alone", bug):
                 return True
         return False
 
@@ -198,14 +233,16 @@ class Triager:
 
     def _report(self, tvm: ProbedInstall, subject: Subject, failure: Verdict, compiles: int) -> bool:
         """Whether or not the finding was made before, this gives the same answer and learns the same matcher."""
+        machine.require_sound()
         verdicts, failing = confirmation.on_every_path(self.session, tvm, subject, failure)
         first = failing[0]
-        folder = self._section(tvm) + identity.finding_id(subject.case, first, subject.passes(first.path))
+        section = INHERITED if self._is_inherited(tvm, subject, failure, "alone") else self._section(tvm)
+        folder = section + identity.finding_id(subject.case, first, subject.passes(first.path))
         event: Event | None
         if folder in self.made:
             event = Hit(folder) if confirmation.script_fails(self.session, tvm, subject, first) else None
         elif event := writeup.finding(self.session, tvm, subject, verdicts, failing, self._others(tvm)):
-            event.compiles, event.fixed = compiles, folder.startswith("fixed/")
+            event.compiles, event.fixed, event.inherited = compiles, section == "fixed/", section == INHERITED
         self.session.worker(tvm).retire()
         if event is None:
             return False

@@ -80,6 +80,7 @@ def finding(
         versions={f"{other.name} ({other.version})": state for other, state in states.items()},
         releases=sorted({presence.label(other) for other, state in states.items() if state == "affected"}),
         blame=[*blame(session, tvm, subject, verdicts, first), *subject.notes(session, tvm, first)],
+        conditions=identity.conditions(subject.case),
         rate=rate,
         matcher=matcher.to_json() if matcher else None,
         files=subject.files() | {"repro.py": script},

@@ -79,8 +79,12 @@ def _raises(*_):
     raise ValueError("the planted fault has no schedule for this")
 
 
+def _scaled(factor):
+    return _kernel(lambda t, i: t[i] * _constant(factor, t))
+
+
 OFF_BY_ONE = _kernel(lambda t, i: t[i] + _constant(1, t))
-SLIGHTLY_OFF = _kernel(lambda t, i: t[i] * _constant(1.0001, t))
+SLIGHTLY_OFF = _scaled(1.0001)
 LAST_ELEMENT = _kernel(_last_element)
 
 # name: (op, when, effect)
@@ -137,12 +141,21 @@ KERNEL_FAULTS = {
 CERTAIN_FAULTS = {
     "wrong-cos": ("cos", lambda s: True, OFF_BY_ONE),
     "wrong-argmax": ("argmax", lambda s: s.shape() == [37], OFF_BY_ONE),
-    "slight-gelu": ("nn.gelu", lambda s: True, _kernel(lambda t, i: t[i] * _constant(1.001, t))),
+    "slight-gelu": ("nn.gelu", lambda s: True, _scaled(1.001)),
     "hang": ("sinh", lambda s: True, lambda *_: time.sleep(3600)),
     "abort": ("cosh", lambda s: True, lambda *_: os.abort()),
     "hog": ("asin", lambda s: True, lambda *_: bytearray(64 * 2**30)),
     "refuse": ("acos", lambda s: True, lambda *_: _refuse()),
     "flaky": ("atan", lambda s: int.from_bytes(os.urandom(1), "big") % 3, OFF_BY_ONE),
+}
+
+
+# Each of these looks like a known bug, or lies within a loose bound.
+HIDING_FAULTS = {
+    "short-argmax": ("argmax", lambda s: s.dtype() == "uint8" and s.shape() == [4], _scaled(2)),
+    "masked-attention": ("nn.attention", lambda s: s.attrs.causal_mask is not None, _scaled(2)),
+    "long-softmax": ("nn.softmax", lambda s: s.shape() == [512], _scaled(0)),
+    "scaled-sin": ("sin", lambda s: True, _scaled(1.0005)),
 }
 
 
@@ -217,11 +230,52 @@ def _plant_in_fusion():
     relax.transform.FuseTIR = lambda: fuse
 
 
+def _edited_text(old, new):
+    def edit(mod):
+        import tvm
+
+        return tvm.script.from_source(mod.script().replace(old, new))
+
+    return edit
+
+
+def _crash_on_a_branch(mod):
+    from tvm import relax
+
+    def visit(expr):
+        if isinstance(expr, relax.If):
+            os.kill(os.getpid(), signal.SIGSEGV)
+
+    relax.analysis.post_order_visit(mod["main"], visit)
+    return mod
+
+
+# name: (pass, what happens to the module first)
+PASS_FAULTS = {
+    "in-place-add": ("DataflowUseInplaceCalls", _edited_text("R.add(", "R.subtract(")),
+    "branch-crash": ("VMShapeLower", _crash_on_a_branch),
+}
+
+
+def _plant_in_pass(name, edit):
+    import tvm
+    from tvm import relax
+
+    original = getattr(relax.transform, name)
+
+    def planted(*args, **kwargs):
+        return tvm.transform.module_pass(lambda mod, _: original(*args, **kwargs)(edit(mod)), 0, name)
+
+    setattr(relax.transform, name, planted)
+
+
 def plant(names):
     for name in names:
         if name == "bad-fusion":
             _plant_in_fusion()
+        elif name in PASS_FAULTS:
+            _plant_in_pass(*PASS_FAULTS[name])
         elif name in SERIALIZER_FAULTS:
             _plant_in_serializer(name, *SERIALIZER_FAULTS[name])
         else:
-            _plant_in_kernel(name, *(KERNEL_FAULTS | CERTAIN_FAULTS)[name])
+            _plant_in_kernel(name, *(KERNEL_FAULTS | CERTAIN_FAULTS | HIDING_FAULTS)[name])
