@@ -20,6 +20,7 @@ from difftest.ir.spec import Pass, Spec
 from difftest.ir.types import TensorType
 from difftest.ops.values import make
 from difftest.oracle import reference
+from difftest.report import reading, writing
 from difftest.runner import probing, wheels
 from difftest.runner.installs import Install
 from difftest.subjects import deep
@@ -93,6 +94,9 @@ def test_a_failure_that_the_list_lacks_is_inherited_and_hides_nothing(run, own, 
     results.finish()
     (entry,) = Results(tmp_path / "out").load().to_json()["findings"]
     assert (entry["inherited"], entry["repro"].split("/")[0], results.exit_code()) == (True, "inherited", 0)
+    report = reading.read(tmp_path / "out")
+    assert (report.counts["inherited"], report.verdict[0]) == (1, "good")
+    writing.write(report, tmp_path / "page")
     results = run(own, argmax(0, 0, 0), argmax(7, 0, 8, 2), bugs=bugs)
     assert [f.title for f in results.new_findings()] == ["wrong-value on relax.vm: argmax (uint8)"]
     assert run(own, argmax(0, 0, 0), bugs={}).exit_code() == 1

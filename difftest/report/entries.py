@@ -17,7 +17,7 @@ from difftest.report.text import clipped, counted
 from difftest.triage.findings import Finding
 
 # In the order in which a reader should meet them.
-GROUPS = ("new", "back again", "fixed", "still there", "known")
+GROUPS = ("new", "back again", "fixed", "still there", "inherited", "known")
 FAILING = GROUPS[:2]
 
 _MOST_OPS = 6
@@ -71,7 +71,9 @@ class Entry:
         ops = finding.ops[:_MOST_OPS]
         if len(finding.ops) > _MOST_OPS:
             ops.append(f"{len(finding.ops) - _MOST_OPS} more")
-        text = " + ".join(ops) or "a program with no op"
+        text = " + ".join(ops) or "main"
+        if finding.conditions:
+            text += f" ({', '.join(finding.conditions)})"
         return f"{text} after {', '.join(finding.passes)}" if finding.passes else text
 
     @property

@@ -63,10 +63,12 @@ class Report:
     def entries(self) -> list[Entry]:
         """Within a group, crashes come first and the Python converters last. Wrong results go before errors."""
         results, retried = self.results, set(map(str, self.results.state.get("standing", ())))
-        entries = [
-            Entry(f, "known" if f.known else results.changes.get(folder, "new"), folder, f.id in retried)
-            for folder, f in results.findings.items()
-        ]
+        entries = []
+        for folder, finding in results.findings.items():
+            group = results.changes.get(folder, "new")
+            if finding.is_old:
+                group = "known" if finding.known else "inherited"
+            entries.append(Entry(finding, group, folder, finding.id in retried))
         entries += [
             Entry(f, "fixed", folder) for folder, f in results.fixed.items() if folder in results.changes
         ]
@@ -89,7 +91,9 @@ class Report:
         """The size of each group that this run can have."""
         sizes = Counter(entry.group for entry in self.entries)
         usual = ("new", "fixed", "known") if self.results.state.get("against") else ("new", "known")
-        return {g: sizes[g] for g in GROUPS if g in usual or sizes[g] or "baseline" in self.results.state}
+        if "baseline" in self.results.state:
+            return {g: sizes[g] for g in GROUPS if g != "inherited" or sizes[g]}
+        return {g: sizes[g] for g in GROUPS if g in usual or sizes[g]}
 
     @property
     def meanings(self) -> dict[str, str]:
@@ -99,6 +103,7 @@ class Report:
             "back again": "had been fixed",
             "fixed": "no longer fail",
             "still there": "in the baseline too",
+            "inherited": "in the pinned release too",
             "known": "on the known-bug list",
         }
         state = self.results.state
