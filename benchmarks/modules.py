@@ -43,7 +43,7 @@ def form_of(subjects: Sequence[Subject]) -> str:
 
 def try_file(triager: Triager, where: PathsByInstall, file: Path, out: Path) -> dict[str, Any]:
     try:
-        subjects = userfiles.read(triager.session, list(where), file, None)
+        subjects = userfiles.read(triager.session, list(where), file, userfiles.Choices()).subjects
     except BadInput as error:
         return {"read": "no", "ending": "refused", "why": str(error)}
     results = Results(out)

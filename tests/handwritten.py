@@ -3,6 +3,7 @@
 import numpy as np
 
 from difftest.base import documents
+from difftest.inputs import userfiles
 from difftest.ir import arrays
 from difftest.ir.case import Case
 from difftest.ir.program import Binding, Block, Param, Program
@@ -47,3 +48,7 @@ def saved(case, file):
 def written(file, text, encoding="utf-8"):
     file.write_bytes(text.encode(encoding))
     return file
+
+
+def subjects_in(session, installs, file, inputs=None, **choices):
+    return userfiles.read(session, installs, file, userfiles.Choices(inputs, **choices)).subjects

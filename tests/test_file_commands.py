@@ -7,7 +7,7 @@ import time
 
 import numpy as np
 import pytest
-from handwritten import bind, case_of, f32, saved, written
+from handwritten import bind, case_of, f32, saved, subjects_in, written
 
 from difftest.base.errors import BadInput
 from difftest.inputs import readings, userfiles
@@ -54,7 +54,7 @@ PLANTED = ("--tvm", "planted", "--path", "relax.vm")
     ],
 )
 def test_tvmscript_is_lifted_however_it_was_saved(session, current, tmp_path, text, encoding):
-    (module,) = userfiles.read(
+    (module,) = subjects_in(
         session, [current], written(tmp_path / "mon modèle (1).txt", text, encoding), None
     )
     assert calls(module.case.program) == ["matmul", "nn.relu", "add", "cos", "sum"]
@@ -63,17 +63,17 @@ def test_tvmscript_is_lifted_however_it_was_saved(session, current, tmp_path, te
 def test_printed_tvmscript_with_metadata_and_tvms_json_are_read(session, current, tmp_path):
     file = tmp_path / "module.json"
     script = SCRIPT + f"open({str(file)!r}, 'w').write(tvm.ir.save_json(Model))\n"
-    (original,) = userfiles.read(session, [current], written(tmp_path / "model.py", script), None)
+    (original,) = subjects_in(session, [current], written(tmp_path / "model.py", script), None)
     printed = readings.read(session, current, "script", SCRIPT).printed
     assert "metadata" in printed
     for other in (file, written(tmp_path / "printed.py", printed)):
-        (module,) = userfiles.read(session, [current], other, None)
+        (module,) = subjects_in(session, [current], other, None)
         assert module.case.digest == original.case.digest
 
 
 def test_a_case_with_crlf_and_a_byte_order_mark_reads_like_a_clean_one(session, tmp_path):
     text = saved(CASE, tmp_path / "clean.json").read_text().replace("\n", "\r\n")
-    (subject,) = userfiles.read(session, [], written(tmp_path / "é b.json", text, "utf-8-sig"), None)
+    (subject,) = subjects_in(session, [], written(tmp_path / "é b.json", text, "utf-8-sig"), None)
     assert subject.case.digest == CASE.digest
 
 
@@ -91,7 +91,7 @@ def test_a_case_with_crlf_and_a_byte_order_mark_reads_like_a_clean_one(session, 
 )
 def test_a_bad_file_is_refused_with_its_name_place_and_cause(session, current, tmp_path, text, complaint):
     with pytest.raises(BadInput, match=rf"(?s)bad\.txt: .*{complaint}"):
-        userfiles.read(session, [current], written(tmp_path / "bad.txt", text), None)
+        subjects_in(session, [current], written(tmp_path / "bad.txt", text), None)
 
 
 @pytest.mark.parametrize(
@@ -110,7 +110,7 @@ def test_a_bad_file_is_refused_with_its_name_place_and_cause(session, current, t
 def test_bad_inputs_are_refused(session, current, tmp_path, arrays, complaint):
     np.savez(tmp_path / "in.npz", **arrays)
     with pytest.raises(BadInput, match=rf"in\.npz: .*{complaint}"):
-        userfiles.read(session, [current], written(tmp_path / "m.py", SCRIPT), tmp_path / "in.npz")
+        subjects_in(session, [current], written(tmp_path / "m.py", SCRIPT), tmp_path / "in.npz")
 
 
 def test_a_bad_file_exits_2(cli, tmp_path):
@@ -155,7 +155,7 @@ def test_show_prints_what_run_can_read(cli, session, legacy, tmp_path, form, lin
     text = cli("show", saved(CASE, tmp_path / "case.json"), "--as", form, home=installs.home()).stdout
     assert line in text
     if form != "text":
-        (module,) = userfiles.read(session, [legacy], written(tmp_path / "shown", text), None)
+        (module,) = subjects_in(session, [legacy], written(tmp_path / "shown", text), None)
         assert module.case.program_digest == CASE.program_digest
 
 

@@ -9,13 +9,13 @@ from pathlib import Path
 
 import numpy as np
 import pytest
-from handwritten import bind, block, case_of, f32, saved, written
+from handwritten import bind, block, case_of, f32, saved, subjects_in, written
 
 from difftest.bugs import known, presence
 from difftest.campaign.checking import check_subject, explain_all
 from difftest.campaign.results import Results
 from difftest.commands import setup
-from difftest.inputs import userfiles, values
+from difftest.inputs import values
 from difftest.ir.spec import Pass, Spec
 from difftest.ir.types import TensorType
 from difftest.ops.values import make
@@ -139,7 +139,7 @@ def test_an_edited_file_makes_a_release_an_own_build(tmp_path):
 def read(session, tmp_path):
     def subject(tvm, params, result):
         text = f"@R.function\ndef main({params}):\n    return {result}\n"
-        return userfiles.read(session, [tvm], written(tmp_path / "m.py", text), None)[0]
+        return subjects_in(session, [tvm], written(tmp_path / "m.py", text), None)[0]
 
     return subject
 

@@ -5,14 +5,14 @@ import textwrap
 
 import numpy as np
 import pytest
-from handwritten import bind, case_of, f32, written
+from handwritten import bind, case_of, f32, subjects_in, written
 
 from difftest import Checker, Failure
 from difftest.base.errors import BadInput
 from difftest.bugs import known
 from difftest.campaign.checking import check_subject, explain_all
 from difftest.campaign.results import Results
-from difftest.inputs import readings, userfiles, userspecs
+from difftest.inputs import readings, userspecs
 from difftest.ops.registry import calls
 from difftest.oracle import reference
 from difftest.subjects.programs import ProgramSubject
@@ -48,7 +48,7 @@ def module(body, *members, params=f"x: {VECTOR}", head="@R.function\ndef main", 
 @pytest.fixture
 def read(session, current, tmp_path):
     def subject(text, tvm=current, passes=(), **options):
-        (found,) = userfiles.read(session, [tvm], written(tmp_path / "module.txt", text), None, **options)
+        (found,) = subjects_in(session, [tvm], written(tmp_path / "module.txt", text), None, **options)
         return userspecs.configured(found, None, passes, {tvm: tvm.paths})[0]
 
     return subject
@@ -223,8 +223,8 @@ def test_each_entry_is_checked_unless_one_is_chosen(session, current, tmp_path):
     file = written(tmp_path / "m.py", module("y = R.exp(x); return y", other, head="@R.function\ndef second"))
 
     def entries(inputs=None, entry=None):
-        found = userfiles.read(session, [current], file, inputs, entry=entry)
-        return {subject.entry: calls(subject.case.program) for subject in found}
+        found = subjects_in(session, [current], file, inputs, entry=entry)
+        return {subject.label: calls(subject.case.program) for subject in found}
 
     assert entries() == {"first": ["abs"], "second": ["exp"]}
     assert entries(entry="second") == {"second": ["exp"]}

@@ -6,7 +6,7 @@ from pathlib import Path
 
 import numpy as np
 import pytest
-from handwritten import bind, case_of, f32, saved, written
+from handwritten import bind, case_of, f32, saved, subjects_in, written
 
 from difftest.base import documents
 from difftest.base.errors import BadInput
@@ -137,13 +137,13 @@ def test_a_script_is_exported_read_back_and_run(session, current, tmp_path):
     assert [op["type"] for op in oplist.ops] == ["multiply", "flatten", "add", "add"]
     assert oplist.ops[1]["outputs"][0]["shape"] == ["n * 3"]
     oplist.write(file := tmp_path / "graph.json")
-    (module,) = userfiles.read(session, [current], file, None)
+    (module,) = subjects_in(session, [current], file, None)
     (verdict,) = module.check(session, current, ["relax.vm"], "stock")
     assert (verdict.status, verdict.results[0][1].tolist()) == ("compared", [16, 20])
 
     np.savez(tmp_path / "graph.params.npz", b=WEIGHTS["b"])
     with pytest.raises(BadInput, match=r"graph\.params\.npz: there is no value for the parameter file"):
-        userfiles.read(session, [current], file, None)
+        subjects_in(session, [current], file, None)
 
 
 def test_relay_text_with_a_tuple_for_an_input(legacy, tmp_path):

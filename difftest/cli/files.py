@@ -9,7 +9,10 @@ from typer import Argument, Option
 from difftest.base.errors import unknown
 from difftest.cli import options
 
-_FILE = "A case file, TVMScript (which is Python, and is run as such), Relay text, TVM's JSON or an op list."
+_FILE = "A script or TVMScript (which are Python, and are run as such), a case file, Relay text, TVM's JSON or an op list."
+_Module = Annotated[
+    str | None, Option(metavar="NAME", help="The module to check, if the file defines several.")
+]
 _Entry = Annotated[
     str | None,
     Option(
@@ -19,8 +22,10 @@ _Entry = Annotated[
 
 
 def run(
+    context: typer.Context,
     files: Annotated[list[Path], Argument(metavar="FILE...", help=_FILE)],
     inputs: options.Inputs = None,
+    module: _Module = None,
     entry: _Entry = None,
     passes: options.Passes = None,
     spec: options.SpecFile = None,
@@ -35,13 +40,17 @@ def run(
     """Run files on every path with stock builds, and explain each failure."""
     from difftest.commands import replay
 
-    shared = replay.Options(inputs, passes or (), spec, tvms, paths, out, timeout, as_json, entry)
+    shared = replay.Options(
+        inputs, passes or (), spec, tvms, paths, out, timeout, as_json, entry, module, context.obj or ()
+    )
     raise typer.Exit(replay.run(files, shared, no_known, known or ()))
 
 
 def reduce(
+    context: typer.Context,
     file: Annotated[Path, Argument(metavar="FILE", help=_FILE)],
     inputs: options.Inputs = None,
+    module: _Module = None,
     entry: _Entry = None,
     passes: options.Passes = None,
     spec: options.SpecFile = None,
@@ -64,7 +73,9 @@ def reduce(
     """Reduce a failing file to a few lines, and name what is to blame. The file itself is left as it is."""
     from difftest.commands import replay
 
-    shared = replay.Options(inputs, passes or (), spec, tvms, paths, out, timeout, as_json, entry)
+    shared = replay.Options(
+        inputs, passes or (), spec, tvms, paths, out, timeout, as_json, entry, module, context.obj or ()
+    )
     raise typer.Exit(replay.reduce(file, shared, check, budget))
 
 

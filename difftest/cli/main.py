@@ -30,6 +30,15 @@ for command in (
 app.add_typer(installs.app, name="tvm")
 
 
+def _split(args: list[str]) -> tuple[list[str], list[str]]:
+    """What follows `--` is for a script, if one is named before it. Otherwise `--` only ends the options."""
+    if "--" in args:
+        place = args.index("--")
+        if any(arg.endswith(".py") for arg in args[:place]):
+            return args[:place], args[place + 1 :]
+    return args, []
+
+
 def main() -> None:
     # A CI system's request to stop gets the same orderly end as Ctrl-C.
     signal.signal(signal.SIGTERM, signal.default_int_handler)
@@ -38,7 +47,8 @@ def main() -> None:
             True  # Python would keep a file that was cut short, and fail on it ever after.
         )
     try:
-        app()
+        own, of_the_script = _split(sys.argv[1:])
+        app(own, obj=of_the_script)
     except (BadInput, HarnessError, OSError) as error:
         print(f"difftest: {error}", file=sys.stderr)
         sys.exit(2 if isinstance(error, BadInput) else 3)

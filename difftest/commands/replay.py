@@ -2,8 +2,8 @@
 
 from __future__ import annotations
 
-from collections.abc import Iterator, Mapping, Sequence
-from dataclasses import dataclass
+from collections.abc import Collection, Iterator, Mapping, Sequence
+from dataclasses import dataclass, replace
 from pathlib import Path
 
 from difftest.base.errors import BadInput, HarnessError, at
@@ -15,6 +15,7 @@ from difftest.catalog.paths import dialect_of, named, vm_of
 from difftest.commands import setup
 from difftest.commands.user_checks import reduce_by_command
 from difftest.inputs import userfiles, userspecs
+from difftest.inputs.userfiles import Choices, Contents
 from difftest.report import terminal
 from difftest.runner.session import Session
 from difftest.runner.workers import Limits
@@ -37,12 +38,20 @@ class Options:
     timeout: float
     as_json: bool
     entry: str | None = None
+    module: str | None = None
+    script_args: Sequence[str] = ()
 
 
 def _subjects(
     session: Session, where: PathsByInstall, file: Path, options: Options, any_failure: bool = False
-) -> list[Subject]:
-    subjects = userfiles.read(session, list(where), file, options.inputs, any_failure, options.entry)
+) -> Contents:
+    choices = Choices(
+        options.inputs, options.module, options.entry, any_failure, options.script_args, terminal.say
+    )
+    contents = userfiles.read(session, list(where), file, choices)
+    subjects = contents.subjects
+    if options.paths:  # Otherwise a script's module takes only the path that the script took.
+        subjects = [replace(s, only=None) if isinstance(s, ModuleSubject) else s for s in subjects]
     for reason in {s.why_whole for s in subjects if isinstance(s, ModuleSubject) and s.why_whole}:
         terminal.say(f"{file}: it is judged as a whole, against the VM with no pass, since {reason}.")
     spec = userfiles.read_spec(options.spec) if options.spec else None
@@ -52,12 +61,20 @@ def _subjects(
             for variant in userspecs.configured(subject, spec, options.passes, where):
                 # Installs that read one module alike give the same cases, and a case runs on every install.
                 found[variant if isinstance(variant, ModuleSubject) else variant.case.digest] = variant
-    return list(found.values())
+    return replace(contents, subjects=list(found.values()))
+
+
+def _unexplained_script(file: Path, contents: Contents, failing: Collection[str]) -> str | None:
+    """`failing` names the installs on which some subject of the file failed."""
+    for name, failure in contents.script_failures.items():
+        if name not in failing:
+            return f"{file}: it fails on {name}, but no fault of TVM's shows in what it built: {failure}"
+    return None
 
 
 def _title(file: Path, subject: Subject) -> str:
-    if isinstance(subject, ModuleSubject) and subject.entry != "main":
-        return f"{file}: {subject.entry}"
+    if isinstance(subject, ModuleSubject) and subject.label:
+        return f"{file}: {subject.label}"
     return str(file)
 
 
@@ -85,32 +102,51 @@ def _fixes(checked: Checked, bugs: Mapping[str, Sequence[KnownBug]]) -> Iterator
             yield bug
 
 
+def _run_subject(
+    triager: Triager, results: Results, where: PathsByInstall, title: str, subject: Subject, quiet: bool
+) -> list[Checked]:
+    done = _check(triager.session, results, where, subject)
+    apart = _check_op_by_op(triager.session, results, done)
+    checking.explain_all(triager, [*done, *apart])
+    if not quiet:
+        terminal.show_verdicts(title, done)
+    if apart and not quiet:
+        terminal.show_verdicts(f"{title}, op by op", apart)
+    for checked in done:
+        for bug in _fixes(checked, triager.known):
+            terminal.say(f"Fixed on {checked.tvm.name}: {bug.name}: {bug.cause}")
+    return [*done, *apart]
+
+
 def run(files: Sequence[Path], options: Options, no_known: bool, known: Sequence[Path]) -> int:
-    where = setup.choose(options.tvms, options.paths)
+    where, complaints = setup.choose(options.tvms, options.paths), []
     with Session(Limits(options.timeout)) as session:
         # Every file is read first, so that a bad one stops the command before anything is written.
-        subjects = [(file, subject) for file in files for subject in _subjects(session, where, file, options)]
+        read = [(file, _subjects(session, where, file, options)) for file in files]
         bugs = [] if no_known else load(known)
         with Results(options.out or default_dir(), terminal.announce) as results:
             results.state["no_known"] = no_known
             triager = setup.triager_for_files(session, where, results, bugs)
             try:
-                for file, subject in subjects:
-                    done = _check(session, results, where, subject)
-                    apart = _check_op_by_op(session, results, done)
-                    checking.explain_all(triager, [*done, *apart])
-                    if not options.as_json:
-                        terminal.show_verdicts(_title(file, subject), done)
-                    if apart and not options.as_json:
-                        terminal.show_verdicts(f"{_title(file, subject)}, op by op", apart)
-                    for checked in done:
-                        for bug in _fixes(checked, triager.known):
-                            terminal.say(f"Fixed on {checked.tvm.name}: {bug.name}: {bug.cause}")
+                for file, contents in read:
+                    done = []
+                    for subject in contents.subjects:
+                        done += _run_subject(
+                            triager, results, where, _title(file, subject), subject, options.as_json
+                        )
+                    failing = {
+                        checked.tvm.name for checked in done if any(v.failed for v in checked.verdicts)
+                    }
+                    if complaint := _unexplained_script(file, contents, failing):
+                        complaints.append(complaint)
             except KeyboardInterrupt:
                 results.interrupted = True
             setup.count_cpu(session, results)
             terminal.conclude(results, options.as_json)
-    return results.exit_code()
+    for complaint in complaints:
+        terminal.say(complaint)
+    # A script that fails is never green.
+    return 2 if complaints and not results.new_findings() else results.exit_code()
 
 
 def _reduce_first_failure(
@@ -132,7 +168,8 @@ def _reduce_first_failure(
 def reduce(file: Path, options: Options, check: str | None, budget: int) -> int:
     where = setup.choose(options.tvms, options.paths)
     with Session(Limits(options.timeout)) as session:
-        subjects = _subjects(session, where, file, options, any_failure=True)
+        contents = _subjects(session, where, file, options, any_failure=True)
+        subjects = contents.subjects
         with Results(options.out or default_dir()) as results:
             results.state["no_known"] = True
             extra = {}
@@ -154,6 +191,8 @@ def reduce(file: Path, options: Options, check: str | None, budget: int) -> int:
         return 130
     if check or results.findings:
         return 0
+    if complaint := _unexplained_script(file, contents, ()):
+        raise BadInput(complaint)
     if not results.tally.compared_anything():
         raise HarnessError(f"{file}: no path can take it")
     raise BadInput(f"{file}: it shows no failure on these installs and paths, so there is nothing to reduce")

@@ -170,7 +170,6 @@ def subject_of(
     For `any_failure`, see `Measurer`.
     """
     given = {**(stored or {}), **(archives.read(inputs_file) if inputs_file else {})}
-    entry = reading.module.entries[0]
     reading = _taking_tensors(session, tvm, reading, given)
     names = [param.name for param in reading.module.params]
     with at(inputs_file or "inputs"):
@@ -196,7 +195,6 @@ def subject_of(
         reading.source,
         names,
         forms,
-        entry=entry,
         why_whole=why_whole,
         relay_text=reading.printed if reading.module.dialect == "relay" else "",
         refusals=_refusals(reading, any_failure),
@@ -204,10 +202,19 @@ def subject_of(
     )
 
 
-def read_entries(
-    session: Session, tvm: ProbedInstall, form: str, text: str, entry: str | None
-) -> list[Reading]:
-    """The module with that entry as its main, or else once for each entry that it has."""
-    first = readings.read(session, tvm, form, text, describe=True, entry=entry)
-    others = first.module.entries[1:]
-    return [first, *(readings.read(session, tvm, form, text, describe=True, entry=name) for name in others)]
+def read_all(
+    session: Session, tvm: ProbedInstall, form: str, text: str, module: str | None, entry: str | None
+) -> dict[str, Reading]:
+    """Each entry of each module in the text, unless one is named, by a label that tells them apart."""
+    read = partial(readings.read, session, tvm, form, text, describe=True)
+    first, found = read(module=module, entry=entry), {}
+    for name in first.module.modules:
+        own = first if name == first.module.modules[0] else read(module=name, entry=entry)
+        for function in own.module.entries:
+            label = [name] if len(first.module.modules) > 1 else []
+            if function != "main":
+                label.append(function)
+            found[".".join(label)] = (
+                own if function == own.module.entries[0] else read(module=name, entry=function)
+            )
+    return found

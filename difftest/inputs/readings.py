@@ -71,15 +71,16 @@ def read(
     describe: bool = False,
     patience: float = 1,
     entry: str | None = None,
+    module: str | None = None,
 ) -> Reading:
     """Raises BadInput with TVM's complaint and its place."""
-    reply = dispatcher.ask(tvm, Read(form, text, describe, entry), patience)
+    reply = dispatcher.ask(tvm, Read(form, text, describe, entry, module), patience)
     complaint = dispatcher.complaint(tvm, reply.ending) if reply.ending else ""
-    module, printed = reply.find(ModuleRead), reply.find(Printed)
-    if module is None:
+    found, printed = reply.find(ModuleRead), reply.find(Printed)
+    if found is None:
         reason = re.split(r"-->|[(]source.py", complaint)[0].strip()
         raise BadInput(f"{_place_in(complaint)}TVM {tvm.version} cannot read it: {reason[:600]}")
-    return Reading(module, printed.text if printed else "", reply.find(Description), complaint)
+    return Reading(found, printed.text if printed else "", reply.find(Description), complaint)
 
 
 def _place_in(complaint: str) -> str:

@@ -3,8 +3,8 @@
 from __future__ import annotations
 
 import re
-from collections.abc import Sequence
-from dataclasses import replace
+from collections.abc import Callable, Sequence
+from dataclasses import dataclass, field, replace
 from pathlib import Path
 from typing import Any
 
@@ -12,10 +12,10 @@ from difftest.base import documents
 from difftest.base.errors import BadInput, at, require
 from difftest.catalog import pipelines
 from difftest.catalog.releases import HOW_TO_ADD_RELAY
-from difftest.inputs import oplists
-from difftest.inputs.modules import read_entries, subject_of
+from difftest.inputs import oplists, pasted, scripts
+from difftest.inputs.modules import read_all, subject_of
 from difftest.ir import archives
-from difftest.ir.case import Case
+from difftest.ir.case import Case, Inputs
 from difftest.ir.spec import Spec
 from difftest.oracle import reference
 from difftest.runner.probing import ProbedInstall
@@ -23,6 +23,8 @@ from difftest.runner.session import Session
 from difftest.subjects.programs import ProgramSubject
 from difftest.subjects.subject import Subject
 from difftest.worker.messages import Import, Imported
+
+_DATA_SUFFIXES = (".json", ".relay", ".npz")
 
 
 def form_of(text: str) -> tuple[str, Any]:
@@ -35,14 +37,16 @@ def form_of(text: str) -> tuple[str, Any]:
         data = documents.parse(text)
         return "json" if "nodes" in data and "format" not in data else "case", data
     imports = re.search(r"^(import|from) ", text, re.MULTILINE)
-    if re.search(r"^\s*(#\[version|def @)", text, re.MULTILINE) and not imports:
+    if re.search(r"^\s*(#\[version|def @|fn \(%)", text, re.MULTILINE) and not imports:
         return "relay", None
-    if re.search(r"@\s*[\w.]*\b(ir_module|function)\b|\brela[xy]\.", text):
+    if re.search(r"@\s*[\w.]*\b(ir_module|function)\b|\brela[xy]\.|\b(import|from) tvm\b", text):
         return "script", None
     raise BadInput("this is not a case file, TVMScript, Relay text or TVM's JSON")
 
 
 def needs_relay(form: str, text: str) -> bool:
+    if form == "script":
+        return bool(re.search(r"(?m)^(from tvm import .*\brelay\b|(import|from) tvm\.relay\b)", text))
     return form == "relay" or (form == "json" and '"relay.Function"' in text)
 
 
@@ -71,21 +75,72 @@ def _imported(session: Session, tvm: ProbedInstall, oplist: oplists.OpList) -> s
     return reply.the(Imported).json
 
 
-def read(
-    session: Session,
-    installs: Sequence[ProbedInstall],
-    file: Path,
-    inputs_file: Path | None,
-    any_failure: bool = False,
-    entry: str | None = None,
+@dataclass(frozen=True)
+class Choices:
+    """What the user says about a file. For `any_failure`, see `Measurer`. `say` gets what they should know."""
+
+    inputs: Path | None = None
+    module: str | None = None
+    entry: str | None = None
+    any_failure: bool = False
+    script_args: Sequence[str] = ()
+    say: Callable[[str], None] = print
+
+
+@dataclass(frozen=True)
+class Contents:
+    """`script_failures`: for each install on which the file, run as a script, failed, how it did."""
+
+    subjects: list[Subject]
+    script_failures: dict[str, str] = field(default_factory=dict)
+
+
+def _modules(
+    session: Session, tvm: ProbedInstall, form: str, text: str, stored: Inputs | None, choices: Choices
 ) -> list[Subject]:
-    """A case, or each entry of the module as each install that can read it sees it. For `any_failure`, see `Measurer`."""
+    found = read_all(session, tvm, form, text, choices.module, choices.entry)
+    for reading in found.values():
+        if choices.inputs and len(names := reading.module.entries) > 1:
+            raise BadInput(
+                f"{choices.inputs} could be for any of {', '.join(names)}; choose one with --entry"
+            )
+    return [
+        replace(subject_of(session, tvm, reading, choices.inputs, stored, choices.any_failure), label=label)
+        for label, reading in found.items()
+    ]
+
+
+def _on_one_install(
+    session: Session, tvm: ProbedInstall, file: Path, form: str, text: str, choices: Choices
+) -> Contents:
+    # These flags speak of a module that the file defines, whatever else the file does.
+    names_a_module = choices.inputs or choices.module or choices.entry
+    if form == "script" and file.suffix == ".py" and scripts.may_drive_tvm(text) and not names_a_module:
+        recording = scripts.record(session, tvm, file, choices.script_args)
+        for note in recording.notes if recording.subjects else ():
+            choices.say(f"{file}: {note}")
+        if recording.subjects:
+            return Contents(recording.subjects, {tvm.name: recording.failure} if recording.failure else {})
+        if recording.failure and "__main__" in text:
+            raise BadInput(f"it fails on TVM {tvm.version} before it builds a module: {recording.failure}")
+    return Contents(_modules(session, tvm, form, text, None, choices))
+
+
+def read(session: Session, installs: Sequence[ProbedInstall], file: Path, choices: Choices) -> Contents:
+    """A case, or the file's modules as each install that can read them sees them."""
     with at(file):
-        text = documents.read_text(file)
+        text = pasted.unwrapped(documents.read_text(file))
         form, data = form_of(text)
         if form == "case":
-            require(entry in (None, "main"), "a case has no entry but main")
-            return [ProgramSubject(read_case(data, inputs_file))]
+            require(choices.entry in (None, "main") and not choices.module, "a case has no entry but main")
+            return Contents([ProgramSubject(read_case(data, choices.inputs))])
+        if form == "script":
+            require(
+                file.suffix.lower() not in _DATA_SUFFIXES, "this is not valid data, and is not run as Python"
+            )
+            pasted.require_metadata(text)
+        if form == "relay":
+            text = pasted.whole_relay(text)
         oplist = oplists.read(file, data) if form == "oplist" else None
         relay = oplist.manifest["dialect"] == "relay" if oplist else needs_relay(form, text)
         able = [tvm for tvm in installs if tvm.survey.relay or not relay]
@@ -93,22 +148,21 @@ def read(
             raise BadInput(
                 f"this is a Relay module, and no chosen install has Relay; add one with {HOW_TO_ADD_RELAY}"
             )
-        modules: list[Subject] = []
-        complaints = []
+        contents, complaints = Contents([]), {}
         for tvm in able:
             try:
                 if oplist:
-                    form, text = "json", _imported(session, tvm, oplist)
-                stored = oplist.parameters if oplist else None
-                entries = read_entries(session, tvm, form, text, entry)
-                if inputs_file and len(entries) > 1:
-                    names = ", ".join(entries[0].module.entries)
-                    raise BadInput(f"{inputs_file} could be for any of {names}; choose one with --entry")
-                modules += [
-                    subject_of(session, tvm, read, inputs_file, stored, any_failure) for read in entries
-                ]
+                    imported = _imported(session, tvm, oplist)
+                    own = Contents(_modules(session, tvm, "json", imported, oplist.parameters, choices))
+                else:
+                    own = _on_one_install(session, tvm, file, form, text, choices)
             except BadInput as error:
-                complaints.append(error)
-        if not modules:
-            raise complaints[0]
-        return modules
+                complaints[tvm.name] = error
+                continue
+            contents.subjects.extend(own.subjects)
+            contents.script_failures.update(own.script_failures)
+        if not contents.subjects:
+            raise next(iter(complaints.values()))
+    for name, complaint in complaints.items():
+        choices.say(f"{file} is not checked on {name}: {complaint}")
+    return contents

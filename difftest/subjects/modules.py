@@ -36,7 +36,7 @@ class ModuleSubject(Subject):
     """case: the module as it was lifted, or else as one opaque binding.
     home: the install that read it. own_source: the code that defines it. names: those of its parameters.
     forms: each makes it anew as a case that we can write and cut, or raises BadInput.
-    entry: the user's name for the function that is its main.
+    label: what tells it from the others in its file.
     why_whole: why `case` is one opaque binding, if it is.
     relay_text: the module in Relay's text, if it is to be saved so.
     refusals: why a path cannot take it, where the case does not show that.
@@ -48,7 +48,7 @@ class ModuleSubject(Subject):
     own_source: Source
     names: Sequence[str]
     forms: Sequence[Callable[[], Case]] = ()
-    entry: str = "main"
+    label: str = ""
     why_whole: str = ""
     relay_text: str = ""
     refusals: Mapping[str, str] = field(default_factory=dict)

@@ -69,6 +69,7 @@ class Probe:
 class Read:
     """`form` is `script`, `relay` or `json`. With `describe`, the answer has a `Description` too.
 
+    `module` names one of a script's modules, by default the first.
     `entry` names the function to take for main. By default it is the first of the module's entries.
     """
 
@@ -76,6 +77,7 @@ class Read:
     text: str
     describe: bool = False
     entry: str | None = None
+    module: str | None = None
 
 
 @dataclass(frozen=True)
@@ -102,7 +104,16 @@ class Import:
     manifest: dict[str, Any]
 
 
-Request = Check | Measure | RunScript | Probe | Read | RunModel | Export | Import
+@dataclass(frozen=True)
+class Record:
+    """Run a user's script as `python FILE ARGS` would in `folder`, and note what it hands to TVM."""
+
+    file: str
+    args: Sequence[str]
+    folder: str
+
+
+Request = Check | Record | Measure | RunScript | Probe | Read | RunModel | Export | Import
 
 # Notes, which go to the journal as they come.
 
@@ -194,6 +205,7 @@ class ModuleRead:
     """code: defines `mod`. weights: the parameters that it marks as such.
     calls: the ops that main can reach. prerequisites: the passes without which it cannot be built.
     registers: its code registers functions with TVM.
+    modules: the names of those that its script defines. This is the first.
     entries: the functions that a caller could start from. The first is now its main.
     why_unfit: why TVM promises nothing for it on a CPU, if it does not.
     """
@@ -206,8 +218,52 @@ class ModuleRead:
     calls: Sequence[str]
     prerequisites: Sequence[str]
     registers: bool
+    modules: Sequence[str]
     entries: Sequence[str]
     why_unfit: str
+
+
+@dataclass(frozen=True)
+class Handed:
+    """A module that a script gave to TVM. `form` is that of a `Read`."""
+
+    dialect: str
+    form: str
+    text: str
+
+
+@dataclass(frozen=True)
+class Attempt:
+    """A script is about to apply the last of these passes to a module, or with a `path`, to build what they gave.
+
+    module: the place of its `Handed` among those of the script. passes: the name and arguments of each.
+    """
+
+    module: int
+    passes: Sequence[tuple[str, dict[str, Any]]]
+    path: str = ""
+    opt_level: int | None = None
+    target: str = ""
+
+
+@dataclass(frozen=True)
+class Fed:
+    """Values that a script gave to what it built from that module: in the order of the parameters, and by name."""
+
+    module: int
+    entry: str
+    positional: Sequence[Array]
+    named: dict[str, Array]
+
+
+@dataclass(frozen=True)
+class ScriptFailed:
+    message: str
+
+
+@dataclass(frozen=True)
+class ImporterUsed:
+    name: str
 
 
 @dataclass(frozen=True)

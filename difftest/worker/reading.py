@@ -34,15 +34,24 @@ def _first_code(form: str, text: str) -> str:
     return lazy_annotations.commented(text.rstrip())
 
 
-def _naming(defined: dict[str, Any]) -> str:
-    """The line that gives the name `mod` to the last module, or failing that function, in a script."""
+def _modules(defined: dict[str, Any]) -> list[str]:
+    """The names of a script's modules, or failing those of its functions. One named `mod` is its result."""
     if isinstance(defined.get("mod"), tvm.IRModule):
-        return ""
-    if names := [name for name, value in defined.items() if isinstance(value, tvm.IRModule)]:
-        return f"\nmod = {names[-1]}"
-    if names := [name for name, value in defined.items() if isinstance(value, relax.Function)]:
-        return f'\nmod = tvm.IRModule({{"main": {names[-1]}.with_attr("global_symbol", "main")}})'
+        return ["mod"]
+    for wanted in (tvm.IRModule, relax.Function):
+        names = {id(value): name for name, value in defined.items() if isinstance(value, wanted)}
+        if names:
+            return list(names.values())
     raise ValueError("it defines no IRModule and no Relax function")
+
+
+def _naming(defined: dict[str, Any], name: str) -> str:
+    """The line that gives the name `mod` to that module or function."""
+    if isinstance(defined.get(name), relax.Function):
+        return f'\nmod = tvm.IRModule({{"main": {name}.with_attr("global_symbol", "main")}})'
+    if not isinstance(defined.get(name), tvm.IRModule):
+        raise ValueError(f"it has no module named {name!r}; it has {', '.join(_modules(defined))}")
+    return "" if name == "mod" else f"\nmod = {name}"
 
 
 def _entries(mod: Any) -> list[str]:
@@ -109,7 +118,8 @@ def read(request: Read) -> Iterator[object]:
         exec(line, defined)
         code += line
 
-    extend(_naming(defined))
+    names = [request.module] if request.module else _modules(defined)
+    extend(_naming(defined, names[0]))
     entries = [request.entry] if request.entry else _entries(defined["mod"])
     extend(_choosing_main(defined["mod"], entries[0]))
     dialect = "relay" if relay and isinstance(defined["mod"]["main"], relay.Function) else "relax"
@@ -132,6 +142,7 @@ def read(request: Read) -> Iterator[object]:
         # The default pipeline requires that local functions have been lifted.
         prerequisites=["LambdaLift"] if dialect == "relax" and _has_local_function(mod) else [],
         registers=holds_user_code(calls) and global_function_names() != _TVMS_OWN,
+        modules=names,
         entries=entries,
         why_unfit=_why_unfit(mod, dialect),
     )

@@ -9,7 +9,18 @@ from collections.abc import Callable, Iterator
 from typing import Any
 
 from difftest.ir.stages import Stage
-from difftest.worker import checking, failures, measuring, messages, modules, oplist, probe, reading, warming
+from difftest.worker import (
+    checking,
+    failures,
+    measuring,
+    messages,
+    modules,
+    oplist,
+    probe,
+    reading,
+    recording,
+    warming,
+)
 from difftest.worker.protocol import Channel, Journal
 from difftest.worker.stages import current, stage
 
@@ -37,6 +48,7 @@ _HANDLERS: dict[type, Callable[[Any], Iterator[object]]] = {
     messages.RunScript: _run_script,
     messages.Probe: probe.probe,
     messages.Read: reading.read,
+    messages.Record: recording.record,
     messages.RunModel: _run_model,
     messages.Export: oplist.serve_export,
     messages.Import: oplist.serve_import,
@@ -47,7 +59,7 @@ warming.warm_parser()
 
 
 def serve(channel: Channel, journal: Journal) -> None:
-    current.announce = lambda name: journal.note(messages.StageBegan(name))
+    current.note = journal.note
     root = tempfile.gettempdir()
     while True:
         request = channel.receive()

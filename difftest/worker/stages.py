@@ -8,6 +8,7 @@ from functools import wraps
 from typing import Any
 
 from difftest.ir.stages import Stage
+from difftest.worker.messages import StageBegan
 
 # While a program runs, glibc fills new memory with one byte, so a kernel that reads it is wrong every time.
 POISON = (-6, 63)
@@ -17,7 +18,7 @@ _RUNNING = (Stage.LOAD, Stage.RUN)
 
 class _Request:
     stage: str = ""
-    announce: Callable[[str], None] = print
+    note: Callable[[object], None] = print  # Writes to the journal.
     runners: Sequence[Any] = ()  # The stock function of each path that it asks for.
     builds: dict[Any, Any] | None = None
     unchecked: Set[str] | None = frozenset()  # See `kernels.unchecked`.
@@ -37,7 +38,7 @@ def stage(name: str) -> None:
     if (name in _RUNNING) != (current.stage in _RUNNING):
         fill_new_memory(POISON[1] if name in _RUNNING else 0)
     current.stage = name
-    current.announce(name)
+    current.note(StageBegan(name))
 
 
 def shared(build: Callable[[Any, Any], Any]) -> Callable[[Any, Any], Any]:

@@ -1,0 +1,106 @@
+"""Turns a user's whole script into subjects: one for each module that it builds or transforms, as it does so."""
+
+from __future__ import annotations
+
+import contextlib
+import re
+from collections.abc import Sequence
+from dataclasses import dataclass, replace
+from pathlib import Path
+
+from difftest.base.errors import BadInput
+from difftest.catalog import paths, pipelines
+from difftest.inputs import readings, userspecs
+from difftest.inputs.modules import subject_of
+from difftest.ir.dtypes import Array
+from difftest.ir.spec import Pass, Spec
+from difftest.runner.probing import ProbedInstall
+from difftest.runner.session import Session
+from difftest.subjects.subject import Subject
+from difftest.worker.messages import Attempt, Fed, Handed, ImporterUsed, Record, ScriptFailed
+
+_PATIENCE = 10  # A script may load a framework and trace a model before it first calls TVM.
+_MOST_ATTEMPTS = 20
+
+
+@dataclass(frozen=True)
+class Recording:
+    """failure: how the script itself failed, if it did. notes: what of it is not checked."""
+
+    subjects: list[Subject]
+    failure: str
+    notes: list[str]
+
+
+def may_drive_tvm(text: str) -> bool:
+    """Whether it is worth running as a script. A file that only defines a module is then not run twice."""
+    return bool(re.search(r"__main__|\b(build|compile|create_executor)\b|\btransform\b", text))
+
+
+def _last_of_each_chain(attempts: Sequence[Attempt]) -> list[Attempt]:
+    """A pass needs no subject of its own if the script goes on from its result."""
+    kept: list[Attempt] = []
+    for attempt in reversed(attempts):
+        length = len(attempt.passes)
+        goes_on = any(a.module == attempt.module and a.passes[:length] == attempt.passes for a in kept)
+        if attempt not in kept and (attempt.path or not goes_on):
+            kept.insert(0, attempt)
+    return kept
+
+
+def _spec(attempt: Attempt, dialect: str) -> Spec:
+    spec = Spec(
+        tuple(Pass(dialect, name, args) for name, args in attempt.passes), opt_level=attempt.opt_level
+    )
+    with contextlib.suppress(BadInput):
+        targeted = replace(spec, target=attempt.target or spec.target)
+        pipelines.check(targeted)
+        return targeted
+    return spec
+
+
+def _subjects(
+    session: Session, tvm: ProbedInstall, handed: Handed, attempt: Attempt, feeds: Sequence[Fed], failed: bool
+) -> list[Subject]:
+    entry = feeds[-1].entry if feeds else None
+    reading = readings.read(session, tvm, handed.form, handed.text, describe=True, entry=entry)
+    names = [param.name for param in reading.module.params]
+    named: dict[str, Array] = {}
+    positional: Sequence[Array] = ()
+    for fed in feeds:
+        if fed.entry == entry:
+            named |= {name: array for name, array in fed.named.items() if name in names}
+            positional = fed.positional or positional
+    # Parameters that were bound by name, as weights are, take no place in a call.
+    given = named | dict(zip([name for name in names if name not in named], positional))
+    label = " after ".join(filter(None, ["its module", ", ".join(name for name, _ in attempt.passes)]))
+    subject = subject_of(session, tvm, reading, None, given, any_failure=failed)
+    subject = replace(subject, label=label, only=[attempt.path or paths.vm_of(handed.dialect)])
+    return userspecs.compilations(subject, _spec(attempt, handed.dialect))
+
+
+def record(session: Session, tvm: ProbedInstall, file: Path, args: Sequence[str]) -> Recording:
+    reply = session.ask(tvm, Record(str(file.absolute()), args, str(Path.cwd())), _PATIENCE)
+    failure = failed.message if (failed := reply.find(ScriptFailed)) else ""
+    if reply.ending:
+        failure = f"{reply.ending.status}: {session.complaint(tvm, reply.ending)}"
+    modules = [note for note in reply.notes if isinstance(note, Handed)]
+    attempts = _last_of_each_chain([note for note in reply.notes if isinstance(note, Attempt)])
+    notes = [
+        f"Only the module that the {note.name} importer gave is checked, and not whether it means what the model does."
+        for note in reply.notes
+        if isinstance(note, ImporterUsed)
+    ]
+    if len(attempts) > _MOST_ATTEMPTS:
+        notes.append(f"Only the last {_MOST_ATTEMPTS} of its {len(attempts)} builds are checked.")
+    subjects: list[Subject] = []
+    for attempt in attempts[-_MOST_ATTEMPTS:]:
+        handed = modules[attempt.module]
+        if attempt.target and _spec(attempt, handed.dialect).target != attempt.target:
+            notes.append(f"Its target {attempt.target!r} is replaced by llvm.")
+        feeds = [note for note in reply.notes if isinstance(note, Fed) and note.module == attempt.module]
+        try:
+            subjects += _subjects(session, tvm, handed, attempt, feeds, bool(failure))
+        except BadInput as error:
+            raise BadInput(f"{failure}\nWhat it handed to TVM cannot be checked: {error}".strip()) from None
+    return Recording(subjects, failure[:1000], list(dict.fromkeys(notes)))
