@@ -65,7 +65,7 @@ HALVES = np.array([[1, -0.5], [0.25, 2]], "float16").reshape(1, 2, 1, 2)
 IN_PLACE = Spec((Pass("relax", "DataflowUseInplaceCalls"),))
 LOOKALIKES = {
     "argmax-least-value": argmax(7, 0, 8, 2),
-    "attention-causal-undsinlow": case_of(bind("y = nn.attention q q q", causal_mask="TopLeft"), q=HALVES),
+    "attention-causal-underflow": case_of(bind("y = nn.attention q q q", causal_mask="TopLeft"), q=HALVES),
     "inplace-overwrites-alias": case_of(bind("a = exp x"), bind("y = add a x"), x=f32(1, 2), spec=IN_PLACE),
     "if-arm-storage": case_of(
         bind("y = if c", block(bind("a = abs x")), block(bind("b = exp x"))), c=True, x=f32(1)

@@ -35,7 +35,7 @@ def test_a_scale_that_is_folded_into_weights_may_leave_their_range(session, lega
         "s": f32(scale).reshape(1, 1, 1),
     }
     case = case_of(*steps, **inputs, spec=Spec((Pass("relay", "BackwardFoldScaleAxis"),)))
-    assert precision.expected(case)[0][0].judged().any() == judged
+    assert precision.expected(case)[0][0].bounded().any() == judged
     assert not session.check(legacy, case, ["relay.vm"], "fast")[0].failed
 
 
@@ -48,4 +48,4 @@ def test_products_of_ordinary_numbers_keep_their_bounds_in_any_order():
     steps = bind("a = matmul x x"), bind("y = matmul a x")
     case = case_of(*steps, x=f32(1, 2, 3, 4).reshape(2, 2), spec=Spec((Pass("relax", "AdjustMatmulOrder"),)))
     (result,) = precision.expected(case)[0]
-    assert result.judged().all() and not result.error.any()
+    assert result.bounded().all() and not result.error.any()

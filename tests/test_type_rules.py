@@ -78,10 +78,10 @@ SIZED_BY_THE_RUN = ["dynamic_strided_slice", "unique", "nonzero", "tensor_to_sha
 # As we spell these, they come back with an opaque binding.
 OPAQUE_IN_RELAX = ["layout_transform", "shape_of", "call_tir", "call_dps_packed", *SIZED_BY_THE_RUN]
 OPAQUE_IN_RELAY = [
-    "round", "variance", "std", "argmax", "argmin", "collapse_sum_to", "layout_transform", "meshgrid",
-    "tril", "triu", "nn.pad", "dynamic_strided_slice", "gather_nd", "scatter_nd", "index_tensor", "one_hot",
+    "round", "variance", "std", "collapse_sum_to", "layout_transform", "meshgrid",
+    "tril", "triu", "dynamic_strided_slice", "gather_nd", "scatter_nd", "index_tensor", "one_hot",
     "zeros_like", "ones_like", "full", "full_like", "arange", "einsum", "sort", "argsort", "topk",
-    "bucketize", "unique", "nonzero", "nn.dropout", "nn.cross_entropy_with_logits", "nn.layer_norm",
+    "bucketize", "unique", "nonzero", "nn.dropout", "nn.cross_entropy_with_logits", 
     "nn.group_norm", "nn.instance_norm", "nn.batch_norm", "quantize", "dequantize", "match_cast",
     "shape_of", "size",
 ]  # fmt: skip

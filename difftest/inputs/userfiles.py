@@ -121,7 +121,7 @@ def _on_one_install(
             choices.say(f"{file}: {note}")
         if recording.subjects:
             return Contents(recording.subjects, {tvm.name: recording.failure} if recording.failure else {})
-        if recording.failure and "__main__" in text:
+        if recording.failure:
             raise BadInput(f"it fails on TVM {tvm.version} before it builds a module: {recording.failure}")
     return Contents(_modules(session, tvm, form, text, None, choices))
 

@@ -66,6 +66,17 @@ def lifted(
             return [spread, Binding(name, "add", (args[0], helper))]
         case "reshape":
             return [Binding(name, "reshape", (args[0],), {"shape": _reshaped(type_of(args[0]).shape, attrs)})]
+        case "argmax" | "argmin":
+            axes = attrs["axis"]
+            require(axes is None or len(axes) == 1, f"we have no reference for {op} over several axes")
+            found = call(helper, op, args, attrs | {"axis": axes[0] if axes else None})
+            return [found, Binding(name, "astype", (helper,), {"dtype": "int32"})]
+        case "nn.layer_norm":
+            attrs["axes"] = (attrs.pop("axis"),)
+        case "nn.pad" if attrs["pad_mode"] != "constant":
+            mode = "replicate" if attrs["pad_mode"] == "edge" else attrs["pad_mode"]
+            widths = tuple(width for pair in attrs["pad_width"] for width in pair)
+            return [Binding(name, op, (args[0],), {"pad_width": widths, "pad_mode": mode})]
         case "expand_dims":
             attrs["axis"] = (attrs["axis"],)
         case "clip" if "float" not in type_of(args[0]).dtype:

@@ -90,7 +90,8 @@ class _Recorder:
 
         @functools.wraps(stock)
         def watched(*args: Any, **kwargs: Any) -> Any:
-            if self._inside:
+            # An importer applies passes of its own.
+            if self._inside or ".frontend." in sys._getframe(1).f_globals.get("__name__", ""):
                 return stock(*args, **kwargs)
             self._inside = True
             try:
@@ -228,6 +229,11 @@ def _opt_level() -> int | None:
     return None if level == _USUAL_OPT_LEVEL else level
 
 
+def _import_model(stock: Any, *args: Any, **kwargs: Any) -> Any:
+    current.note(ImporterUsed(stock.__name__.removeprefix("from_")))
+    return stock(*args, **kwargs)
+
+
 def _watch_tvm(recorder: _Recorder) -> None:
     watch, build = recorder.watch, lambda path: functools.partial(recorder.build, path)
     for namespace in (relax.transform, relay and relay.transform):
@@ -245,6 +251,9 @@ def _watch_tvm(recorder: _Recorder) -> None:
     for owner in (relay, relay.build_module):
         watch(owner, "build", build("relay.graph"))
         watch(owner, "create_executor", recorder.create_executor)
+    for name in dir(relay.frontend):
+        if name.startswith("from_") and callable(getattr(relay.frontend, name)):
+            watch(relay.frontend, name, _import_model)
     watch(relay.vm, "compile", build("relay.vm"))
     watch(graph, "set_input", recorder.set_graph_input)
     watch(graph, "run", recorder.call_main)
@@ -254,7 +263,7 @@ def _watch_tvm(recorder: _Recorder) -> None:
 
 
 def _importers() -> set[str]:
-    """The front ends that have been loaded. Relay loads all of its own at once."""
+    """Relax's front ends are loaded only when a script asks for them, so they are not there to be watched."""
     names = (name.split(".") for name in sys.modules if name.startswith("tvm.relax.frontend."))
     return {parts[3] for parts in names} - {"nn", "common"}
 
