@@ -8,23 +8,22 @@ import os
 from pathlib import Path
 from typing import Any
 
+from difftest.base import limits
 from difftest.base.errors import BadInput
-from difftest.base.limits import MAX_FILE_BYTES
 
 
-def decode(raw: bytes) -> str:
+def decode(raw: bytes, errors: str = "strict") -> str:
     """Text in UTF-8, or as Windows saves Unicode, with plain line ends."""
     try:
-        return io.TextIOWrapper(io.BytesIO(raw), json.detect_encoding(raw)).read()
+        return io.TextIOWrapper(io.BytesIO(raw), json.detect_encoding(raw), errors).read()
     except UnicodeDecodeError as error:
         raise BadInput(f"byte {error.start}: not UTF-8 text") from None
 
 
-def read_text(file: Path) -> str:
+def read_text(file: Path, errors: str = "strict") -> str:
     try:
-        if file.stat().st_size > MAX_FILE_BYTES:
-            raise BadInput(f"the file is larger than the limit of {MAX_FILE_BYTES >> 20} MiB")
-        return decode(file.read_bytes())
+        limits.check_bytes(file.stat().st_size, limits.MAX_FILE_BYTES, "the file")
+        return decode(file.read_bytes(), errors)
     except OSError as error:
         raise BadInput(error.strerror or str(error)) from None
 

@@ -19,6 +19,10 @@ class Undefined(BadInput):
     """Running the program on these inputs may trap, so no result of it can be judged."""
 
 
+class TooLarge(BadInput):
+    """The input is over one of `base.limits`, or does not fit in this machine's memory."""
+
+
 class Inseparable(BadInput):
     """A user's module cannot be taken apart into bindings, so it is judged as a whole."""
 
@@ -29,11 +33,13 @@ class HarnessError(Exception):
 
 @contextmanager
 def at(place: object) -> Iterator[None]:
-    """Put `place` in front of the message of any bad input met inside."""
+    """Put `place` in front of the message of any bad input met inside. What exhausts memory is bad input too."""
     try:
         yield
     except BadInput as error:
         raise type(error)(f"{place}: {error}") from None
+    except MemoryError:
+        raise TooLarge(f"{place}: there is not enough memory for it") from None
 
 
 def require(condition: object, reason: str) -> None:

@@ -6,6 +6,7 @@ from typing import Annotated
 from typer import Argument, Option
 
 from difftest.base.errors import BadInput, unknown
+from difftest.cli import options
 
 
 def export(
@@ -33,6 +34,7 @@ def export(
     tvm: Annotated[
         str | None, Option("--tvm", metavar="NAME", help="The install. Default: default, or 0.19 for Relay.")
     ] = None,
+    scale_limits: options.ScaleLimits = None,
 ) -> None:
     """Write a program as a flat list of ops, with its manifest and its parameters in files beside it."""
     from difftest.commands import exporting

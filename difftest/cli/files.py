@@ -31,6 +31,7 @@ def run(
     out: options.Out = None,
     timeout: options.Timeout = 30,
     as_json: options.Json = False,
+    scale_limits: options.ScaleLimits = None,
 ) -> None:
     """Run files on every path with stock builds, and explain each failure."""
     from difftest.commands import replay
@@ -60,6 +61,7 @@ def reduce(
     out: options.Out = None,
     timeout: options.Timeout = 120,
     as_json: options.Json = False,
+    scale_limits: options.ScaleLimits = None,
 ) -> None:
     """Reduce a failing file to a few lines, and name what is to blame. The file itself is left as it is."""
     from difftest.commands import replay
@@ -73,6 +75,7 @@ def show(
     form: Annotated[
         str, Option("--as", "--format", metavar="FORM", help="text, tvmscript or relay.")
     ] = "text",
+    scale_limits: options.ScaleLimits = None,
 ) -> None:
     """Print a case as difftest's own text, as TVMScript or as Relay."""
     from difftest.commands.showing import FORMS, shown

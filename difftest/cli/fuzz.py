@@ -52,6 +52,7 @@ def fuzz(
     no_shortcuts: Annotated[bool, Option("--no-shortcuts", help="One stock build for each path.")] = False,
     timeout: Annotated[float | None, options.TIMEOUT] = None,
     as_json: options.Json = False,
+    scale_limits: options.ScaleLimits = None,
 ) -> None:
     """Generate programs, run each on every path that can take it, and report where they disagree."""
     from difftest.commands import campaigns
@@ -70,6 +71,7 @@ def merge(
     out: options.Out = None,
     baseline: options.Baseline = None,
     as_json: options.Json = False,
+    scale_limits: options.ScaleLimits = None,
 ) -> None:
     """Join the folders of `fuzz --shard` into one campaign. Only --baseline needs TVM."""
     from difftest.commands import campaigns

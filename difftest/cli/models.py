@@ -20,6 +20,7 @@ def models(
     no_known: options.NoKnown = False,
     known: options.KnownDirs = None,
     as_json: options.Json = False,
+    scale_limits: options.ScaleLimits = None,
 ) -> None:
     """Run whole models with stock builds, against NumPy or torch, and reduce what fails."""
     from difftest.commands import models, setup

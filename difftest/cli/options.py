@@ -1,11 +1,28 @@
 """The options that several commands share."""
 
+import math
+import os
 from pathlib import Path
 from typing import Annotated
 
-from typer import Option
+from typer import BadParameter, Option
 
+from difftest.base import limits
 from difftest.catalog.releases import WITH_RELAY
+
+
+def _bounded(seconds: float | None) -> float | None:
+    if seconds is None:
+        return None
+    if math.isnan(seconds):
+        raise BadParameter("nan is not a number of seconds")
+    return min(seconds, limits.MAX_TIMEOUT_SECONDS)
+
+
+def _scale_limits(factor: int | None) -> None:
+    if factor is not None:
+        os.environ[limits.SCALE_VARIABLE] = str(factor)
+
 
 Tvms = Annotated[
     list[str] | None,
@@ -33,8 +50,26 @@ NoKnown = Annotated[bool, Option("--no-known", help="Ignore the known-bug list a
 KnownDirs = Annotated[
     list[Path] | None, Option("--known", metavar="DIR", help="A further folder of known bugs.")
 ]
-TIMEOUT = Option("--timeout", metavar="SECONDS", min=0.1, help="The limit for one stage of one path.")
+TIMEOUT = Option(
+    "--timeout",
+    metavar="SECONDS",
+    min=0.1,
+    callback=_bounded,
+    help="The limit for one stage of one path. At most 6 hours, which is what inf gives.",
+)
 Timeout = Annotated[float, TIMEOUT]
+# Its callback does all the work, so a command only has to list it.
+ScaleLimits = Annotated[
+    int | None,
+    Option(
+        "--scale-limits",
+        metavar="N",
+        min=1,
+        max=999_999,
+        callback=_scale_limits,
+        help="Multiply the limits on the size of files, tensors and programs by N.",
+    ),
+]
 Baseline = Annotated[
     Path | None,
     Option("--baseline", metavar="DIR", help="An earlier campaign. Only what is new or back again fails."),

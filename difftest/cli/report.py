@@ -5,12 +5,15 @@ from typing import Annotated
 
 from typer import Argument, Option
 
+from difftest.cli import options
+
 
 def report(
     folder: Annotated[Path, Argument(metavar="DIR", help="The output folder of fuzz, run or reduce.")],
     out: Annotated[
         Path | None, Option("--out", metavar="FOLDER", help="Where the files go. Default: DIR itself.")
     ] = None,
+    scale_limits: options.ScaleLimits = None,
 ) -> None:
     """Write report.html, report.md, junit.xml and report.json for a run, finished or not."""
     from difftest.report import reading, terminal, writing

@@ -53,6 +53,8 @@ def _check_fit(name: str, type_: TensorType, array: Array, sizes: reference.Run)
 def for_parameters(
     params: Sequence[Parameter], given: Mapping[str, Array], range_: Range
 ) -> dict[str, Array]:
+    wanted = [parse_type(param.example) for param in params if param.example and param.name not in given]
+    arrays.check_total(arrays.total_size(type_ for type_ in wanted if isinstance(type_, TensorType)))
     values: dict[str, Array] = {}
     sizes = reference.Run()
     for seed, param in enumerate(params):

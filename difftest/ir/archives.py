@@ -9,31 +9,52 @@ from pathlib import Path
 
 import numpy as np
 
+from difftest.base import limits
 from difftest.base.errors import BadInput, at, require
-from difftest.base.limits import MAX_TENSOR_BYTES
 from difftest.ir import dtypes
 from difftest.ir.dtypes import Array
+
+_HEADER_BYTES = 4096  # Ample for that of a plain array.
+
+
+def _check_sizes(archive: zipfile.ZipFile) -> None:
+    """Before anything is unpacked. `zipfile` never gives more of a member than the size that is stated."""
+    total = 0
+    for member in archive.infolist():
+        size = max(member.file_size - _HEADER_BYTES, 0)
+        limits.check_bytes(size, limits.MAX_TENSOR_BYTES, f"the array {member.filename.removesuffix('.npy')}")
+        total += member.file_size
+    limits.check_bytes(total, limits.MAX_TOTAL_BYTES, "the total size of its arrays")
+
+
+def _unpack(file: Path) -> dict[str, Array]:
+    found = {}
+    try:
+        with zipfile.ZipFile(file) as archive:
+            _check_sizes(archive)
+            for name in archive.namelist():
+                with archive.open(name) as member:
+                    found[name.removesuffix(".npy")] = np.lib.format.read_array(member, allow_pickle=False)
+    except BadInput:
+        raise
+    except FileNotFoundError:
+        raise BadInput("No such file or directory") from None
+    except (
+        Exception
+    ) as error:  # Damage raises a dozen kinds, from zipfile, its codecs and NumPy's header parser.
+        raise BadInput(f"not an .npz file of plain arrays, as numpy.savez writes ({error})") from None
+    return found
 
 
 def read(file: Path) -> dict[str, Array]:
     with at(file):
-        try:
-            with zipfile.ZipFile(file) as archive:
-                if any(member.file_size > MAX_TENSOR_BYTES + 4096 for member in archive.infolist()):
-                    raise BadInput(f"an array is larger than the limit of {MAX_TENSOR_BYTES >> 20} MiB")
-            with np.load(file, allow_pickle=False) as stored:
-                found = {name: np.asarray(stored[name]) for name in stored.files}
-        except FileNotFoundError:
-            raise BadInput("No such file or directory") from None
-        except (OSError, ValueError, EOFError, MemoryError, zipfile.BadZipFile) as error:
-            raise BadInput(f"not an .npz file of plain arrays, as numpy.savez writes ({error})") from None
-        # NumPy stores bfloat16 as two opaque bytes.
-        found = {
-            n: a.view(dtypes.numpy_dtype("bfloat16")) if a.dtype == "V2" else a for n, a in found.items()
-        }
+        found = _unpack(file)
         for name, array in found.items():
+            if array.dtype == "V2":  # NumPy stores bfloat16 as two opaque bytes.
+                array = array.view(dtypes.numpy_dtype("bfloat16"))
             require(array.dtype.name in dtypes.ALL, f"{name}: the dtype {array.dtype} is not supported")
-        return {name: a.astype(dtypes.numpy_dtype(a.dtype.name), order="C") for name, a in found.items()}
+            found[name] = array.astype(dtypes.numpy_dtype(array.dtype.name), order="C", copy=False)
+        return found
 
 
 def packed(arrays: Mapping[str, Array]) -> bytes:

@@ -3,14 +3,15 @@
 from __future__ import annotations
 
 import base64
+import binascii
 import math
+from collections.abc import Iterable
 from typing import Any
 
 import numpy as np
 
-from difftest.base import records
+from difftest.base import limits, records
 from difftest.base.errors import BadInput
-from difftest.base.limits import MAX_TENSOR_BYTES
 from difftest.ir import dtypes
 from difftest.ir.dtypes import Array
 from difftest.ir.types import TensorType, parse_type
@@ -22,11 +23,30 @@ def type_of(array: Array) -> TensorType:
     return TensorType(array.shape, dtypes.name_of(array.dtype))
 
 
+def _elements(type_: TensorType) -> int:
+    """An empty tensor counts as if its zeros were ones, since loops still run over the other axes."""
+    elements = 1
+    for dim in type_.shape:
+        if isinstance(dim, int) and dim:
+            elements *= dim
+    return elements
+
+
 def check_size(type_: TensorType) -> None:
-    # An empty tensor counts as if its zeros were ones, since loops still run over the other axes.
-    elements = math.prod(dim or 1 for dim in type_.shape if isinstance(dim, int))
-    if elements * dtypes.numpy_dtype(type_.dtype).itemsize > MAX_TENSOR_BYTES:
-        raise BadInput(f"{type_} is larger than the limit of {MAX_TENSOR_BYTES >> 20} MiB for one tensor")
+    size = _elements(type_) * dtypes.numpy_dtype(type_.dtype).itemsize
+    limits.check_bytes(size, limits.MAX_TENSOR_BYTES, type_)
+
+
+def total_size(types: Iterable[TensorType]) -> int:
+    """In bytes. A narrow element counts as four, since the reference holds it in as much memory as any other."""
+    total = 0
+    for type_ in types:
+        total += _elements(type_) * max(dtypes.numpy_dtype(type_.dtype).itemsize, 4)
+    return total
+
+
+def check_total(size: int) -> None:
+    limits.check_bytes(size, limits.MAX_TOTAL_BYTES, "the total size of the tensors")
 
 
 def numbers(array: Array) -> list[Any]:
@@ -58,15 +78,23 @@ def from_json(data: object) -> Array:
     dtype = dtypes.numpy_dtype(type_.dtype)
     try:
         if record.base64 is not None:
-            flat = np.frombuffer(base64.b64decode(record.base64, validate=True), dtype)
+            flat = np.frombuffer(binascii.a2b_base64(record.base64, strict_mode=True), dtype)
         else:
             with np.errstate(over="raise"):
-                flat = np.array([_element(x, type_.dtype) for x in record.data], dtype)
+                flat = np.array(_checked_numbers(record.data, type_.dtype), dtype)
     except (ValueError, OverflowError, FloatingPointError) as error:
         raise BadInput(f"bad data for {type_}: {error}") from None
     if flat.size != math.prod(shape):
         raise BadInput(f"{type_} needs {math.prod(shape)} elements, but there are {flat.size}")
     return flat.reshape(shape)
+
+
+def _checked_numbers(data: list[Any], dtype: str) -> list[Any]:
+    # Most lists hold one kind of number, and need no Python call for each element.
+    kinds = set(map(type, data))
+    if (kinds == {float} and dtype in dtypes.FLOATS) or (kinds == {int} and dtype in dtypes.INTS):
+        return data
+    return [_element(element, dtype) for element in data]
 
 
 def _element(element: Any, dtype: str) -> Any:

@@ -93,4 +93,5 @@ class Group:
     @staticmethod
     def read(record: GroupRecord) -> Group:
         input_sets = each(record.input_sets, "input_sets", lambda tensors: each(tensors, "input", Input.read))
+        arrays.check_total(arrays.total_size(tensor.type for tensors in input_sets for tensor in tensors))
         return Group(input_sets, tuple(record.settings().items()))

@@ -9,7 +9,7 @@ from typing import Any
 import numpy as np
 
 from difftest.base.errors import BadInput, at
-from difftest.base.limits import MAX_BINDINGS, MAX_NESTING
+from difftest.base.limits import MAX_BINDINGS, MAX_NESTING, check_count
 from difftest.base.records import Record, convert, each, identifier
 from difftest.ir import arrays
 from difftest.ir.dims import Symbolic, parse_dim
@@ -96,8 +96,8 @@ def _write_attr(value: Any) -> Any:
 
 def read(main: BlockRecord, functions: Sequence[FunctionRecord]) -> Program:
     blocks = [main, *(function.body for function in functions)]
-    if sum(_count_bindings(block, depth=0) for block in blocks) > MAX_BINDINGS:
-        raise BadInput(f"the program has more than the limit of {MAX_BINDINGS} bindings")
+    bindings = sum(_count_bindings(block, depth=0) for block in blocks)
+    check_count(bindings, MAX_BINDINGS, "the program has", "bindings")
     with at("main"):
         body = _read_block(main)
     return Program(body, each(functions, "functions", _read_function))

@@ -10,12 +10,13 @@ from typing import Any
 import numpy as np
 
 from difftest.base.errors import BadInput, IllTyped, at, require, unknown
-from difftest.base.limits import MAX_RANK
+from difftest.base.limits import MAX_NAMED_TENSORS, MAX_RANK, check_count
 from difftest.base.memo import memo
 from difftest.ir import arrays
 from difftest.ir.dims import symbols_bound_by, symbols_in
 from difftest.ir.opaque import Opaque
 from difftest.ir.program import STRUCTURAL, Attrs, Binding, Block, Function, Param, Program
+from difftest.ir.sizes import check_compound
 from difftest.ir.types import (
     FunctionType,
     ListType,
@@ -129,9 +130,13 @@ class Checker:
     def __init__(self) -> None:
         self.functions: dict[str, FunctionType] = {}
         self.names: set[str] = set()
+        self._in_compounds = 0
 
     def define(self, name: str, type_: Type, scope: MutableMapping[str, Type]) -> None:
         require(name not in self.names, f"the name {name} is defined twice")
+        if not isinstance(type_, TensorType):
+            self._in_compounds += check_compound(type_)
+            check_count(self._in_compounds, MAX_NAMED_TENSORS, "the program's tuples hold", "tensors")
         self.names.add(name)
         scope[name] = type_
 
@@ -194,6 +199,8 @@ class Checker:
                     binding = replace(binding, type=type_, attrs=attrs)
                 memo(binding, "typing")["operands"] = args
             return binding
+        if binding.op == "tuple":
+            check_compound(TupleType(tuple(args)))  # Its rule walks every operand's type.
         checked = [self.block(block, scope, symbols) for block in binding.blocks]
         type_ = type_structure(binding, args, [signature for _, signature in checked], self.functions)
         if type_ == binding.type and not checked:

@@ -40,6 +40,8 @@ def step(key: Hashable, make: Callable[[], T]) -> T:
 
 
 def exact(array: Array) -> Value:
+    if array.size > _MOST_ELEMENTS:  # It would not be kept, and its key is a copy of it.
+        return values.exact(array)
     return step((array.dtype, array.shape, array.tobytes()), lambda: values.exact(array))
 
 

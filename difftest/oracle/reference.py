@@ -11,7 +11,7 @@ from typing import Any
 import numpy as np
 
 from difftest.base.errors import BadInput, Undefined, at, require, unknown
-from difftest.base.limits import MAX_CALL_DEPTH, MAX_STEPS
+from difftest.base.limits import MAX_CALL_DEPTH, MAX_STEPS, check_count
 from difftest.base.memo import kept_with
 from difftest.catalog import pipelines
 from difftest.ir import arrays
@@ -19,6 +19,7 @@ from difftest.ir.case import Case, Inputs
 from difftest.ir.dims import Symbolic, substitute
 from difftest.ir.opaque import Evaluation
 from difftest.ir.program import UNTYPED, Binding, Block, Function, Program
+from difftest.ir.sizes import check_total
 from difftest.ir.types import TensorType, Type, tensors_in, with_sizes
 from difftest.ops.facts import facts
 from difftest.ops.op import Named
@@ -67,7 +68,7 @@ class Run:
         self.inner: dict[str, deque[Any]] = {}
         self.sizes: dict[str, int] = {}
         self.failures: list[Evaluation] = []
-        self._depth = self._steps = 0
+        self._depth = self._steps = self._bytes = 0
 
     def bind_sizes(self, type_: Type, shape: Sequence[int]) -> None:
         if isinstance(type_, TensorType):
@@ -96,8 +97,7 @@ class Run:
 
     def evaluate(self, binding: Binding, scope: Scope) -> Any:
         self._steps += 1
-        if self._steps > MAX_STEPS:
-            raise Undefined(f"the program takes more than the limit of {MAX_STEPS} steps")
+        check_count(self._steps, MAX_STEPS, "the program takes", "steps")
         args = [scope[name] for name in binding.args]
         match binding.op:
             case "const":
@@ -157,6 +157,8 @@ class Run:
         declared = list(tensors_in(with_sizes(binding.type, self.sizes)))
         for tensor in declared:
             arrays.check_size(tensor)
+        self._bytes += arrays.total_size(declared)  # Types alone do not tell how often a block runs.
+        arrays.check_total(self._bytes)
         try:
             with np.errstate(all="ignore"):
                 result = self.compute(binding, attrs, args)
@@ -203,6 +205,7 @@ def run(program: Program, inputs: Inputs, state: Run | None = None) -> Run:
 def runs(case: Case) -> list[Run]:
     """The case's runs, one for each input set."""
     require(case.inputs, "there must be at least one set of inputs")
+    check_total(case)
     done = []
     for index, inputs in enumerate(case.inputs):
         with at(f"inputs[{index}]"):
