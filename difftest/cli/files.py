@@ -7,6 +7,7 @@ import typer
 from typer import Argument, Option
 
 from difftest.base.errors import unknown
+from difftest.base.escapes import visible
 from difftest.cli import options
 
 _FILE = "A case file, TVMScript (which is Python, and is run as such), Relay text, TVM's JSON or an op list."
@@ -82,4 +83,4 @@ def show(
 
     if form not in FORMS:
         raise unknown("format", form, FORMS)
-    print(shown(file, form))
+    print(visible(shown(file, form)))

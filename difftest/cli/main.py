@@ -9,6 +9,7 @@ import traceback
 import typer
 
 from difftest.base.errors import BadInput, HarnessError
+from difftest.base.escapes import visible
 from difftest.cli import corpus, export, files, fuzz, installs, models, ops, report
 
 app = typer.Typer(
@@ -35,9 +36,9 @@ def main() -> None:
     try:
         app()
     except (BadInput, HarnessError, OSError) as error:
-        print(f"difftest: {error}", file=sys.stderr)
+        print(visible(f"difftest: {error}"), file=sys.stderr)
         sys.exit(2 if isinstance(error, BadInput) else 3)
     except Exception:
-        traceback.print_exc()
+        print(visible(traceback.format_exc()), end="", file=sys.stderr)
         print("difftest: this is a fault in difftest itself, not in TVM", file=sys.stderr)
         sys.exit(3)

@@ -17,10 +17,9 @@ def report(
 ) -> None:
     """Write report.html, report.md, junit.xml and report.json for a run, finished or not."""
     from difftest.report import reading, terminal, writing
-    from difftest.report.text import visible
 
     made = reading.read(folder)
     files = writing.write(made, out or folder)
     terminal.say(f"{made.verdict[1]}.")
     for file in files:
-        terminal.show(visible(str(file)))
+        terminal.show(str(file))

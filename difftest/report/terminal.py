@@ -3,7 +3,6 @@
 from __future__ import annotations
 
 import json
-import re
 import sys
 from collections.abc import Sequence
 from typing import TYPE_CHECKING, Any
@@ -12,7 +11,7 @@ from rich import box
 from rich.console import Console
 from rich.table import Table
 
-from difftest.report.text import counted, percent
+from difftest.report.text import counted, percent, visible
 
 if TYPE_CHECKING:
     from difftest.campaign.checking import Checked
@@ -26,10 +25,6 @@ output = Console(
 )
 
 
-def clean(text: str) -> str:
-    return re.sub(r"[\x00-\x08\x0b-\x1f\x7f-\x9f]", "", text)
-
-
 def progress(line: str) -> None:
     """Rewrite the last line of a terminal. This needs no thread, so it is safe beside `fork`."""
     if notes.is_terminal:
@@ -38,11 +33,11 @@ def progress(line: str) -> None:
 
 def say(text: str) -> None:
     progress("")
-    notes.print(clean(text))
+    notes.print(visible(text))
 
 
 def show(text: str = "", style: str | None = None) -> None:
-    output.print(clean(text), style=style)
+    output.print(visible(text), style=style)
 
 
 def table(headings: Sequence[str], rows: Sequence[Sequence[Any]]) -> None:
@@ -53,7 +48,7 @@ def table(headings: Sequence[str], rows: Sequence[Sequence[Any]]) -> None:
             heading, justify="right" if rows and isinstance(rows[0][i], int) else "left", overflow="fold"
         )
     for row in rows:
-        grid.add_row(*(clean(str(cell)) for cell in row))
+        grid.add_row(*(visible(str(cell)) for cell in row))
     output.print(grid, soft_wrap=False)
 
 

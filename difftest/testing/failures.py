@@ -7,6 +7,7 @@ import textwrap
 from pathlib import Path
 
 from difftest.base import documents
+from difftest.base.escapes import visible
 from difftest.ir.case import Case
 from difftest.ir.text import show_case
 from difftest.triage.findings import Finding
@@ -37,6 +38,6 @@ def failure(headline: str, case: Case, finding: Finding, folder: Path, after: st
         *finding.notes(),
         f"Repro: {folder / 'repro.py'}\nCase: {folder / 'case.json'}",
     ]
-    error = Failure(re.sub(r"[\x00-\x08\x0b-\x1f\x7f-\x9f]", "", "\n".join(filter(None, parts))))
+    error = Failure(visible("\n".join(filter(None, parts))))
     error.case, error.repro = case, folder / "repro.py"
     return error
