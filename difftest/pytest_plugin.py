@@ -64,6 +64,7 @@ def pytest_runtest_call(item: pytest.Item) -> Generator[None, Any, Any]:
     if checker is None or not any(value is checker for value in getattr(item, "funcargs", {}).values()):
         return (yield)
     from difftest.base.errors import BadInput, HarnessError
+    from difftest.base.escapes import visible
     from difftest.testing.examples import tuned
     from difftest.testing.failures import Failure
 
@@ -75,6 +76,7 @@ def pytest_runtest_call(item: pytest.Item) -> Generator[None, Any, Any]:
         except (Failure, BadInput, HarnessError) as failure:
             # Hypothesis's note is the whole unreduced case.
             failure.__notes__ = [] if seed is None else [f"To run it again: --difftest-seed={seed}"]
+            failure.args = (visible(str(failure)),)
             raise
         finally:
             summary = checker._summary() if seed is None else f"{checker._summary()} (seed {seed})"
@@ -99,7 +101,7 @@ def pytest_terminal_summary(terminalreporter: Any) -> None:
 
 def pytest_collect_file(file_path: Path, parent: pytest.Collector) -> pytest.File | None:
     """A JSON file that fits a pattern, or is named on the command line, and says that it is a case."""
-    if file_path.suffix != ".json":
+    if file_path.suffix.lower() != ".json":
         return None
     patterns = parent.config.getini("difftest_cases")
     if not (parent.session.isinitpath(file_path) or any(map(file_path.match, patterns))):
@@ -131,9 +133,10 @@ class CaseItem(pytest.Item):
 
     def repr_failure(self, excinfo: pytest.ExceptionInfo[BaseException], style: Any = None) -> Any:
         from difftest.base.errors import BadInput, HarnessError
+        from difftest.base.escapes import visible
 
         if isinstance(excinfo.value, AssertionError | BadInput | HarnessError):
-            return str(excinfo.value)
+            return visible(str(excinfo.value))
         return super().repr_failure(excinfo, style)
 
     def reportinfo(self) -> tuple[Path, int, str]:

@@ -67,6 +67,24 @@ def test_with(difftest, number):
 def test_own(difftest, twice, number):
     note("own", number)
 
+@settings(max_examples=100)
+@given(st.integers())
+def test_as_many_as_by_default(difftest, number):
+    note("100", number)
+
+SHARED = settings(max_examples=100)
+
+@given(st.integers())
+@SHARED
+def test_shared(difftest, number):
+    note("shared", number)
+
+@seed(5)
+@settings(deadline=500)
+@given(st.integers())
+def test_no_count(difftest, number):
+    note("no count", number)
+
 @settings(deadline=500)
 @given(st.integers())
 def test_without(number):
@@ -178,7 +196,14 @@ def test_the_profile_and_seed_reach_only_the_tests_that_use_the_fixture(tmp_path
         return {name: tuple(rest) for name, _, *rest in rows}, [row[1] for row in rows if row[0] == "with"]
 
     used, numbers = seen("--difftest-seed=7")
-    assert used == {"with": (50, True), "own": (3, True), "without": (100, False)}
+    assert used == {
+        "with": (50, True),
+        "own": (3, True),
+        "100": (100, True),
+        "shared": (100, True),
+        "no count": (50, True),
+        "without": (100, False),
+    }
     used, more = seen("--difftest-seed=7", "--difftest-profile=ci")
     assert used["with"] == (200, True) and more[:5] == numbers[:5]
 

@@ -1,9 +1,16 @@
-"""Hypothesis's settings for a test in which each example costs a compile."""
+"""Hypothesis's settings for a test in which each example costs a compile.
+
+`@settings` and `@seed` work by setting attributes of a test, whose names are private, and `@settings` refuses to be
+applied twice. So each is applied to a stand-in, which shows what to read on the test and what to replace.
+"""
 
 from __future__ import annotations
 
+import ast
+import inspect
 import secrets
-from collections.abc import Iterator, Mapping
+import textwrap
+from collections.abc import Callable, Iterator, Mapping
 from contextlib import contextmanager
 from typing import Any
 
@@ -12,9 +19,40 @@ from hypothesis import HealthCheck, Phase
 
 EXAMPLES = {"dev": 50, "ci": 200, "nightly": 2000}
 
-# Hypothesis has no public way to read or replace the settings of a test. Its own plugin uses these too.
-_SETTINGS, _SEED = "_hypothesis_internal_use_settings", "_hypothesis_internal_use_seed"
 _SLOW = (HealthCheck.too_slow, HealthCheck.data_too_large, HealthCheck.large_base_example)
+
+
+def _attributes_from(decorator: Callable[[Any], Any]) -> dict[str, Any]:
+    return dict(vars(decorator(lambda: None)))
+
+
+def _own(test: Any, decorator: Callable[[Any], Any], value: object) -> Any:
+    """What the test has in the place where the decorator puts `value`."""
+    for name, stored in _attributes_from(decorator).items():
+        if stored is value:
+            return getattr(test, name, None)
+    return None
+
+
+def _leaves_the_count_out(test: Any) -> bool:
+    """Whether its `@settings(...)` is seen to give no `max_examples`. The object does not tell given from inherited."""
+    try:
+        function: Any = ast.parse(textwrap.dedent(inspect.getsource(test.hypothesis.inner_test))).body[0]
+    except (OSError, SyntaxError, TypeError):
+        return False
+    for call in getattr(function, "decorator_list", ()):
+        if isinstance(call, ast.Call) and ast.unparse(call.func).endswith("settings"):
+            keywords = {keyword.arg for keyword in call.keywords}  # None stands for **.
+            return not call.args and keywords.isdisjoint({"max_examples", "parent", None})
+    return False
+
+
+def _has_own_count(test: Any, own: hypothesis.settings) -> bool:
+    default = hypothesis.settings()
+    if own.max_examples != default.max_examples:
+        return True
+    is_decorated = _attributes_from(default).keys() <= vars(test).keys()
+    return is_decorated and not _leaves_the_count_out(test)
 
 
 @contextmanager
@@ -26,23 +64,28 @@ def tuned(test: Any, settings: Mapping[str, Any], seed_is_forced: bool) -> Itera
     if not hypothesis.is_hypothesis_test(test):
         yield None
         return
-    own, own_seed = getattr(test, _SETTINGS), getattr(test, _SEED, None)
-    seed = settings.get("seed", secrets.randbelow(10**9) if settings["profile"] == "nightly" else None)
-    seed = seed if seed_is_forced or own_seed is None else own_seed
-    chosen = own.max_examples != hypothesis.settings().max_examples
+    default, marker = hypothesis.settings(), object()
+    own = _own(test, default, default) or default
+    seed = _own(test, hypothesis.seed(marker), marker)
+    if seed_is_forced or seed is None:
+        seed = settings.get("seed")
+    if seed is None and settings["profile"] == "nightly":
+        seed = secrets.randbelow(10**9)
     changed = hypothesis.settings(
         own,
-        max_examples=own.max_examples if chosen else EXAMPLES[settings["profile"]],
+        max_examples=own.max_examples if _has_own_count(test, own) else EXAMPLES[settings["profile"]],
         deadline=None,
         phases=[phase for phase in own.phases if phase not in (Phase.shrink, Phase.explain)],
         report_multiple_bugs=False,
         suppress_health_check=[*{*own.suppress_health_check, *_SLOW}],
     )
-    setattr(test, _SETTINGS, changed)
+    before, replaced = dict(vars(test)), _attributes_from(changed)
+    vars(test).update(replaced)
     if seed is not None:
         hypothesis.seed(seed)(test)
     try:
         yield seed
     finally:
-        setattr(test, _SETTINGS, own)
-        setattr(test, _SEED, own_seed)
+        for name in replaced:
+            del vars(test)[name]
+        vars(test).update(before)
