@@ -14,6 +14,13 @@ from difftest.oracle import reference
 from difftest.oracle.verdicts import differs, judge, judge_all, mismatch
 
 
+def test_torch_has_an_opinion_on_the_batch_norm_of_a_vector():
+    from difftest.triage import torch_opinions
+
+    case = case_of(bind("y = nn.batch_norm x w w w w", axis=0, training=False), x=f32(1, 5), w=f32(2, 3))
+    assert "torch agrees with the reference" in torch_opinions.remarks(case)[0]
+
+
 @pytest.mark.parametrize("op", OPS)
 def test_torch_agrees(op):
     from difftest.oracle.second_opinion import NoOpinion, ask_torch

@@ -11,7 +11,7 @@ from typing import Any
 import numpy as np
 
 from difftest.base.errors import BadInput, Undefined, at, require, unknown
-from difftest.base.limits import MAX_CALL_DEPTH, MAX_STEPS, check_count
+from difftest.base.limits import MAX_CALL_DEPTH, MAX_STEPS, scaled
 from difftest.base.memo import kept_with
 from difftest.catalog import pipelines
 from difftest.ir import arrays
@@ -97,7 +97,10 @@ class Run:
 
     def evaluate(self, binding: Binding, scope: Scope) -> Any:
         self._steps += 1
-        check_count(self._steps, MAX_STEPS, "the program takes", "steps")
+        if self._steps > MAX_STEPS and self._steps > scaled(MAX_STEPS):
+            raise Undefined(
+                f"the program takes more than the limit of {scaled(MAX_STEPS)} steps; --scale-limits raises it"
+            )
         args = [scope[name] for name in binding.args]
         match binding.op:
             case "const":

@@ -153,8 +153,10 @@ def _group_norm(a: Named, x: Any, *weights: Any) -> Any:
 def _batch_norm(a: Named, x: Any, gamma: Any, beta: Any, mean: Any, variance: Any) -> Any:
     # In training, torch keeps the unbiased variance, and TVM the biased one.
     _only(not a.training)
-    result = F.batch_norm(x.movedim(a.axis, 1), mean, variance, *_weights(a, gamma, beta), eps=a.epsilon)
-    return result.movedim(1, a.axis), mean, variance
+    # Torch wants the channels on axis 1, which a vector has only with a batch in front.
+    batch = x.movedim(a.axis, 0).unsqueeze(0)
+    result = F.batch_norm(batch, mean, variance, *_weights(a, gamma, beta), eps=a.epsilon)
+    return result.squeeze(0).movedim(0, a.axis), mean, variance
 
 
 def _attention(a: Named, q: Any, k: Any, v: Any, bias: Any = 0) -> Any:
@@ -381,7 +383,11 @@ def ask_torch(
         array = value.array() if rounded else value.data
         is_integer = array.dtype.kind in "iu"
         tensors.append(torch.tensor(np.array(array, np.int64 if is_integer else None)))
-    answer = _OPS[binding.op](attrs, *tensors)
+    try:
+        answer = _OPS[binding.op](attrs, *tensors)
+    except (IndexError, ValueError, ZeroDivisionError) as error:
+        # Torch refuses many ranks and empty tensors that TVM takes, and not always with a RuntimeError.
+        raise NoOpinion from error
     parts = answer if isinstance(answer, tuple) else (answer,)
     arrays = []
     for part, value in zip(parts, results, strict=True):
