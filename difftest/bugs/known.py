@@ -12,6 +12,7 @@ from packaging.specifiers import InvalidSpecifier, SpecifierSet
 
 from difftest.base import documents, records
 from difftest.base.errors import BadInput, at, unknown
+from difftest.bugs import spelling
 from difftest.bugs.matchers import Matcher
 from difftest.catalog.releases import RELEASES
 from difftest.ir.case import Case
@@ -101,6 +102,7 @@ def read(file: Path) -> KnownBug | None:
                 raise unknown("kind", bug.kind, CLASSES)
             with at("matcher"):
                 matcher = Matcher.from_json(bug.matcher)
+                spelling.check(matcher, case.spec)
             versions = tuple(release for version in bug.versions for release in _releases_in(version))
     return KnownBug(
         file.stem, bug.id, bug.cause, versions, matcher, case, bug.upstream, bug.kind, bug.source, bug.same_as
@@ -113,10 +115,14 @@ def user_dir() -> Path:
 
 def _files(places: Iterable[Path]) -> Iterator[Path]:
     for place in places:
-        if place.is_dir():
-            yield from sorted(place.rglob("*.json"))
-        else:
+        if not place.is_dir():
             yield place
+            continue
+        for file in sorted(place.rglob("*.[jJ][sS][oO][nN]")):
+            # Such as macOS's ._NAME.json, an editor's lock, or a copy in .ipynb_checkpoints.
+            is_hidden = any(part.startswith(".") for part in file.parts[len(place.parts) :])
+            if not is_hidden and not file.is_dir():
+                yield file
 
 
 def load(extra: Sequence[Path] = ()) -> list[KnownBug]:

@@ -119,7 +119,7 @@ class Matcher:
         for key, text in (("message", record.message), ("difference", record.difference)):
             try:
                 re.compile(text)
-            except re.error as error:
+            except (re.error, OverflowError, RecursionError) as error:
                 raise BadInput(f"{key}: {error}") from None
         by_message = record.message and set(record.symptoms) <= {"error", "crash"}
         # A pass may write what cannot be read back.
