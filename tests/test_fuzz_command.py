@@ -44,6 +44,7 @@ def test_help_imports_nothing_heavy():
         (["--tvm", "0.26"], "difftest tvm add 0.26"),
         (["--time", "soon"], "not a duration"),
         (["--resume"], "needs --out"),
+        (["--timeout", "nan"], "not a number of seconds"),
         (["--shard", "3/2", "--seed", 1], "not a share"),
         (["--shard", "1/2"], "needs --seed"),
         (["--profile", "nightyl"], "did you mean 'nightly'"),

@@ -12,10 +12,10 @@ from pathlib import Path
 from difftest.base import documents
 from difftest.base.errors import BadInput, at
 from difftest.bugs.known import KnownBug
-from difftest.campaign import builds
+from difftest.campaign import builds, faults
 from difftest.campaign.checking import PathsByInstall
 from difftest.campaign.results import Results
-from difftest.campaign.store import learned_from
+from difftest.campaign.store import Campaign, learned_from
 from difftest.ir.case import Case
 from difftest.oracle import reference
 from difftest.oracle.verdicts import Verdict
@@ -83,7 +83,7 @@ def _history(baseline: Results) -> list[Finding]:
 
 def carry_over(
     session: Session,
-    results: Results,
+    results: Campaign,
     baseline: Results,
     where: PathsByInstall,
     known: Mapping[str, Sequence[KnownBug]],
@@ -98,7 +98,13 @@ def carry_over(
         say(f"Running the findings of {baseline.out} again: {len(history)}.")
     for finding in history:
         tvm, case = _install_for(finding, where, baseline), _case_of(finding)
-        fails = _fails(session, tvm, finding, case) if tvm else None
+        fails = None
+        if tvm:
+            with (
+                results.outside_batches(),
+                faults.contained(results, finding.id, ProgramSubject(case) if case else None),
+            ):
+                fails = _fails(session, tvm, finding, case)
         if fails is None:
             say(f"{finding.id} cannot be run on these installs, so it stays as it was.")
         elif fails and tvm and _is_known(finding, case, known.get(tvm.name, ())):

@@ -9,8 +9,8 @@ from collections.abc import Callable, Sequence
 from dataclasses import replace
 
 from difftest.base import documents
-from difftest.base.errors import HarnessError, at
-from difftest.campaign import shards, usage
+from difftest.base.errors import BadInput, HarnessError, at
+from difftest.campaign import salvage, shards, usage
 from difftest.campaign.backlog import Backlog
 from difftest.campaign.feed import Feed
 from difftest.campaign.plan import Plan
@@ -102,16 +102,28 @@ class Coordinator:
 
     def _reduction(self, idle: bool = False) -> Task | None:
         while (key := self.backlog.take(idle)) is not None:
-            file, failure = self.campaign.pending_file(key), self.campaign.failures.get(key)
-            if file.exists():
-                with at(file):
-                    case = Case.from_json(documents.read(file))
-                    if failure is None:  # No shard vouches for it.
-                        reference.validated(case)
+            failure = self.campaign.failures.get(key)
+            if case := self._pending_case(key):
                 return Explain(key, case, failure, self._memory(shards.place_of(key)[0] if failure else None))
-            self.backlog.explained(key, 0, False)  # The user has thrown it away.
+            self.backlog.explained(key, 0, False)  # It was damaged, or the user has thrown it away.
             self.campaign.settle(key)
         return None
+
+    def _pending_case(self, key: str) -> Case | None:
+        campaign, file = self.campaign, self.campaign.pending_file(key)
+        if not file.exists():
+            return None
+        try:
+            with at(file):
+                case = Case.from_json(documents.read(file))
+                if key not in campaign.failures:  # No shard vouches for it.
+                    reference.validated(case)
+        except BadInput as error:
+            salvage.set_aside(campaign.out, file, error, campaign.say)
+            if key in campaign.failures:  # A failure that can no longer be explained must not end green.
+                campaign.commit(campaign.rest, Done(kept=[("harness_errors", key, None, str(error))]))
+            return None
+        return case
 
     def _receive(self, task: Task, answer: Answer) -> None:
         if isinstance(answer, Finding):

@@ -5,6 +5,8 @@ from __future__ import annotations
 import contextlib
 import os
 import signal
+import socket
+import struct
 import sys
 import time
 import traceback
@@ -14,6 +16,8 @@ from multiprocessing import Pipe
 from multiprocessing.connection import Connection, wait
 from typing import Any, NoReturn, Protocol
 
+import psutil
+
 from difftest.base.errors import BadInput, HarnessError
 from difftest.campaign.plan import Plan
 from difftest.campaign.tasks import Done, Generate, Task, TaskRunner, session_for
@@ -22,6 +26,8 @@ from difftest.triage.findings import Finding
 from difftest.worker.server import die_with_parent
 
 _PARTING_SECONDS = 5
+_WAKING_SECONDS = 3  # A job that is silent for this long may have been stopped.
+_STALL_SECONDS = 120  # For a job that stops in the middle of a message. It is then replaced.
 
 
 @dataclass(frozen=True)
@@ -91,22 +97,51 @@ class Job:
         with theirs:
             self.pid = start(theirs)
         self._ending: str | None = None
+        self._awake_at = time.monotonic()
+        # A Connection has no time limit of its own, but it is a socket.
+        with socket.fromfd(self.pipe.fileno(), socket.AF_UNIX, socket.SOCK_STREAM) as same:
+            for option in (socket.SO_SNDTIMEO, socket.SO_RCVTIMEO):
+                same.setsockopt(socket.SOL_SOCKET, option, struct.pack("ll", _STALL_SECONDS, 0))
+
+    def _wake(self) -> None:
+        """Undo any SIGSTOP of the job or of its workers. Their work is whole, so they only have to go on."""
+        self._awake_at = time.monotonic()
+        with contextlib.suppress(psutil.Error):
+            job = psutil.Process(self.pid)
+            for process in (job, *job.children(recursive=True)):
+                with contextlib.suppress(psutil.Error):  # It may end at any moment.
+                    if process.status() == psutil.STATUS_STOPPED:
+                        process.resume()
+
+    def wake_if_silent(self) -> None:
+        if time.monotonic() > self._awake_at + _WAKING_SECONDS:
+            self._wake()
 
     def send(self, message: Any) -> None:
         with contextlib.suppress(OSError):  # Its end is noticed when the pipe is next read.
-            self.pipe.send(message)
+            os.kill(
+                self.pid, signal.SIGCONT
+            )  # A large task would block on a job that was stopped while idle.
+            try:
+                self.pipe.send(message)
+            except BlockingIOError:
+                os.kill(self.pid, signal.SIGKILL)  # It has half of the message.
 
     def receive(self) -> Answer:
         try:
+            while not self.pipe.poll(_WAKING_SECONDS):
+                self._wake()
             answer: Answer | HarnessError = self.pipe.recv()
         except (EOFError, OSError):
             return Lost(f"its job ended with {self.close()}")
         if isinstance(answer, HarnessError):
             raise answer
+        self._awake_at = time.monotonic()
         return answer
 
     def stop(self) -> None:
         if self._ending is None:
+            self._wake()  # A stopped worker would not notice that its job has ended.
             with contextlib.suppress(ProcessLookupError):
                 os.kill(self.pid, signal.SIGTERM)
 
@@ -147,6 +182,8 @@ class Pool:
         job.send(task)
 
     def collect(self, seconds: float) -> list[tuple[Task, Answer]]:
+        for job in self._busy:
+            job.wake_if_silent()
         ready, answers = wait([job.pipe for job in self._busy], seconds), []
         for job in [job for job in self._busy if job.pipe in ready]:
             answer = job.receive()

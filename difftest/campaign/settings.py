@@ -9,7 +9,7 @@ from typing import Annotated, Any
 
 from msgspec import Meta
 
-from difftest.base import documents, records
+from difftest.base import documents, limits, records
 from difftest.base.errors import BadInput, at, unknown
 
 # What a profile changes, before the project's own settings and the flags have their say.
@@ -55,13 +55,19 @@ class _Section(Settings):
 
 
 _LENGTHS = {"time", "programs"}
+_LONGEST_SECONDS = 10**9
+# The ways in which TOML can open the table: [tool.difftest], a dotted key, or a key inside [tool].
+_OUR_TABLE = re.compile(r"""tool\W+difftest|^[ \t]*["']?difftest["']?[ \t]*(\.|=[ \t]*\{)""", re.MULTILINE)
 
 
 def parse_duration(text: str) -> float:
     units = {"": 1, "s": 1, "m": 60, "h": 3600}
     if not re.fullmatch(r"\d+(\.\d+)?|(\d+(\.\d+)?[smh])+", text):
         raise BadInput(f"the time {text!r} is not a duration such as 90s, 10m or 1h30m")
-    return sum(float(number) * units[unit] for number, unit in re.findall(r"([\d.]+)([smh]?)", text))
+    seconds = sum(float(number) * units[unit] for number, unit in re.findall(r"([\d.]+)([smh]?)", text))
+    if seconds > _LONGEST_SECONDS:
+        raise BadInput(f"the time {text[:40]!r} is too long")
+    return seconds
 
 
 def layered(*layers: dict[str, Any]) -> dict[str, Any]:
@@ -86,21 +92,29 @@ def table(settings: Settings, root: Path) -> dict[str, Any]:
             given[key] = root / given[key]
     if "known" in given:
         given["known"] = [root / name for name in given["known"]]
+    if settings.timeout is not None:
+        given["timeout"] = min(settings.timeout, limits.MAX_TIMEOUT_SECONDS)
     if settings.time is not None:
         parse_duration(settings.time)
     return given
+
+
+def _parse(file: Path) -> dict[str, Any]:
+    """Most of the file belongs to other tools, and is not ours to find fault with."""
+    text = documents.read_text(file, errors="replace")
+    try:
+        return tomllib.loads(text)
+    except (ValueError, RecursionError) as error:
+        if _OUR_TABLE.search(text):
+            raise BadInput(f"bad TOML: {error}") from None
+        return {}
 
 
 def _section(start: Path) -> tuple[Path, Any]:
     for folder in (start, *start.parents):
         if (file := folder / "pyproject.toml").is_file():
             with at(file):
-                text = documents.read_text(file)
-                try:
-                    # A project that never names difftest is not ours to find fault with.
-                    data = tomllib.loads(text) if "difftest" in text else {}
-                except tomllib.TOMLDecodeError as error:
-                    raise BadInput(f"bad TOML: {error}") from None
+                data = _parse(file)
             tools = data.get("tool", {})
             return file, tools.get("difftest", {}) if isinstance(tools, dict) else {}
     return start / "pyproject.toml", {}

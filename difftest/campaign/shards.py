@@ -81,7 +81,11 @@ class Shard:
             "lessons": [{"folder": folder, "matcher": matcher.to_json()} for folder, matcher in self.learned],
         }
         packed = gzip.compress(json.dumps(record).encode(), compresslevel=6, mtime=0)
-        durable.write(out / "shards" / f"{self.name}{_SUFFIX}", packed)
+        durable.write(file_of(out, self.name), packed)
+
+
+def file_of(out: Path, name: str) -> Path:
+    return out / "shards" / f"{name}{_SUFFIX}"
 
 
 def is_key(name: str) -> bool:
@@ -146,16 +150,20 @@ def _parse(name: str, data: Any) -> Shard:
 
 
 def read(out: Path, name: str) -> Shard:
-    file = out / "shards" / f"{name}{_SUFFIX}"
+    file = file_of(out, name)
     with at(file):
         try:
             with gzip.open(file, "rt") as stream:
                 return _parse(name, documents.parse(stream.read(MAX_FILE_BYTES)))
         except (OSError, EOFError, zlib.error, ValueError, TypeError) as error:
-            raise BadInput(f"it is damaged ({error}); delete it, and --resume will run it again") from None
+            raise BadInput(f"it is damaged ({error}); --resume runs it again") from None
+
+
+def names(out: Path) -> list[str]:
+    found = [file.name.removesuffix(_SUFFIX) for file in out.glob(f"shards/[!.]*{_SUFFIX}")]
+    return sorted(found, key=lambda name: (len(name), name))
 
 
 def read_all(out: Path) -> Iterator[Shard]:
     """One at a time, since together they are large."""
-    names = [file.name.removesuffix(_SUFFIX) for file in out.glob(f"shards/[!.]*{_SUFFIX}")]
-    return (read(out, name) for name in sorted(names, key=lambda name: (len(name), name)))
+    return (read(out, name) for name in names(out))

@@ -16,7 +16,7 @@ from pathlib import Path
 from difftest.base import documents, durable
 from difftest.base.errors import BadInput
 from difftest.bugs.matchers import Matcher
-from difftest.campaign import shards, timeline
+from difftest.campaign import salvage, shards, timeline
 from difftest.campaign.results import SECTIONS, Results, saved_folders
 from difftest.campaign.shards import PendingFailure, Shard
 from difftest.campaign.tally import Tally
@@ -32,8 +32,14 @@ class Campaign(Results):
     failures: those that wait, by key. learned: the matchers from every shard.
     """
 
-    def __init__(self, out: Path, announce: Callable[[Finding], None] = lambda _: None) -> None:
+    def __init__(
+        self,
+        out: Path,
+        announce: Callable[[Finding], None] = lambda _: None,
+        say: Callable[[str], None] = lambda _: None,
+    ) -> None:
         super().__init__(out, announce)
+        self.say = say
         self.seen: set[str] = set()
         self.searched: set[int] = set()
         self.failures: dict[str, PendingFailure] = {}
@@ -49,6 +55,7 @@ class Campaign(Results):
         self.save()
 
     def resume(self, seed: int) -> None:
+        salvage.set_aside_damage(self.out, self.say)
         self.load()
         self.interrupted = False
         self._sweep()

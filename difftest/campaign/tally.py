@@ -125,6 +125,11 @@ class Tally:
     def compared_anything(self) -> bool:
         return any(row["compared"] for row in self.paths().values())
 
+    def why_nothing_was_compared(self) -> str:
+        if ran := [path for path, row in self.paths().items() if row["inconclusive"]]:
+            return f"it was inconclusive on {', '.join(ran)}; `difftest run` says why"
+        return "none of the chosen paths and installs can take it; `difftest run` says why"
+
     def to_json(self) -> dict[str, Any]:
         totals = self.totals
         return {

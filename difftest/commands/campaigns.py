@@ -12,7 +12,7 @@ from pathlib import Path
 from typing import Any
 
 from difftest.base.errors import BadInput, HarnessError, at
-from difftest.campaign import baseline, builds, checking, cluster, merging, results, settings
+from difftest.campaign import baseline, builds, checking, cluster, faults, merging, results, settings
 from difftest.campaign.coordinator import Coordinator
 from difftest.campaign.feed import Feed
 from difftest.campaign.plan import Plan
@@ -35,7 +35,7 @@ _PLAIN_PROGRESS_SECONDS = 15
 @contextlib.contextmanager
 def _writing(out: Path, advice: str) -> Iterator[Campaign]:
     try:
-        with Campaign(out, terminal.announce) as campaign:
+        with Campaign(out, terminal.announce, terminal.say) as campaign:
             yield campaign
     except OSError as error:
         if error.errno not in (errno.ENOSPC, errno.EDQUOT, errno.EFBIG):
@@ -84,7 +84,8 @@ def _prepare(campaign: Campaign, request: Request, plan: Plan, earlier: results.
             with campaign.outside_batches():
                 triager = Triager(session, plan.known, campaign.record)
                 for name in MODELS:
-                    models.check_model(triager, campaign, plan.paths, name)
+                    with faults.contained(campaign, name):
+                        models.check_model(triager, campaign, plan.paths, name)
                 campaign.tally.totals["model_rounds"] += 1
             campaign.save()
 
@@ -134,7 +135,10 @@ def fuzz(flags: dict[str, Any], profile: str | None, out: Path | None, resume: b
     if resume and out is None:
         raise BadInput("--resume needs --out, the folder of the run to go on with")
     out = out or results.default_dir()
-    resume = resume and (out / "campaign.json").exists()
+    if resume and not (out / "campaign.json").exists():
+        raise BadInput(
+            f"{out}: it has no campaign.json, so there is nothing to resume; leave out --resume to begin"
+        )
     state = results.read_record(out)["state"] if resume else {}
     if flags["seed"] not in (None, state.get("seed", flags["seed"])):
         raise BadInput(f"{out}: that run has the seed {state['seed']}, not {flags['seed']}")

@@ -7,7 +7,7 @@ from pathlib import Path
 
 from difftest.base.errors import HarnessError, unknown
 from difftest.bugs.known import load
-from difftest.campaign import checking
+from difftest.campaign import checking, faults
 from difftest.campaign.checking import Checked, PathsByInstall
 from difftest.campaign.results import Results, default_dir
 from difftest.commands import setup
@@ -55,7 +55,9 @@ def run(
         triager = setup.triager_for_files(session, where, results, bugs)
         try:
             for name in dict.fromkeys(names or MODELS):
-                done = check_model(triager, results, where, name, small)
+                done = []
+                with faults.contained(results, name):
+                    done = check_model(triager, results, where, name, small)
                 if done:
                     results.tally.totals["programs"] += 1
                 if done and not as_json:

@@ -8,7 +8,7 @@ from pathlib import Path
 
 from difftest.base.errors import BadInput, HarnessError, at
 from difftest.bugs.known import KnownBug, load
-from difftest.campaign import checking
+from difftest.campaign import checking, faults
 from difftest.campaign.checking import Checked, PathsByInstall
 from difftest.campaign.results import Results, default_dir
 from difftest.catalog.paths import named
@@ -83,8 +83,10 @@ def run(files: Sequence[Path], options: Options, no_known: bool, known: Sequence
             triager = setup.triager_for_files(session, where, results, bugs)
             try:
                 for file, subject in subjects:
-                    done = _check(session, results, where, subject)
-                    checking.explain_all(triager, done)
+                    done = []
+                    with faults.contained(results, subject.case.digest, subject):
+                        done = _check(session, results, where, subject)
+                        checking.explain_all(triager, done)
                     if not options.as_json:
                         terminal.show_verdicts(_title(file, subject), done)
                     for checked in done:
@@ -139,5 +141,5 @@ def reduce(file: Path, options: Options, check: str | None, budget: int) -> int:
     if check or results.findings:
         return 0
     if not results.tally.compared_anything():
-        raise HarnessError(f"{file}: no path can take it")
+        raise HarnessError(f"{file}: {results.tally.why_nothing_was_compared()}")
     raise BadInput(f"{file}: it shows no failure on these installs and paths, so there is nothing to reduce")

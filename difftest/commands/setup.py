@@ -14,7 +14,7 @@ from difftest.campaign import checking
 from difftest.campaign.checking import PathsByInstall
 from difftest.campaign.results import Results
 from difftest.catalog.paths import PATHS, dialect_of
-from difftest.catalog.releases import HOW_TO_ADD_RELAY, WITH_RELAY
+from difftest.catalog.releases import WITH_RELAY
 from difftest.report.terminal import say
 from difftest.runner import installs, probing
 from difftest.runner.probing import ProbedInstall
@@ -30,7 +30,7 @@ def choose(tvms: list[str] | None, paths: list[str] | None) -> PathsByInstall:
     wants_relay = any(dialect_of(path) == "relay" for path in paths) if paths else not tvms
     if wants_relay and not any(tvm.survey.relay for tvm in found):
         say(
-            f"The relay.* paths are left out, since they need TVM {WITH_RELAY.name}: add it with {HOW_TO_ADD_RELAY}."
+            f"The relay.* paths are left out, since they need TVM {WITH_RELAY.name}: {installs.how_to_get_relay()}."
         )
     for tvm in where:
         if not tvm.survey.fast:

@@ -11,13 +11,13 @@ from typing import Any
 from difftest.base import documents
 from difftest.base.errors import BadInput, at, require
 from difftest.catalog import pipelines
-from difftest.catalog.releases import HOW_TO_ADD_RELAY
 from difftest.inputs import oplists
 from difftest.inputs.modules import read_entries, subject_of
 from difftest.ir import archives
 from difftest.ir.case import Case
 from difftest.ir.spec import Spec
 from difftest.oracle import reference
+from difftest.runner.installs import how_to_get_relay
 from difftest.runner.probing import ProbedInstall
 from difftest.runner.session import Session
 from difftest.subjects.programs import ProgramSubject
@@ -90,9 +90,7 @@ def read(
         relay = oplist.manifest["dialect"] == "relay" if oplist else needs_relay(form, text)
         able = [tvm for tvm in installs if tvm.survey.relay or not relay]
         if not able:
-            raise BadInput(
-                f"this is a Relay module, and no chosen install has Relay; add one with {HOW_TO_ADD_RELAY}"
-            )
+            raise BadInput(f"this is a Relay module, and no chosen install has Relay; {how_to_get_relay()}")
         modules: list[Subject] = []
         complaints = []
         for tvm in able:

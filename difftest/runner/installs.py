@@ -15,7 +15,7 @@ from filelock import FileLock
 
 from difftest.base import documents, records
 from difftest.base.errors import BadInput, at, unknown
-from difftest.catalog.releases import RELEASES, WITH_RELAY
+from difftest.catalog.releases import HOW_TO_ADD_RELAY, RELEASES, WITH_RELAY
 
 VERSION = 1
 DEFAULT = "default"
@@ -96,6 +96,13 @@ def select(asked: list[str] | None) -> list[Install]:
     """The installs asked for; by default `default`, and the release with Relay if it is there."""
     usual = [name for name in names() if name in (DEFAULT, WITH_RELAY.name)]
     return [find(name) for name in dict.fromkeys(asked or usual)]
+
+
+def how_to_get_relay(flag: str = "--tvm") -> str:
+    """The advice for a run whose installs have no Relay."""
+    if WITH_RELAY.name in names():
+        return f"choose it with `{flag} {WITH_RELAY.name}`"
+    return f"add it with {HOW_TO_ADD_RELAY}"
 
 
 def save(install: Install) -> None:

@@ -11,12 +11,12 @@ from typing import Any
 
 from difftest.base import documents
 from difftest.base.errors import BadInput, HarnessError, at
+from difftest.base.escapes import visible
 from difftest.bugs import known, presence
 from difftest.bugs.known import KnownBug
 from difftest.campaign import checking
 from difftest.campaign.tally import Tally
 from difftest.catalog.paths import dialect_of, named, vm_of
-from difftest.catalog.releases import HOW_TO_ADD_RELAY
 from difftest.generate import groups
 from difftest.inputs import userfiles, userspecs
 from difftest.ir.case import Case
@@ -198,7 +198,10 @@ class Checker:
         if name not in self._installs:
             tvm = probing.probe(installs.find(name))
             listed = [] if self._settings.get("no-known") else known.load(self._settings.get("known", ()))
-            self._installs[name] = tvm, presence.present(self._session, tvm, listed, print)
+            self._installs[name] = (
+                tvm,
+                presence.present(self._session, tvm, listed, lambda note: print(visible(note))),
+            )
         return self._installs[name]
 
     def _installs_with(self, dialect: str, name: str | None) -> list[tuple[ProbedInstall, list[KnownBug]]]:
@@ -211,7 +214,7 @@ class Checker:
                 if not asked:
                     break
         if not able:
-            raise HarnessError(f"no chosen install has Relay; add one with {HOW_TO_ADD_RELAY}")
+            raise HarnessError(f"no chosen install has Relay; {installs.how_to_get_relay('--difftest-tvm')}")
         return able
 
     def _begin(self) -> None:
