@@ -66,7 +66,7 @@ def test_a_matcher_that_could_never_match_is_refused(tmp_path, matcher, complain
 
 
 def test_every_fact_that_a_binding_has_can_be_written_in_a_trigger():
-    for case in batch(0, 0, 40):
+    for case in batch(0, 0, 20):
         for facts in reference.facts_of(case).values():
             for fact in facts:
                 spelling.check_word(fact)

@@ -141,6 +141,13 @@ def test_a_damaged_finding_is_set_aside_and_its_case_is_queued_if_whole(tmp_path
     assert (tmp_path / "findings/my-notes").exists()
 
 
+def test_a_number_that_could_not_be_saved_again_is_damage(tmp_path):
+    begun(tmp_path)
+    file = tmp_path / "findings/999253/finding.json"
+    file.write_text(json.dumps(json.loads(file.read_text()) | {"rate": float("nan")}))
+    assert "NaN" in resumed(tmp_path)[1][-1]
+
+
 def test_a_damaged_shard_is_set_aside_and_its_finding_stays(tmp_path):
     campaign = begun(tmp_path)
     campaign.close(0)

@@ -1,1 +1,1 @@
-"""Errors, limits, records and durable writes. Nothing here knows of programs or of TVM."""
+"""Errors, limits, records, escaping and durable writes. Nothing here knows of programs or of TVM."""

@@ -42,6 +42,14 @@ def read(file: Path) -> Any:
     return parse(read_text(file))
 
 
+def check_finite(data: Any) -> None:
+    """For data that will be written again. Python reads NaN and Infinity, which JSON does not have."""
+    try:
+        json.dumps(data, allow_nan=False)
+    except (ValueError, RecursionError):
+        raise BadInput("it holds NaN or Infinity, or is nested too deeply") from None
+
+
 def dumps(data: Any, indent: str = "") -> str:
     """JSON for people: what fits on a line stays on one, and so does a list of numbers."""
     flat = json.dumps(data, allow_nan=False)
@@ -65,7 +73,7 @@ def write_text(file: Path, text: str | bytes, sync: bool = False) -> None:
     draft = file.with_name(f".{file.name}.{os.getpid()}")
     try:
         with draft.open("wb") as stream:
-            stream.write(text.encode() if isinstance(text, str) else text)
+            stream.write(text.encode(errors="backslashreplace") if isinstance(text, str) else text)
             if sync:
                 stream.flush()
                 os.fsync(stream.fileno())

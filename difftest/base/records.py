@@ -22,6 +22,8 @@ def convert(data: object, kind: type[T]) -> T:
         return msgspec.convert(data, kind)
     except msgspec.ValidationError as error:
         problem, _, place = str(error).partition(" - at `$")
+    except UnicodeEncodeError as error:  # JSON can spell half of a surrogate pair.
+        raise BadInput(f"{error.object[:40]!r} is not valid Unicode") from None
     except RecursionError:
         raise BadInput("it is nested too deeply") from None
     if field := re.fullmatch("Object contains unknown field `(.*)`", problem, re.DOTALL):

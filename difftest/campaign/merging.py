@@ -8,7 +8,7 @@ from pathlib import Path
 from typing import Any
 
 from difftest.base import durable
-from difftest.base.errors import BadInput
+from difftest.base.errors import BadInput, at
 from difftest.campaign import builds, shards, timeline
 from difftest.campaign.feed import Part
 from difftest.campaign.results import MOST_KEPT, Results, read_record
@@ -39,6 +39,8 @@ def check(folders: Sequence[Path], out: Path) -> None:
             raise BadInput(
                 f"{folder}: it was not begun by `difftest fuzz` with shards, so it cannot be merged"
             )
+        with at(folder / "campaign.json"):
+            missing_parts(state)
         if reason := _mismatch(states[0], state):
             raise BadInput(f"{folder} cannot be merged with {folders[0]}: {reason}")
 

@@ -80,6 +80,7 @@ class Request:
 def _unfinished(state: dict[str, Any]) -> dict[str, Any]:
     with at("the options in campaign.json"):
         options = settings.table(records.convert(state.get("options", {}), settings.Remembered), Path())
+        Part.parse(options.get("shard", "1/1"))
     left = (state.get("until") or 0) - state.get("seconds", 0)
     if state.get("carried"):  # The baseline has been taken in, and may be gone by now.
         options.pop("baseline", None)

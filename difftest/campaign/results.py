@@ -276,4 +276,5 @@ def read_record(out: Path) -> dict[str, Any]:
         data = documents.read(file)
         records.check_version(data, "campaign", VERSION)
         records.convert(data, _CampaignRecord)
+        documents.check_finite(data)
     return dict(data)

@@ -57,7 +57,7 @@ class Campaign(Results):
     def resume(self, seed: int) -> None:
         salvage.set_aside_damage(self.out, self.say)
         self.load()
-        self.interrupted = False
+        self.interrupted, self.timeline = False, timeline.complete(self.timeline)
         self._sweep()
         if "run" not in self.state:
             self._migrate(seed)

@@ -21,6 +21,11 @@ def point(results: Results, seconds: float, memory_mib: float) -> Point:
     return {key: round(n, 1) for key, n in zip(POINT, (*numbers, *coverage, memory_mib))}
 
 
+def complete(points: Sequence[Point]) -> list[Point]:
+    """Stored points may lack a key."""
+    return [dict.fromkeys(POINT, 0.0) | point for point in points]
+
+
 def extend(points: list[Point], new: Point) -> None:
     """The last point is always the latest. Those before it are about evenly spaced."""
     if len(points) > 1 and points[-1]["seconds"] - points[-2]["seconds"] < new["seconds"] / _MOST_POINTS:
@@ -33,6 +38,7 @@ def extend(points: list[Point], new: Point) -> None:
 
 def side_by_side(timelines: Sequence[Sequence[Point]]) -> list[Point]:
     """Of campaigns that began together. What they found overlaps, so for that the largest count stands in."""
+    timelines = [complete(points) for points in timelines]
     clocks = [[p["seconds"] for p in points] for points in timelines]
     merged: list[Point] = []
     for moment in sorted({seconds for clock in clocks for seconds in clock}):

@@ -12,7 +12,7 @@ from typing import Annotated, Any
 
 from msgspec import Meta
 
-from difftest.base import records
+from difftest.base import documents, records
 from difftest.base.errors import BadInput, unknown
 from difftest.ir import call_patterns
 from difftest.ir.groups import Group, GroupRecord, InputSet, SettingsRecord
@@ -173,6 +173,7 @@ def _read_pass(record: _PassRecord) -> Pass:
         raise BadInput(f"{record.name!r} is not the name of a pass")
     for name in record.args:
         records.identifier(name)
+    documents.check_finite(record.args)
     if record.name == call_patterns.PASS:
         call_patterns.check(record.args.get("patterns"))
     return Pass(record.dialect, record.name, record.args)

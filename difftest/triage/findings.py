@@ -99,10 +99,11 @@ class Finding:
         with at(folder / "finding.json"):
             data = documents.read(folder / "finding.json")
             records.check_version(data, "finding", VERSION)
+            documents.check_finite(data)
             stored = records.convert(data, _FindingFiles)
             finding = records.convert({key: value for key, value in data.items() if key != "files"}, Finding)
             for name in filter(None, (finding.id, finding.known)):
-                if "/" in name or name in (".", ".."):
+                if "/" in name or name in (".", "..") or not name.isprintable():
                     raise BadInput(f"{name!r} cannot name a folder")
             if not finding.paths:
                 raise BadInput("there must be a path")
