@@ -86,7 +86,7 @@ def test_a_case_with_crlf_and_a_byte_order_mark_reads_like_a_clean_one(session, 
         ('{"a":' * 100_000, "nested too deeply"),
         (SCRIPT[:150], r"line \d+.*cannot read it"),
         (SCRIPT.replace("(3, 2)", "(4, 2)"), "line 6.*[Mm]atmul"),
-        (RELAY, "difftest tvm add 0.19"),
+        (RELAY, "no chosen install has Relay.*0.19"),
     ],
 )
 def test_a_bad_file_is_refused_with_its_name_place_and_cause(session, current, tmp_path, text, complaint):
