@@ -81,7 +81,7 @@ OPAQUE_IN_RELAY = [
     "round", "variance", "std", "collapse_sum_to", "layout_transform", "meshgrid",
     "tril", "triu", "dynamic_strided_slice", "gather_nd", "scatter_nd", "index_tensor", "one_hot",
     "zeros_like", "ones_like", "full", "full_like", "arange", "einsum", "sort", "argsort", "topk",
-    "bucketize", "unique", "nonzero", "nn.dropout", "nn.cross_entropy_with_logits", 
+    "bucketize", "unique", "nonzero", "nn.dropout", "nn.cross_entropy_with_logits",
     "nn.group_norm", "nn.instance_norm", "nn.batch_norm", "quantize", "dequantize", "match_cast",
     "shape_of", "size",
 ]  # fmt: skip

@@ -29,8 +29,10 @@ def statuses(session, tvm, op, paths=COMPILED, route="fast"):
 
 
 @pytest.mark.parametrize("route", ["fast", "stock", "alone"])
-def test_a_wrong_kernel_is_caught_although_every_compiled_path_shares_it(impatient, planted, route):
-    verdicts = impatient.check(planted, one("cos"), [*COMPILED, "relax.pyfunc"], route)
+def test_a_wrong_kernel_is_caught_although_every_compiled_path_shares_it(
+    impatient, planted_with_torch, route
+):
+    verdicts = impatient.check(planted_with_torch, one("cos"), [*COMPILED, "relax.pyfunc"], route)
     assert [v.status for v in verdicts] == ["wrong-value"] * 3 + ["compared"]
     assert len({v.results[0][0].tobytes() for v in verdicts[:3]}) == 1
 

@@ -7,6 +7,7 @@ import typer
 from typer import Argument, Option
 
 from difftest.base.errors import unknown
+from difftest.base.escapes import visible
 from difftest.cli import options
 
 _FILE = "A script or TVMScript (which are Python, and are run as such), a case file, Relay text, TVM's JSON or an op list."
@@ -36,6 +37,7 @@ def run(
     out: options.Out = None,
     timeout: options.Timeout = 30,
     as_json: options.Json = False,
+    scale_limits: options.ScaleLimits = None,
 ) -> None:
     """Run files on every path with stock builds, and explain each failure."""
     from difftest.commands import replay
@@ -69,6 +71,7 @@ def reduce(
     out: options.Out = None,
     timeout: options.Timeout = 120,
     as_json: options.Json = False,
+    scale_limits: options.ScaleLimits = None,
 ) -> None:
     """Reduce a failing file to a few lines, and name what is to blame. The file itself is left as it is."""
     from difftest.commands import replay
@@ -84,10 +87,11 @@ def show(
     form: Annotated[
         str, Option("--as", "--format", metavar="FORM", help="text, tvmscript or relay.")
     ] = "text",
+    scale_limits: options.ScaleLimits = None,
 ) -> None:
     """Print a case as difftest's own text, as TVMScript or as Relay."""
     from difftest.commands.showing import FORMS, shown
 
     if form not in FORMS:
         raise unknown("format", form, FORMS)
-    print(shown(file, form))
+    print(visible(shown(file, form)))

@@ -2,13 +2,13 @@
 
 from __future__ import annotations
 
-from collections.abc import Collection, Iterator, Mapping, Sequence
+from collections.abc import Iterator, Mapping, Sequence
 from dataclasses import dataclass, replace
 from pathlib import Path
 
 from difftest.base.errors import BadInput, HarnessError, at
 from difftest.bugs.known import KnownBug, load
-from difftest.campaign import checking
+from difftest.campaign import checking, faults
 from difftest.campaign.checking import Checked, PathsByInstall
 from difftest.campaign.results import Results, default_dir
 from difftest.catalog.paths import dialect_of, named, vm_of
@@ -64,8 +64,9 @@ def _subjects(
     return replace(contents, subjects=list(found.values()))
 
 
-def _unexplained_script(file: Path, contents: Contents, failing: Collection[str]) -> str | None:
-    """`failing` names the installs on which some subject of the file failed."""
+def _unexplained_script(file: Path, contents: Contents, done: Sequence[Checked]) -> str | None:
+    """What to say if the script failed on an install where none of its subjects did."""
+    failing = {checked.tvm.name for checked in done if any(v.failed for v in checked.verdicts)}
     for name, failure in contents.script_failures.items():
         if name not in failing:
             return f"{file}: it fails on {name}, but no fault of TVM's shows in what it built: {failure}"
@@ -105,9 +106,11 @@ def _fixes(checked: Checked, bugs: Mapping[str, Sequence[KnownBug]]) -> Iterator
 def _run_subject(
     triager: Triager, results: Results, where: PathsByInstall, title: str, subject: Subject, quiet: bool
 ) -> list[Checked]:
-    done = _check(triager.session, results, where, subject)
-    apart = _check_op_by_op(triager.session, results, done)
-    checking.explain_all(triager, [*done, *apart])
+    done, apart = [], []
+    with faults.contained(results, subject.case.digest, subject):
+        done = _check(triager.session, results, where, subject)
+        apart = _check_op_by_op(triager.session, results, done)
+        checking.explain_all(triager, [*done, *apart])
     if not quiet:
         terminal.show_verdicts(title, done)
     if apart and not quiet:
@@ -131,13 +134,9 @@ def run(files: Sequence[Path], options: Options, no_known: bool, known: Sequence
                 for file, contents in read:
                     done = []
                     for subject in contents.subjects:
-                        done += _run_subject(
-                            triager, results, where, _title(file, subject), subject, options.as_json
-                        )
-                    failing = {
-                        checked.tvm.name for checked in done if any(v.failed for v in checked.verdicts)
-                    }
-                    if complaint := _unexplained_script(file, contents, failing):
+                        title = _title(file, subject)
+                        done += _run_subject(triager, results, where, title, subject, options.as_json)
+                    if complaint := _unexplained_script(file, contents, done):
                         complaints.append(complaint)
             except KeyboardInterrupt:
                 results.interrupted = True
@@ -191,8 +190,8 @@ def reduce(file: Path, options: Options, check: str | None, budget: int) -> int:
         return 130
     if check or results.findings:
         return 0
-    if complaint := _unexplained_script(file, contents, ()):
+    if complaint := _unexplained_script(file, contents, []):
         raise BadInput(complaint)
     if not results.tally.compared_anything():
-        raise HarnessError(f"{file}: no path can take it")
+        raise HarnessError(f"{file}: {results.tally.why_nothing_was_compared()}")
     raise BadInput(f"{file}: it shows no failure on these installs and paths, so there is nothing to reduce")

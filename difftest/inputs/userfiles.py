@@ -11,13 +11,13 @@ from typing import Any
 from difftest.base import documents
 from difftest.base.errors import BadInput, at, require
 from difftest.catalog import pipelines
-from difftest.catalog.releases import HOW_TO_ADD_RELAY
 from difftest.inputs import oplists, pasted, scripts
 from difftest.inputs.modules import read_all, subject_of
 from difftest.ir import archives
 from difftest.ir.case import Case, Inputs
 from difftest.ir.spec import Spec
 from difftest.oracle import reference
+from difftest.runner.installs import how_to_get_relay
 from difftest.runner.probing import ProbedInstall
 from difftest.runner.session import Session
 from difftest.subjects.programs import ProgramSubject
@@ -145,9 +145,7 @@ def read(session: Session, installs: Sequence[ProbedInstall], file: Path, choice
         relay = oplist.manifest["dialect"] == "relay" if oplist else needs_relay(form, text)
         able = [tvm for tvm in installs if tvm.survey.relay or not relay]
         if not able:
-            raise BadInput(
-                f"this is a Relay module, and no chosen install has Relay; add one with {HOW_TO_ADD_RELAY}"
-            )
+            raise BadInput(f"this is a Relay module, and no chosen install has Relay; {how_to_get_relay()}")
         contents, complaints = Contents([]), {}
         for tvm in able:
             try:
