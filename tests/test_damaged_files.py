@@ -147,7 +147,7 @@ def test_an_op_list(tmp_path):
 
 def test_an_op_list_as_far_as_tvm(tmp_path, session, current):
     files, graph = copies(RELEASED.glob("oplist/tuples.*"), tmp_path), tmp_path / "tuples.oplist.json"
-    survives(lambda _: userfiles.read(session, [current], graph, None), files, 15, named=graph)
+    survives(lambda _: userfiles.read(session, [current], graph, userfiles.Choices()), files, 15, named=graph)
 
 
 def test_the_settings(tmp_path):
