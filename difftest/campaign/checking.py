@@ -9,7 +9,8 @@ from dataclasses import dataclass
 from difftest.base.errors import unknown
 from difftest.bugs import steering
 from difftest.campaign.tally import Tally, ops_of
-from difftest.catalog.paths import PATHS
+from difftest.catalog import routing
+from difftest.catalog.paths import PATHS, PROGRAMS
 from difftest.ir.case import Case
 from difftest.ir.stages import Stage
 from difftest.oracle.verdicts import Verdict
@@ -41,6 +42,15 @@ def paths_by_install(installs: Sequence[ProbedInstall], paths: Sequence[str] | N
     chosen = {}
     for tvm in installs:
         if own := [path for path in tvm.paths if not paths or path in paths]:
+            chosen[tvm] = own
+    return chosen
+
+
+def for_programs(where: PathsByInstall) -> PathsByInstall:
+    """Only the paths that take programs."""
+    chosen = {}
+    for tvm, paths in where.items():
+        if own := [path for path in paths if PATHS[path].takes == PROGRAMS]:
             chosen[tvm] = own
     return chosen
 
@@ -105,10 +115,11 @@ def check_program(
     session.passes.clear()
     # An install with the Relax converter imports torch, so at first it is the last to be ready.
     for tvm in sorted(where, key=lambda tvm: tvm.survey.converter):
-        parts: list[tuple[Case | None, dict[str, bool]]] = [(case, dict.fromkeys(where[tvm], False))]
+        meant = routing.paths_for(case, where[tvm])
+        parts: list[tuple[Case | None, dict[str, bool]]] = [(case, dict.fromkeys(meant, False))]
         if trim:
             matchers = [bug.matcher for bug in triager.known.get(tvm.name, ())] if avoid else []
-            parts = steering.variants(case, tvm, where[tvm], matchers)
+            parts = steering.variants(case, tvm, meant, matchers)
         for part, steered in parts:
             steered_paths.update(path for path, was_steered in steered.items() if was_steered)
             if part is None:

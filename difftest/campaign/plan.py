@@ -4,11 +4,12 @@ from __future__ import annotations
 
 from collections.abc import Mapping, Sequence
 from dataclasses import dataclass
+from functools import cached_property
 
 from difftest.bugs.known import KnownBug
-from difftest.campaign.checking import PathsByInstall, check_program
+from difftest.campaign.checking import PathsByInstall, check_program, for_programs
 from difftest.campaign.tally import Tally
-from difftest.catalog.paths import PATHS
+from difftest.catalog.paths import PATHS, PROGRAMS
 from difftest.generate.cases import batch
 from difftest.generate.groups import prescribed
 from difftest.generate.pattern_sweep import patterned
@@ -38,6 +39,7 @@ class Plan:
 
     against: one of two installs. A failure that both have is left out.
     repeatable: what a shard finds depends neither on other shards nor on the jobs that ran it.
+    targets: those that were asked for. everything: with none, take every target that is at hand.
     """
 
     seed: int
@@ -49,8 +51,24 @@ class Plan:
     limits: Limits = Limits()  # noqa: RUF009
     against: str | None = None
     repeatable: bool = False
+    targets: Sequence[str] = ()
+    everything: bool = False
+
+    @cached_property
+    def kinds(self) -> list[str]:
+        """The kinds of case that the chosen paths take. Batches take turns among them."""
+        chosen = {path for paths in self.paths.values() for path in paths}
+        return list(dict.fromkeys(path.takes for path in PATHS.values() if path.name in chosen)) or [PROGRAMS]
 
     def batch(self, index: int) -> list[Case]:
+        turn, place = divmod(index, len(self.kinds))
+        return self._batch_of(self.kinds[place], turn)
+
+    def _batch_of(self, kind: str, index: int) -> list[Case]:
+        assert kind == PROGRAMS, kind
+        return self._programs(index)
+
+    def _programs(self, index: int) -> list[Case]:
         common = [op for op in self.ops if op in COMMON] or self.ops
         swept = [singles(self.seed, _SINGLES * index + i, self.ops) for i in range(_SINGLES)]
         swept += [elementwise(self.seed, _ELEMENTWISE * index + i, self.ops) for i in range(_ELEMENTWISE)]
@@ -78,7 +96,9 @@ class Plan:
         turn, place = divmod(index * 7 + position + 1, _STOCK_EVERY)
         if not self.shortcuts or (place and position != _STOCK_TOUR_AT):
             return ()
-        chosen = sorted({path for paths in self.paths.values() for path in paths})
+        chosen = sorted({path for paths in for_programs(self.paths).values() for path in paths})
+        if not chosen:
+            return ()
         if position == _STOCK_TOUR_AT:
             usual = [path for path in chosen if PATHS[path].stock_tour]
         else:
@@ -91,6 +111,6 @@ class Plan:
             return self.paths
         where = dict(self.paths)
         for tvm, paths in self.paths.items():
-            if len(paths) == len(tvm.paths):
+            if set(paths) >= {path for path in tvm.paths if PATHS[path].takes == PROGRAMS}:
                 where[tvm] = [path for path in paths if not PATHS[path].sampled]
         return where

@@ -26,6 +26,8 @@ class Request:
     tvm: list[str] = field(default_factory=list)
     path: list[str] = field(default_factory=list)
     op: list[str] = field(default_factory=list)
+    target: list[str] = field(default_factory=list)
+    everything: bool = False
     spec: Path | None = None
     known: list[Path] = field(default_factory=list)
     no_known: bool = False

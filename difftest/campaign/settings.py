@@ -16,7 +16,7 @@ from difftest.base.errors import BadInput, at, unknown
 PROFILES: dict[str, dict[str, Any]] = {
     "dev": {},
     "ci": {"programs": 200, "seed": 0},
-    "nightly": {"time": "1h", "models": True},
+    "nightly": {"time": "1h", "models": True, "everything": True},
 }
 
 _Names = str | list[str]
@@ -34,6 +34,8 @@ class Settings(records.Record, rename="kebab"):
     tvm: _Names | None = None
     path: _Names | None = None
     op: _Names | None = None
+    target: _Names | None = None
+    everything: bool | None = None
     known: _Names | None = None
     spec: str | None = None
     no_known: bool | None = None
@@ -84,7 +86,7 @@ def layered(*layers: dict[str, Any]) -> dict[str, Any]:
 def table(settings: Settings, root: Path) -> dict[str, Any]:
     """The settings that are given, by the names of their flags. Files are relative to `root`."""
     given = records.given(settings)
-    for key in ("tvm", "path", "op", "known"):
+    for key in ("tvm", "path", "op", "target", "known"):
         if isinstance(given.get(key), str):
             given[key] = [given[key]]
     for key in ("spec", "baseline"):

@@ -9,6 +9,8 @@ from dataclasses import dataclass
 from enum import Enum
 from functools import cached_property
 
+PROGRAMS = "programs"
+
 
 class Kind(Enum):
     """The value names the group of all such paths of a dialect in a known bug's matcher, as in `relax.executors`."""
@@ -34,6 +36,7 @@ class TvmPath:
     stock_tour: every op in turn meets LLVM's optimizer on it.
     sampled: it compiles the other paths' kernels over again at great cost, so it takes only some programs.
     whole_models: `difftest models` runs it.
+    takes: the kind of case that it runs (see `catalog.routing`). A bare `fuzz` makes only programs.
     """
 
     name: str
@@ -51,6 +54,7 @@ class TvmPath:
     stock_tour: bool = False
     sampled: bool = False
     whole_models: bool = False
+    takes: str = PROGRAMS
 
     @cached_property
     def dialect(self) -> str:

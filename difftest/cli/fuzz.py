@@ -25,6 +25,14 @@ def fuzz(
     tvms: options.Tvms = None,
     paths: options.Paths = None,
     ops: Annotated[list[str] | None, Option("--op", metavar="NAME", help="Generate only these ops.")] = None,
+    targets: options.Targets = None,
+    everything: Annotated[
+        bool | None,
+        Option(
+            "--everything/--no-everything",
+            help="Take every path and target at hand, unless some are named. Default: in nightly.",
+        ),
+    ] = None,
     spec: options.SpecFile = None,
     jobs: Annotated[int | None, Option(min=1, metavar="N", help="Default: one for each core.")] = None,
     out: options.Out = None,
@@ -61,7 +69,8 @@ def fuzz(
         "time": duration, "programs": programs, "seed": seed, "tvm": tvms or None, "path": paths or None,
         "op": ops or None, "spec": spec, "jobs": jobs, "baseline": baseline, "against": against, "shard": shard,
         "scheduler": scheduler, "models": models, "no-known": no_known or None, "known": known or None,
-        "no-shortcuts": no_shortcuts or None, "timeout": timeout,
+        "no-shortcuts": no_shortcuts or None, "timeout": timeout, "target": targets or None,
+        "everything": everything,
     }  # fmt: skip
     raise typer.Exit(campaigns.fuzz(flags, profile, out, resume, as_json))
 

@@ -74,3 +74,6 @@ Baseline = Annotated[
     Path | None,
     Option("--baseline", metavar="DIR", help="An earlier campaign. Only what is new or back again fails."),
 ]
+Targets = Annotated[
+    list[str] | None, Option("--target", metavar="NAME", help="What to build for, such as c. Default: llvm.")
+]

@@ -45,8 +45,10 @@ def _writing(out: Path, advice: str) -> Iterator[Campaign]:
 
 def _paths(request: Request) -> checking.PathsByInstall:
     if request.against is None:
-        return setup.choose(request.tvm, request.path)
-    return setup.choose_pair(request.tvm, request.against, request.path)
+        where = setup.choose(request.tvm, request.path)
+    else:
+        where = setup.choose_pair(request.tvm, request.against, request.path)
+    return where if request.path or request.everything else checking.for_programs(where)
 
 
 def _plan(request: Request, seed: int) -> Plan:
@@ -59,7 +61,19 @@ def _plan(request: Request, seed: int) -> Plan:
     with Session(limits) as session:
         bugs = setup.known_bugs(session, where, request.no_known, request.known)
     repeatable = request.programs is not None
-    return Plan(seed, where, ops, bugs, spec, not request.no_shortcuts, limits, request.against, repeatable)
+    return Plan(
+        seed,
+        where,
+        ops,
+        bugs,
+        spec,
+        shortcuts=not request.no_shortcuts,
+        limits=limits,
+        against=request.against,
+        repeatable=repeatable,
+        targets=request.target,
+        everything=request.everything,
+    )
 
 
 def _note_request(campaign: Campaign, request: Request, plan: Plan) -> None:

@@ -79,7 +79,7 @@ class ModuleSubject(Subject):
     def paths(self, tvm: ProbedInstall) -> list[str]:
         if tvm.name != self.home.name:
             return []
-        own = [path for path in tvm.paths if dialect_of(path) == self.own_source.dialect]
+        own = [path for path in super().paths(tvm) if dialect_of(path) == self.own_source.dialect]
         return [path for path in own if self.only is None or path in self.only]
 
     def rewritings(self) -> Iterator[ProgramSubject]:

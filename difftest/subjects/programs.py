@@ -33,7 +33,7 @@ class ProgramSubject(Subject):
     def paths(self, tvm: ProbedInstall) -> list[str]:
         if self.home and self.home.name != tvm.name and self.case.program.opaques():
             return []
-        return list(tvm.paths)
+        return super().paths(tvm)
 
     def edited(self, case: Case) -> Subject:
         return ProgramSubject(case, self.home, self.patience)

@@ -5,7 +5,7 @@ from __future__ import annotations
 from abc import ABC, abstractmethod
 from collections.abc import Collection, Iterator, Sequence
 
-from difftest.catalog import pipelines
+from difftest.catalog import pipelines, routing
 from difftest.catalog.paths import dialect_of
 from difftest.edit import edits
 from difftest.ir.case import Case
@@ -42,7 +42,7 @@ class Subject(ABC):
 
     def paths(self, tvm: ProbedInstall) -> list[str]:
         """The paths of this install that it can be tried on."""
-        return list(tvm.paths)
+        return routing.paths_for(self.case, tvm.paths)
 
     def paths_beside(self, path: str, tvm: ProbedInstall) -> list[str]:
         return [other for other in self.paths(tvm) if dialect_of(other) == dialect_of(path)]
