@@ -10,11 +10,11 @@ import pytest
 from handwritten import bind, case_of, f32, saved, subjects_in, written
 
 from difftest.base.errors import BadInput
-from difftest.inputs import readings, userfiles
+from difftest.inputs import userfiles
 from difftest.ir import archives, dtypes
 from difftest.languages.source import Source
 from difftest.ops.registry import calls
-from difftest.runner import installs
+from difftest.runner import installs, readings
 from difftest.subjects.modules import ModuleSubject
 
 SCRIPT = """\

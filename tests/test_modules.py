@@ -12,9 +12,10 @@ from difftest.base.errors import BadInput
 from difftest.bugs import known
 from difftest.campaign.checking import check_subject, explain_all
 from difftest.campaign.results import Results
-from difftest.inputs import readings, userspecs
+from difftest.inputs import userspecs
 from difftest.ops.registry import calls
 from difftest.oracle import reference
+from difftest.runner import readings
 from difftest.subjects.programs import ProgramSubject
 from difftest.triage import writeup
 from difftest.triage.triager import Triager

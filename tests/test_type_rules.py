@@ -10,7 +10,6 @@ from handwritten import bind, block, case_of, f32
 from difftest.base.errors import BadInput
 from difftest.edit import edits
 from difftest.generate.sweep import RANKS, single
-from difftest.inputs.readings import Reading
 from difftest.ir import arrays
 from difftest.ir.case import Case
 from difftest.ir.description import Description
@@ -21,6 +20,7 @@ from difftest.languages.lifting import Lifting, lift
 from difftest.ops.registry import OPS
 from difftest.oracle import reference
 from difftest.oracle.verdicts import mismatch
+from difftest.runner.readings import Reading
 from difftest.runner.session import source_for
 from difftest.worker.messages import ModuleRead, Read
 

@@ -9,8 +9,8 @@ from functools import cache
 from difftest.base.errors import BadInput, at, unknown
 from difftest.base.limits import MAX_RANK
 from difftest.bugs.matchers import Matcher
-from difftest.catalog import passes
-from difftest.ir import dtypes
+from difftest.catalog import passes, paths
+from difftest.ir import dtypes, frameworks
 from difftest.ir.program import STRUCTURAL
 from difftest.ir.spec import DEFAULTS, DIALECTS, Spec
 from difftest.ops.registry import OPS
@@ -86,15 +86,28 @@ def check_word(word: str) -> None:
             raise unknown("fact", key, [*_values_by_key(), "operand0=", *attributes])
 
 
+def _is_of_a_model(word: str) -> bool:
+    """A framework has too many ops and attributes to load for this check, so any such name passes."""
+    key = re.match("[^=:]*[=:]?", word.removeprefix("!"))
+    assert key
+    if key[0] in ("op=", "producer="):
+        return bool(frameworks.of_op(word.partition("=")[2]))
+    if key[0].endswith("="):
+        return key[0] not in _values_by_key()
+    return key[0] in ("mixed", "attr:", "negative:", "several:", "float:")
+
+
 def check(matcher: Matcher, spec: Spec) -> None:
     """`spec` is the reproducer's, which may run a pass that the catalog lacks.
 
     What a campaign learns is not held to this, since it may name the ops of an opaque binding.
     """
+    takes_models = any(paths.named(path).kind is paths.Kind.IMPORTER for path in matcher.paths)
     for index, trigger in enumerate(matcher.triggers):
         with at(f"triggers[{index}]"):
             for word in trigger.split():
-                check_word(word)
+                if not (takes_models and _is_of_a_model(word)):
+                    check_word(word)
     for name in matcher.options:
         _check_among("option", name, DEFAULTS)
     for name in matcher.passes:

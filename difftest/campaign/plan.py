@@ -7,6 +7,7 @@ from dataclasses import dataclass
 from functools import cached_property
 
 from difftest.bugs.known import KnownBug
+from difftest.campaign import importing
 from difftest.campaign.checking import PathsByInstall, check_program, for_programs
 from difftest.campaign.tally import Tally
 from difftest.catalog.paths import PATHS, PROGRAMS
@@ -15,6 +16,7 @@ from difftest.generate.groups import prescribed
 from difftest.generate.pattern_sweep import patterned
 from difftest.generate.specs import demanding
 from difftest.generate.sweep import batched_tour, elementwise, pairs, singles, tour, variations
+from difftest.ir import frameworks
 from difftest.ir.case import Case
 from difftest.ir.spec import Spec
 from difftest.ops.registry import COMMON
@@ -40,6 +42,7 @@ class Plan:
     against: one of two installs. A failure that both have is left out.
     repeatable: what a shard finds depends neither on other shards nor on the jobs that ran it.
     targets: those that were asked for. everything: with none, take every target that is at hand.
+    framework_ops: those that the importers get models of. By default they get all.
     """
 
     seed: int
@@ -53,6 +56,7 @@ class Plan:
     repeatable: bool = False
     targets: Sequence[str] = ()
     everything: bool = False
+    framework_ops: Sequence[str] = ()
 
     @cached_property
     def kinds(self) -> list[str]:
@@ -65,6 +69,8 @@ class Plan:
         return self._batch_of(self.kinds[place], turn)
 
     def _batch_of(self, kind: str, index: int) -> list[Case]:
+        if kind in frameworks.PREFIXES:
+            return importing.batch(self.seed, index, self.paths, kind, self.framework_ops)
         assert kind == PROGRAMS, kind
         return self._programs(index)
 
@@ -89,7 +95,9 @@ class Plan:
         route: Route = "fast" if self.shortcuts else "separate"
         # Some batches avoid no known bug, so that its neighbourhood is still searched.
         avoid = index % _UNSTEERED_EVERY != _UNSTEERED_EVERY - 1
-        check_program(triager, tally, where, case, route, stock=stock, trim=True, avoid=avoid)
+        # A model is one call or a few, so a cut would leave nothing of it to check.
+        trim = not frameworks.of_program(case.program)
+        check_program(triager, tally, where, case, route, stock=stock, trim=trim, avoid=avoid)
 
     def _stock_paths(self, index: int, position: int) -> Sequence[str]:
         """The paths on which this program takes the stock route in place of the fast one."""

@@ -10,6 +10,7 @@ from msgspec import Meta
 
 from difftest.catalog.paths import PATHS
 from difftest.edit import edits
+from difftest.ir import frameworks
 from difftest.ir.case import Case
 from difftest.ir.types import TupleType
 from difftest.ops.registry import OPS
@@ -52,7 +53,7 @@ FEATURES = (
 
 
 def ops_of(case: Case) -> set[str]:
-    return {b.op for b in case.program.walk() if b.op in OPS}
+    return {b.op for b in case.program.walk() if b.op in OPS or frameworks.of_op(b.op)}
 
 
 def _features(case: Case) -> Iterator[str]:

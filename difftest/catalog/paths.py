@@ -19,6 +19,7 @@ class Kind(Enum):
     ROUND_TRIP = "round-trips"  # Copies the module through a serializer. The copy must be equal.
     CONVERTER = "converters"  # Turns the module into Python.
     OP_LIST = "op-lists"  # Exports and imports the module with difftest's own code.
+    IMPORTER = "importers"  # Has an importer make the module from a model, and runs it on the VM.
     CALIBRATION = "calibrations"  # Cuts the program into subgraphs, whose operands TVM records.
 
 
@@ -68,7 +69,7 @@ class TvmPath:
     @cached_property
     def takes_spec(self) -> bool:
         """Converters and derived paths take high-level modules only, so no pass is applied on their way."""
-        return self.kind in (Kind.EXECUTOR, Kind.ROUND_TRIP)
+        return self.kind in (Kind.EXECUTOR, Kind.ROUND_TRIP, Kind.IMPORTER)
 
 
 _NO_BRANCHES = "the graph executor has no control flow"
@@ -164,6 +165,14 @@ _RECORDS = (
         static_only=_STATIC,
         stock_turn=2,
         sampled=True,
+    ),
+    TvmPath("relax.onnx", Kind.IMPORTER, "relax_vm", blames_build=True, takes="onnx"),
+    TvmPath("relax.torch", Kind.IMPORTER, "relax_vm", blames_build=True, takes="torch"),
+    TvmPath(
+        "relay.onnx", Kind.IMPORTER, "relay_vm", no_opt_level_0=_LEVEL_1, blames_build=True, takes="onnx"
+    ),
+    TvmPath(
+        "relay.torch", Kind.IMPORTER, "relay_vm", no_opt_level_0=_LEVEL_1, blames_build=True, takes="torch"
     ),
 )
 

@@ -12,7 +12,17 @@ from pathlib import Path
 from typing import Any
 
 from difftest.base.errors import BadInput, HarnessError, at
-from difftest.campaign import baseline, builds, checking, cluster, faults, merging, results, settings
+from difftest.campaign import (
+    baseline,
+    builds,
+    checking,
+    cluster,
+    faults,
+    importing,
+    merging,
+    results,
+    settings,
+)
 from difftest.campaign.coordinator import Coordinator
 from difftest.campaign.feed import Feed
 from difftest.campaign.plan import Plan
@@ -23,6 +33,7 @@ from difftest.commands import models, setup
 from difftest.generate.cases import checked_names
 from difftest.inputs import userfiles, userspecs
 from difftest.inputs.models import MODELS
+from difftest.ir import frameworks
 from difftest.ops.registry import OPS
 from difftest.report import terminal
 from difftest.runner.session import Session
@@ -48,11 +59,18 @@ def _paths(request: Request) -> checking.PathsByInstall:
         where = setup.choose(request.tvm, request.path)
     else:
         where = setup.choose_pair(request.tvm, request.against, request.path)
-    return where if request.path or request.everything else checking.for_programs(where)
+    names_a_framework = any(map(frameworks.of_op, request.op))
+    if not (request.path or request.everything or names_a_framework):
+        return checking.for_programs(where)
+    if request.op:
+        where = importing.paths_for(request.op, where)
+    return setup.with_frameworks(where)
 
 
 def _plan(request: Request, seed: int) -> Plan:
-    ops = checked_names("op", [op.removeprefix("relax.") for op in request.op], list(OPS))
+    ours = [op.removeprefix("relax.") for op in request.op if not frameworks.of_op(op)]
+    ops = checked_names("op", ours, list(OPS))
+    framework_ops = importing.checked_names([op for op in request.op if frameworks.of_op(op)])
     spec = userfiles.read_spec(request.spec) if request.spec else None
     where, limits = _paths(request), Limits(request.timeout)
     with at(request.spec):
@@ -73,6 +91,7 @@ def _plan(request: Request, seed: int) -> Plan:
         repeatable=repeatable,
         targets=request.target,
         everything=request.everything,
+        framework_ops=framework_ops,
     )
 
 

@@ -11,13 +11,13 @@ from difftest.base import documents
 from difftest.base.errors import BadInput, HarnessError, at, unknown
 from difftest.catalog.paths import Kind, of_kind
 from difftest.catalog.releases import WITH_RELAY
-from difftest.inputs import readings, userfiles
+from difftest.inputs import userfiles
 from difftest.inputs.oplists import OpList
 from difftest.ir.case import Inputs
 from difftest.ir.stages import Stage
 from difftest.languages import support
 from difftest.languages.source import Unsupported
-from difftest.runner import installs, probing
+from difftest.runner import installs, probing, readings
 from difftest.runner.probing import ProbedInstall
 from difftest.runner.session import Session
 from difftest.worker.messages import Export, Exported

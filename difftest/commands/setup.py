@@ -13,10 +13,10 @@ from difftest.bugs.known import KnownBug
 from difftest.campaign import checking
 from difftest.campaign.checking import PathsByInstall
 from difftest.campaign.results import Results
-from difftest.catalog.paths import PATHS, dialect_of
+from difftest.catalog.paths import PATHS, Kind, dialect_of
 from difftest.catalog.releases import WITH_RELAY, around
 from difftest.report.terminal import say
-from difftest.runner import installs, machine, probing
+from difftest.runner import installs, machine, obstacles, probing
 from difftest.runner.probing import ProbedInstall
 from difftest.runner.session import Session
 from difftest.triage.triager import Triager
@@ -41,6 +41,23 @@ def choose(tvms: list[str] | None, paths: list[str] | None) -> PathsByInstall:
     if not where:
         raise HarnessError("nothing was compared: no chosen install has any of the chosen paths")
     return where
+
+
+def with_frameworks(where: PathsByInstall) -> PathsByInstall:
+    """Less the importers whose framework an install lacks. It says what is missing."""
+    chosen = {}
+    for tvm, paths in where.items():
+        lacking = {
+            path: obstacles.of_importer(path, tvm) for path in paths if PATHS[path].kind is Kind.IMPORTER
+        }
+        for path, reason in lacking.items():
+            if reason:
+                say(f"{path} is left out: {reason}.")
+        if own := [path for path in paths if not lacking.get(path)]:
+            chosen[tvm] = own
+    if not chosen:
+        raise HarnessError("nothing was compared: no chosen install has the framework of a chosen path")
+    return chosen
 
 
 def choose_pair(tvms: list[str], against: str, paths: list[str] | None) -> PathsByInstall:

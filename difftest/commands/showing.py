@@ -7,11 +7,11 @@ from pathlib import Path
 from difftest.base import documents
 from difftest.base.errors import BadInput, at
 from difftest.catalog.releases import WITH_RELAY
-from difftest.inputs import readings, userfiles
+from difftest.inputs import userfiles
 from difftest.ir.text import show_case
 from difftest.languages import support
 from difftest.languages.source import Abilities, Unsupported
-from difftest.runner import installs, probing
+from difftest.runner import installs, probing, readings
 from difftest.runner.session import Session
 from difftest.subjects import excerpts
 

@@ -10,10 +10,10 @@ from pathlib import Path
 from difftest.base import documents
 from difftest.base.errors import BadInput
 from difftest.campaign.results import Results
-from difftest.inputs import readings
 from difftest.ir.case import Case
 from difftest.languages.source import Unsupported
 from difftest.reduce.problem import Problem
+from difftest.runner import readings
 from difftest.runner.session import Session
 from difftest.subjects.modules import ModuleSubject
 from difftest.subjects.programs import ProgramSubject

@@ -18,13 +18,13 @@ import difftest.worker
 from difftest.base.errors import HarnessError
 from difftest.catalog.paths import PATHS
 from difftest.edit import isolation
-from difftest.inputs import readings
 from difftest.inputs.wholes import whole_case
 from difftest.ir.case import Case
 from difftest.ir.dtypes import Array
 from difftest.ir.opaque import Evaluation
 from difftest.languages.source import Source
 from difftest.ops.values import Value, make
+from difftest.runner import readings
 from difftest.runner.measuring import Measurer
 from difftest.runner.probing import ProbedInstall
 from difftest.runner.session import Session

@@ -8,8 +8,7 @@ from pathlib import Path
 
 from difftest.base.errors import BadInput, Undefined, at, require, unknown
 from difftest.catalog import paths
-from difftest.inputs import readings, values
-from difftest.inputs.readings import Reading
+from difftest.inputs import values
 from difftest.inputs.values import Range
 from difftest.inputs.wholes import whole_case
 from difftest.ir import archives, dtypes
@@ -23,9 +22,10 @@ from difftest.languages.source import Unsupported
 from difftest.oracle import reference
 from difftest.oracle.refusals import is_declined
 from difftest.oracle.verdicts import Verdict
-from difftest.runner import measuring
+from difftest.runner import measuring, readings
 from difftest.runner.measuring import Measurer
 from difftest.runner.probing import ProbedInstall
+from difftest.runner.readings import Reading
 from difftest.runner.session import Session
 from difftest.subjects import excerpts
 from difftest.subjects.modules import Declined, ModuleSubject

@@ -10,10 +10,11 @@ from pathlib import Path
 
 from difftest.base.errors import BadInput
 from difftest.catalog import paths, pipelines
-from difftest.inputs import readings, userspecs
+from difftest.inputs import userspecs
 from difftest.inputs.modules import subject_of
 from difftest.ir.dtypes import Array
 from difftest.ir.spec import Pass, Spec
+from difftest.runner import readings
 from difftest.runner.probing import ProbedInstall
 from difftest.runner.session import Session
 from difftest.subjects.subject import Subject

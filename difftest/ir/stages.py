@@ -16,6 +16,7 @@ class Stage(str, Enum):  # noqa: UP042
     START = "start"
     SETTINGS = "settings"
     CONSTRUCT = "construct"
+    IMPORT = "import"
     BUILD = "build"
     RELOAD = "reload"
     LOAD = "load"

@@ -61,6 +61,7 @@ class Source:
     prerequisites: passes without which it cannot be built.
     foreign: it holds a user's code, which must not meet what an earlier request left in the process.
     inputs: an expression for its inputs, if the code makes them itself.
+    framework: the one that its code imports a model from.
     """
 
     dialect: str
@@ -69,6 +70,7 @@ class Source:
     additions: Additions = field(default_factory=Additions)
     foreign: bool = False
     inputs: str = ""
+    framework: str = ""
 
 
 def fresh_names(program: Program) -> dict[str, str]:

@@ -6,6 +6,7 @@ from collections.abc import Collection, Mapping
 
 from difftest.base.memo import memo
 from difftest.catalog.paths import Kind, TvmPath, named
+from difftest.ir import frameworks
 from difftest.ir.opaque import holds_user_code
 from difftest.ir.program import CONTROL_FLOW, STRUCTURAL, Binding, Program
 from difftest.ir.types import Type, symbols_of, tensors_in
@@ -111,6 +112,8 @@ def obstacles(program: Program, path: str, abilities: Abilities, written: bool =
 
     written: TVM gets the program as we write it. Otherwise it gets a user's own text, and our limits do not matter.
     """
+    if frameworks.of_program(program):
+        return {}  # The importer says what it lacks.
     record, kept = named(path), memo(program, "obstacles")
     if (abilities, path, written) in kept:
         return dict(kept[abilities, path, written])

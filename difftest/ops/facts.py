@@ -13,7 +13,7 @@ from itertools import pairwise
 
 from difftest.base.memo import memo
 from difftest.catalog import pipelines
-from difftest.ir import dtypes
+from difftest.ir import dtypes, frameworks
 from difftest.ir.case import Case
 from difftest.ir.dims import substitute
 from difftest.ir.program import Binding, Block
@@ -23,12 +23,13 @@ from difftest.ops.registry import unusual_attrs
 from difftest.ops.values import Value, exact
 
 LARGE = 128
+_LAST_OPSET = 40
 _OF_OPERANDS = frozenset(("negative", "limit", "beyond-exp"))
 
 
 def _of_attrs(binding: Binding) -> Iterator[str]:
     yield from (f"attr:{key}" for key in unusual_attrs(binding))
-    for key, value in binding.attrs.items():
+    for key, value in frameworks.optional_attrs(binding).items():
         items = value if isinstance(value, tuple) else (value,)
         if isinstance(value, str | bool) or value is None:
             yield f"{key}={value}"
@@ -36,6 +37,19 @@ def _of_attrs(binding: Binding) -> Iterator[str]:
             yield f"negative:{key}"
         if isinstance(value, tuple) and len(value) > 1:
             yield f"several:{key}"
+
+
+def _of_framework_call(b: Binding, operands: Sequence[TensorType]) -> Iterator[str]:
+    for key, value in frameworks.optional_attrs(b).items():
+        if type(value) is int and value in (0, 1):
+            yield f"{key}={value}"  # ONNX has no booleans.
+        if isinstance(value, float) and frameworks.of_op(b.op) == frameworks.TORCH:
+            yield f"float:{key}"
+    for later in range(b.attrs.get(frameworks.OPSET, _LAST_OPSET) + 1, _LAST_OPSET):
+        yield f"before={later}"
+    yield f"operands={len(b.args)}"
+    if len({tensor.dtype for tensor in operands}) > 1:
+        yield "mixed"
 
 
 def _of_tensor(tensor: TensorType, sizes: list[Mapping[str, int]], halved: bool) -> Iterator[str]:
@@ -70,6 +84,8 @@ def _of_call(
         yield f"op={b.op}"
     if not b.opaque:
         yield from _of_attrs(b)
+    if frameworks.of_op(b.op):
+        yield from _of_framework_call(b, operands)
     axes = b.attrs.get("axes")
     if (
         isinstance(axes, tuple)

@@ -7,6 +7,7 @@ from importlib.metadata import entry_points
 
 from difftest.base.errors import HarnessError
 from difftest.catalog.common_ops import COMMON as COMMON
+from difftest.ir import frameworks
 from difftest.ir.opaque import OPAQUE
 from difftest.ir.program import STRUCTURAL, Binding, Program
 from difftest.ops import (
@@ -66,13 +67,15 @@ def calls(program: Program) -> list[str]:
     """The program's op calls, one entry each, under Relax's names."""
     names: list[str] = []
     for binding in program.tensor_ops():
-        stands_for = None if binding.opaque else OPS[binding.op].calls
+        stands_for = OPS[binding.op].calls if binding.op in OPS else None
         names += binding.op_names if stands_for is None else stands_for
     return names
 
 
 def unusual_attrs(binding: Binding) -> list[str]:
     """The attributes that have a default and differ from it."""
+    if frameworks.of_op(binding.op):
+        return list(frameworks.optional_attrs(binding))  # An importer reads a default that is given, too.
     defaults = OPS[binding.op].attrs if binding.op in OPS else {}
     return [
         key for key, default in defaults.items() if default is not REQUIRED and binding.attrs[key] != default

@@ -12,7 +12,7 @@ import numpy as np
 from difftest.base.errors import BadInput, IllTyped, at, require, unknown
 from difftest.base.limits import MAX_NAMED_TENSORS, MAX_RANK, check_count
 from difftest.base.memo import memo
-from difftest.ir import arrays
+from difftest.ir import arrays, frameworks
 from difftest.ir.dims import symbols_bound_by, symbols_in
 from difftest.ir.opaque import Opaque
 from difftest.ir.program import STRUCTURAL, Attrs, Binding, Block, Function, Param, Program
@@ -190,6 +190,8 @@ class Checker:
         if binding.opaque:
             type_ = type_opaque(binding, args)
             return binding if type_ == binding.type else replace(binding, type=type_)
+        if frameworks.of_op(binding.op):
+            return binding  # Only running it gives its type: see `oracle.reference`.
         if binding.op not in STRUCTURAL:
             # An edit leaves most bindings as they are, and what is kept with them stays good.
             if memo(binding, "typing").get("operands") != args:

@@ -16,7 +16,7 @@ from difftest.base.errors import Undefined
 from difftest.base.memo import kept_with
 from difftest.catalog import pipelines
 from difftest.catalog.targets import FAST_MATH, parse_target
-from difftest.ir import dtypes
+from difftest.ir import dtypes, frameworks
 from difftest.ir.case import Case
 from difftest.ir.program import Binding
 from difftest.ir.spec import Spec
@@ -150,6 +150,8 @@ def _loose(case: Case) -> list[list[Value]] | str:
 
 @kept_with
 def _judgement(case: Case) -> list[list[Value]] | str:
+    if frameworks.of_program(case.program):
+        return reference.expected(case)
     if (
         lowers_precision(case.spec)
         or _moves_scales(case)

@@ -12,21 +12,22 @@ import numpy as np
 
 from difftest.base.errors import BadInput, Undefined, at, require, unknown
 from difftest.base.limits import MAX_CALL_DEPTH, MAX_STEPS, scaled
-from difftest.base.memo import kept_with
+from difftest.base.memo import kept_with, memo
 from difftest.catalog import pipelines
-from difftest.ir import arrays
+from difftest.ir import arrays, frameworks
 from difftest.ir.case import Case, Inputs
 from difftest.ir.dims import Symbolic, substitute
 from difftest.ir.opaque import Evaluation
 from difftest.ir.program import UNTYPED, Binding, Block, Function, Program
 from difftest.ir.sizes import check_total
-from difftest.ir.types import TensorType, Type, tensors_in, with_sizes
+from difftest.ir.types import TensorType, TupleType, Type, tensors_in, with_sizes
 from difftest.ops.facts import facts
 from difftest.ops.op import Named
 from difftest.ops.registry import OPS
-from difftest.ops.typecheck import typed
+from difftest.ops.typecheck import type_structure, typed
 from difftest.ops.values import Value
 from difftest.oracle import recall
+from difftest.oracle.frameworks import evaluation
 
 # A name stands for a Value, a tuple of such things, a Python list of Values, or a Closure.
 Scope = MutableMapping[str, Any]
@@ -45,6 +46,13 @@ def leaves(value: Any) -> Iterator[Value]:
     elif not isinstance(value, Closure):
         for part in value:
             yield from leaves(part)
+
+
+def type_of(value: Any) -> Type:
+    """Of a value, or of a tuple of such things."""
+    if isinstance(value, Value):
+        return TensorType(value.shape, value.dtype)
+    return TupleType(tuple(map(type_of, value)))
 
 
 def resolve(attr: Any, sizes: Mapping[str, int]) -> Any:
@@ -129,6 +137,11 @@ class Run:
                 return self.block(binding.blocks[0], scope)
             case "opaque":
                 return self.opaque(binding, args)
+        if frameworks.of_op(binding.op):
+            result = evaluation.evaluate(binding, args)
+            self._bytes += arrays.total_size(tensors_in(type_of(result)))
+            arrays.check_total(self._bytes)
+            return result
         return self.step(binding, args)
 
     def apply(self, closure: Closure, *args: Any) -> Any:
@@ -204,16 +217,19 @@ def run(program: Program, inputs: Inputs, state: Run | None = None) -> Run:
     return state
 
 
-@kept_with
 def runs(case: Case) -> list[Run]:
     """The case's runs, one for each input set."""
-    require(case.inputs, "there must be at least one set of inputs")
-    check_total(case)
-    done = []
-    for index, inputs in enumerate(case.inputs):
-        with at(f"inputs[{index}]"):
-            done.append(run(case.program, inputs))
-    return done
+    kept = memo(case, "runs")
+    if not kept:
+        require(case.inputs, "there must be at least one set of inputs")
+        check_total(case)
+        done = []
+        for index, inputs in enumerate(case.inputs):
+            with at(f"inputs[{index}]"):
+                done.append(run(case.program, inputs))
+        kept["all"] = done
+    found: list[Run] = kept["all"]
+    return found
 
 
 def expected(case: Case) -> list[list[Value]]:
@@ -225,9 +241,42 @@ def opaque_failures(case: Case) -> list[Evaluation]:
     return [failure for state in runs(case) for failure in state.failures]
 
 
+def _typed_model(case: Case, framework: str) -> Case:
+    """A framework's op has the type of what it gives, so a model is typed by running it."""
+    main = case.program.main
+    require(
+        len(case.inputs) == 1 and not case.program.functions, "a model has one function and one set of inputs"
+    )
+    require(all(isinstance(p.type, TensorType) for p in main.params), "a parameter is not a tensor")
+    opsets = {repr(b.attrs.get(frameworks.OPSET)) for b in main.bindings if frameworks.of_op(b.op)}
+    require(len(opsets) == 1, "all ops of a model have one opset")
+    state, bindings = run(Program(replace(main, bindings=())), case.inputs[0]), []
+    for b in main.bindings:
+        with at(f"{b.name} = {b.op}"):
+            require(
+                not b.blocks and all(name in state.values for name in b.args), "an operand is not defined"
+            )
+            if b.op in ("const", "tuple", "item"):
+                type_structure(b, [type_of(state.values[name]) for name in b.args], [], {})
+            else:
+                require(frameworks.of_op(b.op) == framework, f"a model holds only ops of {framework}")
+            state.values[b.name] = state.evaluate(b, state.values)
+        bindings.append(replace(b, type=type_of(state.values[b.name])))
+    case = replace(case, program=typed(Program(replace(main, bindings=tuple(bindings)))))
+    memo(case, "runs")["all"] = [state]
+    return case
+
+
+def _typed(case: Case) -> Case:
+    framework = frameworks.of_program(case.program)
+    if framework and not case.program.opaques():
+        return _typed_model(case, framework)
+    return replace(case, program=typed(case.program))
+
+
 def retyped(case: Case) -> Case:
     """The case with its types inferred afresh. Raises BadInput unless it is well typed and defined."""
-    case = replace(case, program=typed(case.program))
+    case = _typed(case)
     runs(case)
     return case
 
@@ -236,11 +285,10 @@ def validated(case: Case) -> Case:
     """Like `retyped`, for a case from outside: its settings must fit, and the types that it states be the right ones."""
     with at("spec"):
         pipelines.check(case.spec)
-    program = typed(case.program)
-    for stated, inferred in zip(case.program.walk(), program.walk()):
+    given, case = case, _typed(case)
+    for stated, inferred in zip(given.program.walk(), case.program.walk()):
         if stated.type not in (UNTYPED, inferred.type):
             raise BadInput(f"{stated.name} = {stated.op}: the type is {inferred.type}, not {stated.type}")
-    case = replace(case, program=program)
     runs(case)
     return case
 

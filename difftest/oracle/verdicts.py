@@ -171,6 +171,8 @@ def mismatch(actual: Array, value: Value) -> tuple[str, str] | None:
 def _status_without_results(path: str, outcome: Outcome) -> str:
     if outcome.stage in (Stage.OP_LIST, Stage.SETTINGS):
         return "unsupported"
+    if outcome.stage == Stage.CONSTRUCT and paths.named(path).kind is paths.Kind.IMPORTER:
+        return "unsupported"  # The framework will not make the model, and TVM has not seen it.
     if outcome.status == "error" and is_refusal(path, outcome.stage, outcome.message):
         return "unsupported"
     return "inconclusive" if outcome.status == "skipped" else outcome.status

@@ -9,7 +9,7 @@ import numpy as np
 
 from difftest.base.errors import BadInput
 from difftest.base.limits import MAX_RANK
-from difftest.ir import dtypes
+from difftest.ir import dtypes, frameworks
 from difftest.ir.case import Case
 from difftest.ir.dtypes import Array
 from difftest.ir.program import CONTROL_FLOW, Binding
@@ -58,7 +58,7 @@ def _dtype_cost(dtype: str) -> int:
 def _attribute_cost(binding: Binding) -> int:
     """The size of its whole numbers. A negative one costs more than the axis that it stands for, at any rank."""
     cost = 0
-    for value in binding.attrs.values():
+    for value in frameworks.optional_attrs(binding).values():
         for number in value if isinstance(value, tuple) else [value]:
             if type(number) is int:
                 cost += number if number >= 0 else MAX_RANK + 1 - number
@@ -81,6 +81,7 @@ def size(case: Case) -> tuple[int, ...]:
         settings.size(case.spec),
         len(case.inputs),
         sum(map(_op_cost, ops)),
+        -max((b.attrs.get(frameworks.OPSET, 0) for b in ops), default=0),
         len({name for type_ in types for name in symbols_of(type_)}),
         len(constants) + sum(not block.dataflow for block in program.blocks()),
         sum(len(unusual_attrs(b)) for b in ops),

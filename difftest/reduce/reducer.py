@@ -9,11 +9,12 @@ from dataclasses import replace
 from difftest.edit import edits
 from difftest.ir.case import Case
 from difftest.ir.types import tensors_in
-from difftest.reduce import bisection, structure, tensors
+from difftest.reduce import bisection, models, structure, tensors
 from difftest.reduce.problem import Candidates, OutOfBudget, Problem
 
 _CUTS = (structure.drop_outputs, structure.drop_steps, structure.bypass_bindings, structure.drop_settings)
 _POLISH = (
+    *models.PASSES,
     structure.replace_ops,
     structure.fold_steps,
     structure.drop_forms,

@@ -91,10 +91,10 @@ def _edited(case: Case, edit: ArrayEdit, only: str | None = None) -> Case:
         if b.op == "const" and only in (None, b.name):
             attrs["value"] = edit(attrs["value"])
         elif only is None:
-            if "shape" in attrs:
+            if "shape" in attrs and b.op in OPS:
                 attrs["shape"] = retype(TensorType(attrs["shape"], "float32")).shape  # type: ignore[union-attr]
             for key in ("dtype", "out_dtype"):
-                if attrs.get(key):
+                if attrs.get(key) in dtypes.ALL:
                     attrs[key] = retype(TensorType((), attrs[key])).dtype  # type: ignore[union-attr]
         return replace(b, attrs=attrs, blocks=tuple(map(block, b.blocks)))
 

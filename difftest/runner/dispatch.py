@@ -102,6 +102,8 @@ class Dispatcher:
     ) -> dict[str, Outcome]:
         """Run paths of one dialect. After a crash, the paths that are left go on in a new process."""
         fast = route == "fast" and tvm.survey.fast and spec.llvm_opt_level is None
+        if source.framework:
+            self.worker(tvm).will_need(source.framework)
         preparations = {}
         for path in paths:
             own = pipelines.spec_for(path, spec)

@@ -26,17 +26,28 @@ def _run(*command: str | Path) -> None:
         raise HarnessError(f"`{' '.join(map(str, command))}` failed:\n{(done.stdout + done.stderr)[-1500:]}")
 
 
+def _pip(environment: Path) -> tuple[str | Path, ...]:
+    return environment / "bin/python", "-m", "pip", "install", "--only-binary", ":all:"
+
+
 def _build(release: Release, environment: Path) -> None:
     _run(sys.executable, "-m", "venv", environment)
-    pip = (environment / "bin/python", "-m", "pip", "install", "--only-binary", ":all:")
+    pip = _pip(environment)
     if release.third_party:
         pins = environment / "pins.txt"
         pins.write_text(release.hashed_pins)
         _run(*pip, "--no-deps", "--require-hashes", "-r", pins)
         _run(*pip, *_NUMPY, *release.requirements)
-        return
-    _run(*pip, f"apache-tvm=={release.tvm}", f"apache-tvm-ffi=={release.ffi}", *_NUMPY)
-    # The converter needs torch, which is large. Borrow ours: a .pth entry comes after the packages above.
+    else:
+        _run(*pip, f"apache-tvm=={release.tvm}", f"apache-tvm-ffi=={release.ffi}", *_NUMPY)
+    _add_frameworks(release, environment)
+
+
+def _add_frameworks(release: Release, environment: Path) -> None:
+    """What the importers and the converter need."""
+    if release.onnx:
+        _run(*_pip(environment), f"onnx=={release.onnx}", *_NUMPY)
+    # torch is large, so borrow ours, and onnx with it. A .pth entry comes after the environment's own packages.
     torch = importlib.util.find_spec("torch")
     if torch and torch.origin:
         packages = Path(sysconfig.get_path("purelib", "venv", {"base": str(environment)}))
@@ -54,7 +65,10 @@ def add_release(release: str, say: Callable[[str], None]) -> Install:
             if not installs.find(release).pinned:
                 raise BadInput(f"{release} names a build of yours; `difftest tvm remove {release}` first")
             try:
-                probing.probe(install)
+                if not {"relax.onnx", "relax.torch"} <= probing.probe(install).survey.importers.keys():
+                    say(f"Adding onnx and torch to TVM {release}.")
+                    _add_frameworks(RELEASES[release], environment)
+                    probing.probe(install, again=True)
                 return install
             except HarnessError as error:
                 say(f"{error}\nBuilding it again.")

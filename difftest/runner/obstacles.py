@@ -9,7 +9,7 @@ from pathlib import Path
 
 from difftest.catalog import paths, pipelines
 from difftest.catalog.targets import parse_target
-from difftest.ir import call_patterns
+from difftest.ir import call_patterns, frameworks
 from difftest.ir.case import Case
 from difftest.ir.spec import Pass, Spec
 from difftest.languages import support
@@ -88,8 +88,28 @@ def _of_opaques(case: Case) -> str | None:
     return next((failure.refusal for failure in reference.opaque_failures(case) if failure.refusal), None)
 
 
+def of_importer(path: str, tvm: ProbedInstall) -> str | None:
+    if path in tvm.survey.importers:
+        return None
+    package = paths.named(path).takes
+    if tvm.install.pinned:
+        return f"{tvm.name} has no {package}; `difftest tvm add {tvm.name}` adds it"
+    return f"{tvm.name} has no {package}; install it with `{tvm.install.python} -m pip install {package}`"
+
+
+def _of_model(case: Case, tvm: ProbedInstall) -> str | None:
+    if precision.lowers_precision(case.spec):
+        return "the error of a framework's op at a lower precision is not known"
+    for binding in case.program.walk():
+        if binding.attrs.get(frameworks.OPSET, 0) > tvm.survey.newest_opset:
+            return f"the onnx of {tvm.name} ends at opset {tvm.survey.newest_opset}"
+    return None
+
+
 def of_case(case: Case, path: str, tvm: ProbedInstall, written: bool = True) -> str | None:
     """Why the path cannot take the case, if it cannot. Without `written`, TVM gets a user's own text for it."""
+    if paths.named(path).kind is paths.Kind.IMPORTER:
+        return of_importer(path, tvm) or of_spec(case.spec, path, tvm) or _of_model(case, tvm)
     return (
         of_spec(case.spec, path, tvm)
         or _of_opaques(case)

@@ -7,10 +7,11 @@ from dataclasses import replace
 
 from difftest.catalog import pipelines
 from difftest.catalog.paths import Kind, dialect_of, named, vm_of
+from difftest.ir import frameworks
 from difftest.ir.case import Case, positional_inputs
 from difftest.ir.outcome import Outcome
 from difftest.ir.spec import Spec
-from difftest.languages import settings, support
+from difftest.languages import importing, settings, support
 from difftest.languages.source import Additions, Source
 from difftest.oracle import precision, reference
 from difftest.oracle.verdicts import Verdict, judge_all
@@ -21,6 +22,8 @@ from difftest.runner.probing import ProbedInstall
 
 
 def source_for(case: Case, path: str, tvm: ProbedInstall) -> Source:
+    if frameworks.of_program(case.program):
+        return importing.lower(case, dialect_of(path))
     apart = settings.kept_apart(case.program, pipelines.spec_for(path, case.spec))
     return support.lower(case.program, dialect_of(path), tvm.abilities, apart)
 

@@ -80,6 +80,7 @@ class Worker:
         self._server: subprocess.Popen[bytes] | None = None
         self._child: Channel | None = None
         self._served = 0
+        self._frameworks: dict[str, bool] = {}  # Those asked for, and whether the server has loaded each.
 
     def start(self) -> None:
         """Begin importing TVM, without waiting for it."""
@@ -93,6 +94,7 @@ class Worker:
         env |= {**self.install.env, **ENVIRONMENT, "TMPDIR": str(self._scratch), "PYTHONHASHSEED": "0"}
         boot = Path(difftest.worker.__file__).with_name("boot.py")
         self._control, self._ready = Channel(ours), False
+        self._frameworks = dict.fromkeys(self._frameworks, False)
         with theirs:
             try:
                 self._server = subprocess.Popen(
@@ -122,12 +124,26 @@ class Worker:
             raise HarnessError(f"{self.install.python} cannot import TVM: {problem}")
         self._ready = True
 
+    def will_need(self, framework: str) -> None:
+        """Have the server load it, so that each child need not."""
+        if framework not in self._frameworks:
+            self._frameworks[framework] = False
+            self.retire()
+
+    def _load_frameworks(self) -> None:
+        for framework, is_loaded in self._frameworks.items():
+            if not is_loaded:
+                self._control.socket.sendall(b"warm" + framework.encode())
+                self._control.receive(_START_SECONDS)
+                self._frameworks[framework] = True
+
     def _fork(self) -> Channel:
         for _ in range(2):
             self._await_server()
             ours, theirs = socket.socketpair()
             try:
                 with theirs:
+                    self._load_frameworks()
                     socket.send_fds(self._control.socket, [b"fork%d" % self.limits.memory], [theirs.fileno()])
                 self.child_pid, self._served = self._control.receive(_START_SECONDS).pid, 0
                 return Channel(ours)

@@ -17,6 +17,9 @@ _IMPORTS = {
     "tempfile": "import tempfile",
     "TypeVar": "from typing import TypeVar",
     "np": "import numpy as np",
+    "onnx": "import onnx",
+    "helper": "from onnx import TensorProto, helper, numpy_helper",
+    "torch": "import torch",
     "tvm": "import tvm",
     "relax": "from tvm import relax",
     "relay": "from tvm import relay",
@@ -46,7 +49,7 @@ class _Plain(ast.NodeTransformer):
 @cache
 def _definitions() -> dict[str, ast.stmt]:
     found: dict[str, ast.stmt] = {}
-    for file in ("compat.py", "paths.py", "steps.py", "conventions.py", "entries.py"):
+    for file in ("compat.py", "paths.py", "steps.py", "conventions.py", "entries.py", "importers.py"):
         text = Path(difftest.worker.__file__).with_name(file).read_text(encoding="utf-8")
         for node in ast.parse(text).body:
             if isinstance(node, ast.FunctionDef):
@@ -64,6 +67,8 @@ def _names(tree: ast.AST) -> set[str]:
             read.add(node.id)
         elif isinstance(node, ast.FunctionDef):
             defined.add(node.name)
+        elif isinstance(node, ast.Import):
+            defined.update(alias.name for alias in node.names)
     return read - defined
 
 

@@ -3,7 +3,7 @@
 from __future__ import annotations
 
 from collections.abc import Sequence
-from dataclasses import dataclass
+from dataclasses import dataclass, replace
 
 from difftest.base import documents
 from difftest.ir import archives
@@ -19,11 +19,15 @@ from difftest.subjects.subject import CASE_FILE, Files, Subject
 
 @dataclass(frozen=True, eq=False)
 class ProgramSubject(Subject):
-    """`home` is the install that read it, if it comes from a module. Only that one can take its opaque bindings."""
+    """`home` is the install that read it, if it comes from a module. Only that one can take its opaque bindings.
+
+    origin: a sentence on where it came from, for the reader of a finding.
+    """
 
     case: Case
     home: ProbedInstall | None = None
     patience: float = 1
+    origin: str = ""
 
     def check(
         self, session: Session, tvm: ProbedInstall, paths: Sequence[str], route: Route, patience: float = 1
@@ -36,10 +40,13 @@ class ProgramSubject(Subject):
         return super().paths(tvm)
 
     def edited(self, case: Case) -> Subject:
-        return ProgramSubject(case, self.home, self.patience)
+        return replace(self, case=case)
 
     def source(self, path: str, tvm: ProbedInstall) -> Source:
         return source_for(self.case, path, tvm)
+
+    def notes(self, session: Session, tvm: ProbedInstall, failure: Verdict) -> list[str]:
+        return [*filter(None, [self.origin]), *super().notes(session, tvm, failure)]
 
     def files(self) -> Files:
         if opaques := self.case.program.opaques():

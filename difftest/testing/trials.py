@@ -14,7 +14,7 @@ from difftest.bugs.known import KnownBug
 from difftest.bugs.matchers import Matcher
 from difftest.catalog import pipelines
 from difftest.catalog.paths import Kind, of_kind
-from difftest.inputs import readings, userfiles
+from difftest.inputs import userfiles
 from difftest.ir import stages
 from difftest.ir.case import Case, positional_inputs
 from difftest.ir.spec import Pass
@@ -22,6 +22,7 @@ from difftest.languages import settings
 from difftest.languages.source import Source
 from difftest.oracle import reference
 from difftest.oracle.verdicts import Verdict, mismatch
+from difftest.runner import readings
 from difftest.runner.measuring import Measurer
 from difftest.runner.probing import ProbedInstall
 from difftest.runner.session import Route, Session, source_for

@@ -16,7 +16,7 @@ from difftest.oracle.verdicts import Verdict
 from difftest.runner.probing import ProbedInstall
 from difftest.runner.session import Session
 from difftest.subjects.subject import Subject
-from difftest.triage import torch_opinions
+from difftest.triage import imports, torch_opinions
 
 
 def first_divergence(session: Session, tvm: ProbedInstall, subject: Subject, verdict: Verdict) -> str | None:
@@ -89,7 +89,9 @@ def blame(
     """`verdicts` are those of every path, and `first` is the failure at hand."""
     if not subject.tests_tvm:
         return []
-    notes: list[str | None] = []
+    notes = [imports.blame(session, tvm, subject, first)]
+    if notes[0] and len(subject.case.program.tensor_ops()) < 2:
+        return [notes[0]]
     if _may_be_in_the_build(session, tvm, subject, first):
         notes += [guilty_group(session, tvm, subject, first), guilty_pass(session, tvm, subject, first)]
     if subject.case.spec.pipeline == "target":
@@ -98,6 +100,6 @@ def blame(
         )
     if first.status.startswith("wrong"):
         notes.append(first_divergence(session, tvm, subject, first))
-        if not _some_build_is_right(verdicts):
+        if not notes[0] and not _some_build_is_right(verdicts):
             notes += torch_opinions.remarks(subject.case)
     return [note for note in notes if note]

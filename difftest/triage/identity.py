@@ -10,8 +10,8 @@ from collections.abc import Sequence
 
 from difftest.bugs.matchers import Matcher
 from difftest.catalog import paths, pipelines
-from difftest.edit import edits
-from difftest.ir import call_patterns
+from difftest.edit import edits, models
+from difftest.ir import call_patterns, frameworks
 from difftest.ir.case import Case, digest
 from difftest.ir.program import STRUCTURAL, Binding
 from difftest.ops.registry import unusual_attrs
@@ -47,6 +47,9 @@ def _cause(case: Case, verdict: Verdict, passes: list[str]) -> list[object]:
         # A pass that mishandles a pattern trips over a different check for each shape.
         attrs = {key for b in case.program.walk() for key in unusual_attrs(b)} - {"axis", "axes"}
         return [verdict.path, passes, family, sorted(attrs), verdict.status.startswith("wrong")]
+    if anchor and frameworks.of_op(anchor.op) and verdict.status.startswith("wrong"):
+        # An importer has a function for each op, and a fault in it needs one attribute or another.
+        return [verdict.path, family, sorted(unusual_attrs(anchor)), verdict.status]
     if verdict.is_specific:
         return [paths.dialect_of(verdict.path), verdict.signature]
     ops = {_family(op) for b in case.program.walk() for op in b.op_names} - set(_FILLERS)
@@ -81,6 +84,11 @@ def _is_condition(fact: str, facts: frozenset[str], anchor: Binding) -> bool:
         return "attr:axis" in facts  # Otherwise it is only the op's default.
     if fact in _ODDITIES or fact.startswith(("attr:", "negative:")):
         return True
+    if kind == "before":
+        newer = [opset for opset in models.versions(anchor) if opset > anchor.attrs[frameworks.OPSET]]
+        return newer[:1] == [int(value)]
+    if frameworks.of_op(anchor.op) and kind != "dtype" and isinstance(anchor.attrs.get(kind), str):
+        return value.isidentifier()
     if kind == "producer":
         return value not in (*PLAIN_OPS, "item", "tuple")
     if kind == "dtype":

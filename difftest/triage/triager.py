@@ -20,7 +20,7 @@ from difftest.runner import machine
 from difftest.runner.probing import ProbedInstall
 from difftest.runner.session import Route, Session
 from difftest.subjects.subject import Subject
-from difftest.triage import confirmation, identity, torch_opinions, writeup
+from difftest.triage import confirmation, identity, imports, torch_opinions, writeup
 from difftest.triage.confirmation import Failing
 from difftest.triage.contrast import Contrast
 from difftest.triage.events import Event, Hit, Pending, Unconfirmed, describe
@@ -187,6 +187,9 @@ class Triager:
         self, tvm: ProbedInstall, subject: Subject, failure: Verdict, route: Route, depth: int = 0
     ) -> Subject | None:
         """Reduce, confirm and report one failure. Returns the reduced subject, or None if it was not confirmed."""
+        if compiled := imports.compilers_part(self.session, tvm, subject, failure):
+            self._explain_in_turn(tvm, compiled[0], [compiled[1]], "stock", depth + 1)
+            return subject
         key, start = subject.case.digest, self.session.compiles
 
         def note(so_far: Subject, verdict: Verdict) -> None:
@@ -206,6 +209,10 @@ class Triager:
             self.emit(Pending(key, None))
             self._explain_in_turn(tvm, upstream[0], [upstream[1]], route, depth + 1)
             return upstream[0]
+        if confirmed and (compiled := imports.compilers_part(self.session, tvm, *confirmed)):
+            self.emit(Pending(key, None))
+            self._explain_in_turn(tvm, compiled[0], [compiled[1]], "stock", depth + 1)
+            return confirmed[0]
         if confirmed and (excuse := self._excuse(tvm, *confirmed)):
             self.emit(Unconfirmed(confirmed[0], f"{describe(tvm.name, confirmed[1])}; {excuse}"))
         elif not (confirmed and self._report(tvm, *confirmed, self.session.compiles - start)):
@@ -229,6 +236,8 @@ class Triager:
     def _excuse(self, tvm: ProbedInstall, subject: Subject, failure: Verdict) -> str | None:
         if torch_opinions.is_torchs_own(subject.case, failure):
             return "torch itself gives this"
+        if imports.is_torchs_own(subject, failure):
+            return "torch's own decomposition gives this"
         return subject.excuse(self.session, tvm, failure)
 
     def _report(self, tvm: ProbedInstall, subject: Subject, failure: Verdict, compiles: int) -> bool:

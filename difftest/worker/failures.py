@@ -7,6 +7,7 @@ import traceback
 
 from difftest.ir.outcome import Outcome
 from difftest.ir.stages import Stage
+from difftest.worker import frontends
 from difftest.worker.stages import current
 
 
@@ -25,5 +26,8 @@ def describe(error: BaseException) -> str:
 
 
 def outcome_of(error: BaseException) -> Outcome:
+    if current.stage == Stage.IMPORT:
+        status = "unsupported" if frontends.is_no_fault(error) else "error"
+        return Outcome(status, current.stage, f"{describe(error)}\n{frontends.place_of(error)}".strip())
     status = "round-trip" if current.stage == Stage.COMPARISON else "error"
     return Outcome(status, current.stage, describe(error))

@@ -168,6 +168,7 @@ class Survey:
     bfloat16: it passes that dtype to and from NumPy. fast: the shortcuts work.
     captures_symbols: a local function may use a symbol that none of its parameters has.
     locations: its folders and libraries.
+    importers: the ops of each importer path whose framework it has. newest_opset: that of its onnx.
     """
 
     version: str
@@ -188,6 +189,8 @@ class Survey:
     captures_symbols: bool
     fast: bool
     locations: Sequence[str]
+    importers: Mapping[str, Sequence[str]]
+    newest_opset: int
 
 
 @dataclass(frozen=True)

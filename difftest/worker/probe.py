@@ -16,7 +16,7 @@ from tvm import relax
 
 from difftest.ir.dtypes import numpy_dtype
 from difftest.ir.stages import Stage
-from difftest.worker import modules, paths, shortcuts, warming
+from difftest.worker import frontends, modules, paths, shortcuts, warming
 from difftest.worker.compat import optional, relay, tensor
 from difftest.worker.messages import Probe, SelfCheck, Survey
 from difftest.worker.stages import current, stage
@@ -127,4 +127,6 @@ def probe(_: Probe) -> Iterator[object]:
         captures_symbols=_works(lambda: modules.execute(_CAPTURING)),
         fast=_works(lambda: shortcuts.work(mod, target)),
         locations=_locations(),
+        importers=frontends.survey(),
+        newest_opset=frontends.newest_opset(),
     )

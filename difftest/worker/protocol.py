@@ -1,7 +1,7 @@
 """Carries `worker.messages` between the harness and a worker: one JSON object a line, over a socket of their own.
 
 The harness talks to a *server*, which imports TVM once and then only forks. It sends `fork` with a
-new socket, and the child answers requests on that one. `reap` ends the child and tells how it ended.
+new socket, and the child answers requests on that one. `warm` has it load a framework. `reap` ends the child and tells how it ended.
 
 The child notes each stage in the journal before starting it, and results as they come, so that both
 outlive a crash. Then it answers `Done`.

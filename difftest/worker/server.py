@@ -86,6 +86,10 @@ def main(descriptor: int, journal: int, scratch: str) -> None:
                     _child(descriptors[0], journal, int(command[4:]), serve)
                 os.close(descriptors[0])
                 channel.send(Forked(child))
+            elif command.startswith(b"warm"):
+                importlib.import_module("difftest.worker.frontends").warm(command[4:].decode())
+                gc.freeze()
+                channel.send(Ready())
             elif command == b"reap":
                 code, child = _reap(child), 0
                 channel.send(Reaped(code))

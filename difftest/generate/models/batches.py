@@ -1,0 +1,129 @@
+"""The strategy for models, and seeded batches of them."""
+
+from __future__ import annotations
+
+import contextlib
+import math
+import random
+from collections.abc import Iterator, Sequence
+
+from hypothesis import HealthCheck, Phase, Verbosity, given, seed, settings
+from hypothesis import strategies as st
+
+from difftest.base.errors import BadInput
+from difftest.edit import models
+from difftest.generate.choices import Choices
+from difftest.generate.models import compositions, relatives, variations
+from difftest.generate.models.variations import Drawing, Tests, accepted
+from difftest.ir import frameworks
+from difftest.ir.case import Case
+
+_OPS_IN_A_BATCH = 20
+_MODELS_IN_A_BATCH = 40
+_TRIES = 8
+
+
+def _in_each_version(test: Case) -> Iterator[Case]:
+    """onnxruntime may have no kernel yet for the version of an op that its test has."""
+    yield test
+    call, *others = models.calls(test)
+    if frameworks.OPSET in call.attrs and not others:
+        for opset in reversed(models.versions(call)[-3:-1]):
+            yield models.with_attr(test, call, frameworks.OPSET, opset)
+
+
+def _start(d: Drawing, op: str) -> Case | None:
+    """One of the op's own tests. Failing that, a relative's."""
+    own = d.tests.get(op, ())
+    first = d.c.integer(0, len(own) - 1)
+    for step in range(min(len(own), _TRIES)):
+        for test in _in_each_version(own[(first + step) % len(own)]):
+            if case := accepted(test):
+                return case
+    for _ in range(_TRIES):
+        with contextlib.suppress(BadInput):
+            if case := accepted(relatives.borrowed(d, op)):
+                return case
+    return None
+
+
+def _varied(d: Drawing, case: Case, count: int) -> Case:
+    for _ in range(3 * count):
+        candidate = accepted(d.c.pick(variations.VARIATIONS)(d, case))
+        if candidate and candidate.digest != case.digest:
+            case, count = candidate, count - 1
+        if count <= 0:
+            break
+    return case
+
+
+def _composed(d: Drawing, case: Case, ops: Sequence[str]) -> Case:
+    start = accepted(compositions.at_exporters_opset(d, case))
+    if start is None:
+        return case
+    case = start
+    for _ in range(d.c.integer(1, 3)):
+        if d.c.flag(40):
+            longer = compositions.with_shape_arithmetic(d, case)
+        else:
+            other = _start(d, d.c.pick(ops))
+            longer = other and compositions.followed_by(case, other)
+        case = accepted(longer) or case
+    return case
+
+
+def build_model(d: Drawing, op: str, ops: Sequence[str]) -> Case | None:
+    """A model around `op`, whose other ops are among `ops`. With the simplest choices it is the op's own test."""
+    case = _start(d, op)
+    if case is None:
+        return None
+    case = _varied(d, case, d.c.pick([0, 1, 2, 2, 3, 4]))
+    case = accepted(variations.with_constants(d, case)) or case
+    if d.c.flag(20):
+        case = _composed(d, case, ops)
+    if d.c.flag(20):
+        case = accepted(variations.with_symbol(d, case)) or case
+    # Decomposed, a model no longer holds most of the ops that the importer has an entry for.
+    if frameworks.of_op(op) == frameworks.TORCH and d.c.flag(60):
+        case = accepted(models.with_attr(case, models.calls(case)[0], frameworks.UNDECOMPOSED, True)) or case
+    return case
+
+
+@st.composite
+def strategy(draw: st.DrawFn, tests: Tests, chosen: Sequence[str], ops: Sequence[str]) -> Case | None:
+    """None where no model of the op that was drawn can be judged."""
+    choices = Choices(lambda count: draw(st.integers(0, count - 1)))
+    return build_model(Drawing(choices, tests), choices.pick(chosen), ops)
+
+
+def _share(seed_number: int, index: int, ops: Sequence[str]) -> list[str]:
+    """Batches take turns through a shuffle of all the ops."""
+    turns = math.ceil(len(ops) / _OPS_IN_A_BATCH)
+    order = random.Random(f"{seed_number}/{index // turns}").sample(list(ops), len(ops))
+    return order[index % turns :: turns]
+
+
+def batch(seed_number: int, index: int, tests: Tests, ops: Sequence[str]) -> list[Case]:
+    """Models for the next few of `ops`. They depend on the arguments alone."""
+    share, found = _share(seed_number, index, ops), list[Case]()
+    for op in share:
+        drawn: list[Case | None] = []
+
+        @seed(f"{seed_number}/{index}/{op}")
+        @settings(
+            max_examples=math.ceil(_MODELS_IN_A_BATCH / len(share)) + 1,
+            database=None,
+            deadline=None,
+            phases=[Phase.generate],
+            suppress_health_check=list(HealthCheck),
+            verbosity=Verbosity.quiet,
+        )
+        @given(strategy(tests, [op], ops))
+        def collect(case: Case | None) -> None:
+            drawn.append(case)  # noqa: B023
+
+        collect()
+        # Hypothesis begins with the op's first test as it stands, which only the first turn needs.
+        is_first_turn = index * len(share) < len(ops)
+        found += filter(None, drawn if is_first_turn else drawn[1:])
+    return found

@@ -1,0 +1,1 @@
+"""The reference of a model's ops, which is their own framework."""

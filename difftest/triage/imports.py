@@ -1,0 +1,101 @@
+"""Tells a fault of an importer from one of the compiler, by putting the imported module through our own reference."""
+
+from __future__ import annotations
+
+from dataclasses import replace
+
+from difftest.base.errors import BadInput
+from difftest.catalog import paths
+from difftest.ir.case import Case, positional_inputs
+from difftest.ir.outcome import Outcome
+from difftest.ir.stages import Stage
+from difftest.ops.registry import calls
+from difftest.oracle import reference
+from difftest.oracle.verdicts import Verdict, judge
+from difftest.runner import readings
+from difftest.runner.measuring import Measurer
+from difftest.runner.probing import ProbedInstall
+from difftest.runner.session import Session
+from difftest.subjects.programs import ProgramSubject
+from difftest.subjects.subject import Subject
+from difftest.triage import confirmation
+from difftest.triage.confirmation import Failing
+
+_MOST_OPS = 12  # Our reference takes long over a real model, so such a one is reduced first.
+
+
+def _is_past_the_importer(failure: Verdict) -> bool:
+    return paths.named(failure.path).kind is paths.Kind.IMPORTER and failure.stage != Stage.IMPORT
+
+
+def _imported(session: Session, tvm: ProbedInstall, subject: Subject, path: str) -> Case | None:
+    """The module that the importer makes, if our IR can hold it."""
+    try:
+        reading = readings.read(session, tvm, "script", subject.source(path, tvm).code, describe=True)
+        case = reading.lifted(positional_inputs(subject.case), Measurer(session, tvm))
+    except BadInput:
+        return None
+    return replace(case, spec=subject.case.spec)
+
+
+def _means_the_same(imported: Case, model: Case, path: str) -> bool:
+    results = [[value.array() for value in values] for values in reference.expected(imported)]
+    return not judge(path, Outcome("ok", results=results), reference.expected(model)).failed
+
+
+def compilers_part(
+    session: Session, tvm: ProbedInstall, subject: Subject, failure: Verdict
+) -> Failing | None:
+    """The failure as one of the imported module on the VM, if the importer has no part in it."""
+    if not _is_past_the_importer(failure) or len(subject.case.program.tensor_ops()) > _MOST_OPS:
+        return None
+    imported = _imported(session, tvm, subject, failure.path)
+    if (
+        imported is None
+        or imported.program.opaques()
+        or not _means_the_same(imported, subject.case, failure.path)
+    ):
+        return None
+    ops = ", ".join(dict.fromkeys(calls(subject.case.program)))
+    origin = f"The compiler is at fault, and not the importer: {failure.path} makes a right module of {ops}."
+    module = ProgramSubject(imported, origin=origin)
+    vm = paths.vm_of(paths.dialect_of(failure.path))
+    (verdict,) = confirmation.check(session, tvm, module, [vm], "stock")
+    return (module, verdict) if verdict.failed else None
+
+
+def blame(session: Session, tvm: ProbedInstall, subject: Subject, failure: Verdict) -> str | None:
+    """For a failure that has no `compilers_part`."""
+    if paths.named(failure.path).kind is not paths.Kind.IMPORTER:
+        return None
+    if not _is_past_the_importer(failure):
+        return f"The importer is at fault: it fails at {failure.message.splitlines()[-1]}."
+    is_small = len(subject.case.program.tensor_ops()) <= _MOST_OPS
+    imported = _imported(session, tvm, subject, failure.path) if is_small else None
+    if imported is None or reference.opaque_failures(imported):
+        return "The importer makes a module that fails, and that difftest's own reference cannot run."
+    if _means_the_same(imported, subject.case, failure.path):
+        return "The importer's module means what the model does, and fails only in the form that the importer gave it."
+    if unknown := [
+        name for opaque in imported.program.opaques() if not opaque.independent for name in opaque.calls
+    ]:
+        return f"The importer is at fault, unless the compiler is wrong on its {', '.join(dict.fromkeys(unknown))}."
+    made = ", ".join(dict.fromkeys(calls(imported.program))) or "no op"
+    return f"The importer is at fault: its module ({made}) is wrong by difftest's own reference too."
+
+
+def is_torchs_own(subject: Subject, failure: Verdict) -> bool:
+    """Whether torch's decomposition of the model already differs from the model, before TVM sees it."""
+    if (
+        failure.path != "relax.torch"
+        or not failure.status.startswith("wrong")
+        or subject.case.program.opaques()
+    ):
+        return False
+    from difftest.languages import torch_models  # Importing torch takes seconds.
+
+    results = torch_models.decomposed_results(subject.case)
+    return (
+        bool(results)
+        and judge(failure.path, Outcome("ok", results=[results]), reference.expected(subject.case)).failed
+    )
