@@ -76,9 +76,8 @@ def side_by_side(case: Case) -> Case:
 
 def with_weights_as_inputs(case: Case) -> Case:
     """The same computation, with each large constant of main as an input."""
-    for binding in case.program.main.bindings:
-        if binding.op == "const" and binding.attrs["value"].size >= _LARGE:
-            rest = tuple(b for b in case.program.main.bindings if b is not binding)
-            values = [binding.attrs["value"]] * len(case.inputs)
-            case = edits.with_input(edits.with_main(case, bindings=rest), binding.name, binding.type, values)
+    weights = [b for b in case.program.main.bindings if b.op == "const" and b.attrs["value"].size >= _LARGE]
+    case = edits.with_main(case, bindings=tuple(b for b in case.program.main.bindings if b not in weights))
+    for binding in weights:
+        case = edits.with_input(case, binding.name, binding.type, [binding.attrs["value"]] * len(case.inputs))
     return reference.retyped(case)

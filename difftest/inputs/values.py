@@ -9,6 +9,10 @@ from typing import Any
 
 import numpy as np
 
+import re
+from contextlib import nullcontext
+from pathlib import Path
+from difftest.base.errors import at, unknown
 from difftest.base.errors import BadInput, require
 from difftest.ir import arrays, dtypes
 from difftest.ir.dims import substitute
@@ -51,6 +55,28 @@ def made_up(type_: TensorType, seed: int, range_: Range) -> Array:
     if type_.dtype == "bool" and range_ is Range.WIDE:
         data = ~data  # So the sets take both arms of a branch.
     return np.asarray(data).astype(dtypes.numpy_dtype(type_.dtype))
+
+
+def _as_imported(name: str) -> str:
+    """Importers rename inputs, as `/a.b` to `input__a_b`. Both come to the same here."""
+    return re.sub(r"^(input)?_*", "", re.sub(r"\W", "_", name)) or name
+
+
+def matched(
+    names: Sequence[str], named: Mapping[str, Array], positional: Sequence[Array], file: Path | None
+) -> dict[str, Array]:
+    """The values for a model's inputs that are there. A `file` must have just these."""
+    found, renamed = dict(zip(names, positional)), {_as_imported(name): name for name in names}
+    with at(file) if file else nullcontext():
+        for given, array in named.items():
+            name = given if given in names else renamed.get(_as_imported(given))
+            if name is not None:
+                found[name] = array
+            elif file:
+                raise unknown("input", given, names)
+        for name in names if file else ():
+            require(name in found, f"there is no value for {name}")
+    return found
 
 
 def _check_fit(name: str, type_: TensorType, array: Array, sizes: reference.Run) -> None:

@@ -4,6 +4,8 @@ from __future__ import annotations
 
 from collections.abc import Sequence
 
+from difftest.oracle import precision
+from difftest.ops.values import exact
 from difftest.ir import arrays
 from difftest.ir.case import Case
 from difftest.ir.dtypes import Array
@@ -25,3 +27,9 @@ def whole_case(
     )
     binding = Binding("y", OPAQUE, tuple(operands), {"code": opaque, "sizes": ()})
     return reference.retyped(Case(Program(Block(params, (binding,), "y")), (dict(zip(operands, inputs)),)))
+
+
+def judged_by(dialect: str, calls: Sequence[str], inputs: Sequence[Array], results: Sequence[Array]) -> Case:
+    """The case of a module that must give these results. Nothing is known of their rounding."""
+    expected = precision.to_half_the_digits(tuple(map(exact, results)))
+    return whole_case(dialect, calls, inputs, Evaluation(expected), independent=True)

@@ -7,15 +7,15 @@ from difftest.ir.case import Case
 from difftest.languages.source import Source
 
 
-def from_onnx(dialect: str, code: str, foreign: bool = False) -> Source:
-    """`code` defines `model`."""
+def from_onnx(dialect: str, code: str, options: str = "", foreign: bool = False) -> Source:
+    """`code` defines `model`, and `options` are more arguments for the importer."""
     return Source(
-        dialect, f"{code}\nmod = {dialect}_from_onnx(model)", foreign=foreign, framework=frameworks.ONNX
+        dialect, f"{code}\nmod = {dialect}_from_onnx(model{options})", foreign=foreign, framework=frameworks.ONNX
     )
 
 
 def from_exported(code: str, exported: str, options: str = "", foreign: bool = False) -> Source:
-    """`exported` is an expression for an ExportedProgram, and `options` are more arguments for the importer."""
+    """`exported` is an expression for an ExportedProgram."""
     code = f"{code}\nmod = relax_from_torch({exported}{options})"
     return Source("relax", code, foreign=foreign, framework=frameworks.TORCH)
 

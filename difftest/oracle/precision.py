@@ -62,10 +62,10 @@ def _rewrites_opaques(case: Case) -> bool:
     return any(opaque.dialect == "relay" or case.spec != Spec() for opaque in measured)
 
 
-def _to_half_the_digits(result: Any) -> Any:
+def to_half_the_digits(result: Any) -> Any:
     """Nothing is known of how an opaque binding rounds, so another compilation of it need agree only this far."""
     if not isinstance(result, Value):
-        return tuple(map(_to_half_the_digits, result))
+        return tuple(map(to_half_the_digits, result))
     if not result.is_float:
         return result
     largest = np.abs(result.data[np.isfinite(result.data)]).max(initial=0)
@@ -89,7 +89,7 @@ class _LooseRun(reference.Run):
 
     def opaque(self, binding: Binding, args: Sequence[Any]) -> Any:
         result = super().opaque(binding, args)
-        return result if binding.attrs["code"].independent else _to_half_the_digits(result)
+        return result if binding.attrs["code"].independent else to_half_the_digits(result)
 
     def compute(self, binding: Binding, attrs: Named, args: Sequence[Value]) -> Any:
         result = self.loosely(binding, attrs, args)

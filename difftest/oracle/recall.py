@@ -10,6 +10,8 @@ from typing import Any, TypeVar
 
 from cachetools import LRUCache
 
+from weakref import WeakValueDictionary
+from difftest.base.memo import memo
 from difftest.ir.dtypes import Array
 from difftest.ops import values
 from difftest.ops.op import Named, Op
@@ -17,6 +19,7 @@ from difftest.ops.values import Value
 
 T = TypeVar("T")
 _MOST_ELEMENTS = 2_000_000  # That is about 66 MB.
+_LARGEST_KEY = 4096  # Elements. A larger array is known by its address, and not by a copy of it.
 _LEAST_COST = 200  # In elements, for what an entry takes besides them.
 
 
@@ -26,6 +29,8 @@ def _cost(result: Any) -> int:
 
 
 _latest: LRUCache[Hashable, Any] = LRUCache(_MOST_ELEMENTS, getsizeof=_cost)
+# A real model is far larger than that. Its values are known again for as long as some case holds them.
+_held: WeakValueDictionary[Hashable, Any] = WeakValueDictionary()
 
 
 def step(key: Hashable, make: Callable[[], T]) -> T:
@@ -33,15 +38,19 @@ def step(key: Hashable, make: Callable[[], T]) -> T:
     try:
         result: T = _latest[key]
     except KeyError:
-        result = make()
+        result = _held.get(key) or make()
         if _cost(result) <= _MOST_ELEMENTS:
             _latest[key] = result
+        if isinstance(result, Value):
+            _held[key] = result
     return result
 
 
 def exact(array: Array) -> Value:
-    if array.size > _MOST_ELEMENTS:  # It would not be kept, and its key is a copy of it.
-        return values.exact(array)
+    if array.size > _LARGEST_KEY:
+        value = step(id(array), lambda: values.exact(array))
+        memo(value, "origin")["array"] = array  # So that no other array takes its address.
+        return value
     return step((array.dtype, array.shape, array.tobytes()), lambda: values.exact(array))
 
 

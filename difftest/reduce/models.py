@@ -15,7 +15,15 @@ from difftest.reduce.problem import Candidates
 def drop_attrs(case: Case) -> Candidates:
     for call in models.calls(case):
         for key in frameworks.optional_attrs(call):
-            yield models.without_attr(case, call, key)
+            if key != frameworks.UNDECOMPOSED:
+                yield models.without_attr(case, call, key)
+
+
+def decompose(case: Case) -> Candidates:
+    """As the importer does by default. This comes last, since each trial after it would take ten times as long."""
+    for call in models.calls(case):
+        if frameworks.UNDECOMPOSED in call.attrs:
+            yield models.without_attr(case, call, frameworks.UNDECOMPOSED)
 
 
 def drop_operands(case: Case) -> Candidates:

@@ -81,4 +81,5 @@ def reduce(problem: Problem, place: tuple[int, int] | None = None) -> None:
             _improves(problem, _CUTS)
             if not (_improves(problem, _POLISH) and _improves(problem, _UNLOCKED)):
                 problem.consider(edits.pruned(problem.best))  # Polish can leave a parameter unused.
+                problem.exhaust(models.decompose)
                 return

@@ -6,6 +6,7 @@ import contextlib
 from collections.abc import Callable, Collection, Iterator, Mapping, Sequence
 from dataclasses import dataclass, field, replace
 
+from difftest.edit import isolation
 from difftest.base.errors import BadInput
 from difftest.catalog.paths import dialect_of
 from difftest.edit import edits
@@ -95,7 +96,7 @@ class ModuleSubject(Subject):
 
     def without(self, names: Collection[str]) -> Subject | None:
         cut = edits.without(self.case, names) if not self.why_whole else None
-        return ProgramSubject(cut, self.home, self.patience) if cut else None
+        return ProgramSubject(isolation.with_weights_as_inputs(cut), self.home, self.patience) if cut else None
 
     def reduce(self, problem: Problem, place: tuple[int, int] | None) -> None:
         reducer.reduce_settings(problem)

@@ -3,6 +3,7 @@
 from __future__ import annotations
 
 import contextlib
+import functools
 import importlib
 import importlib.util
 import os
@@ -15,7 +16,7 @@ from difftest.worker.compat import relay
 
 # An importer states a limit by raising an error on purpose, in words such as these.
 _STATED_LIMIT = re.compile(
-    r"support|implement|\bonly\b|constant|static|dynamic|symbolic|\bknown\b|cannot handle|can't handle", re.I
+    r"support|implement|\bonly\b|(?-i:constant)|static|dynamic|symbolic|\bknown\b|cannot handle|can't handle", re.I
 )
 
 
@@ -76,6 +77,10 @@ def warm(framework: str) -> None:
         importlib.import_module(f"tvm.relax.frontend.{framework}")
         if framework == "torch":
             torch: Any = importlib.import_module("torch")
+            # Each decomposition would look every op of torch's up again, which takes half of its time.
+            with contextlib.suppress(AttributeError, ImportError):
+                tools: Any = importlib.import_module("torch._export.utils")
+                tools._materialize_cpp_cia_ops = functools.cache(tools._materialize_cpp_cia_ops)
             torch.export.export(torch.nn.ReLU(), (torch.ones(1),)).run_decompositions()
 
 

@@ -62,6 +62,8 @@ def attributes_of(call: Binding) -> list[Attribute]:
 def _integer(c: Choices, name: str, rank: int, seen: Sequence[Any]) -> int:
     if _AXIS.match(name):
         return c.axis(rank) if rank else c.pick([0, -1])
+    if seen and (name.endswith("mode") or name == "reduction"):
+        return int(c.pick(seen))  # torch numbers these, and does not always check them.
     if _COUNT.search(name):
         return c.integer(1, 3)
     is_flag = set(seen) <= {0, 1} and name not in ("start", "end", "index", "diagonal", "offset")

@@ -40,6 +40,7 @@ _OPTIONS.intra_op_num_threads = _OPTIONS.inter_op_num_threads = 1
 _OPTIONS.graph_optimization_level = onnxruntime.GraphOptimizationLevel.ORT_DISABLE_ALL
 _OPTIONS.enable_cpu_mem_arena = False
 _OPTIONS.log_severity_level = 4  # It would print each error that it also raises.
+onnxruntime.set_default_logger_severity(4)
 onnxruntime.disable_telemetry_events()
 
 

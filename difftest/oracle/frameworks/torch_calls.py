@@ -135,6 +135,9 @@ def _unspecified(binding: Binding, operands: Sequence[Nested], result: Nested) -
 
 
 def answer(binding: Binding, operands: Sequence[Nested]) -> Answer:
+    returns = overload_of(binding.op)._schema.returns
+    if binding.op != "aten.sym_size.int" and not all(map(takes_tensor, returns)):
+        raise Undefined("it gives a Python number, which has no dtype to compare")
     result = compute(binding, operands)
     wide = dict(binding.attrs)
     if wide.get("dtype") in dtypes.FLOATS:
