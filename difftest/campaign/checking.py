@@ -13,6 +13,7 @@ from difftest.catalog import routing
 from difftest.catalog.paths import PATHS, PROGRAMS
 from difftest.ir.case import Case
 from difftest.ir.stages import Stage
+from difftest.languages.source import Additions
 from difftest.oracle.verdicts import Verdict
 from difftest.runner.probing import ProbedInstall
 from difftest.runner.session import Route, Session
@@ -105,6 +106,7 @@ def check_program(
     stock: Collection[str] = (),
     trim: bool = False,
     avoid: bool = False,
+    additions: Additions | None = None,
 ) -> None:
     """With `trim`, a path runs the part that it can take; with `avoid`, less the known bugs' triggers.
 
@@ -126,7 +128,7 @@ def check_program(
                 for path, was_steered in steered.items():
                     left_out[path].append("avoided" if was_steered else "unsupported")
                 continue
-            subject, routes = ProgramSubject(part), defaultdict[Route, list[str]](list)
+            subject, routes = ProgramSubject(part, additions=additions), defaultdict[Route, list[str]](list)
             for path in steered:
                 routes["stock" if path in stock else route].append(path)
             for own, paths in routes.items():

@@ -19,6 +19,7 @@ from difftest.generate.sweep import batched_tour, elementwise, pairs, singles, t
 from difftest.ir import frameworks
 from difftest.ir.case import Case
 from difftest.ir.spec import Spec
+from difftest.languages.source import Additions
 from difftest.ops.registry import COMMON
 from difftest.runner.session import Route
 from difftest.runner.workers import Limits
@@ -43,6 +44,7 @@ class Plan:
     repeatable: what a shard finds depends neither on other shards nor on the jobs that ran it.
     targets: those that were asked for. everything: with none, take every target that is at hand.
     framework_ops: those that the importers get models of. By default they get all.
+    additions: the user's own passes, which every case takes.
     """
 
     seed: int
@@ -57,6 +59,7 @@ class Plan:
     targets: Sequence[str] = ()
     everything: bool = False
     framework_ops: Sequence[str] = ()
+    additions: Additions | None = None
 
     @cached_property
     def kinds(self) -> list[str]:
@@ -97,7 +100,9 @@ class Plan:
         avoid = index % _UNSTEERED_EVERY != _UNSTEERED_EVERY - 1
         # A model is one call or a few, so a cut would leave nothing of it to check.
         trim = not frameworks.of_program(case.program)
-        check_program(triager, tally, where, case, route, stock=stock, trim=trim, avoid=avoid)
+        check_program(
+            triager, tally, where, case, route, stock=stock, trim=trim, avoid=avoid, additions=self.additions
+        )
 
     def _stock_paths(self, index: int, position: int) -> Sequence[str]:
         """The paths on which this program takes the stock route in place of the fast one."""

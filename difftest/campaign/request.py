@@ -28,6 +28,7 @@ class Request:
     op: list[str] = field(default_factory=list)
     target: list[str] = field(default_factory=list)
     everything: bool = False
+    passes: list[str] = field(default_factory=list)
     spec: Path | None = None
     known: list[Path] = field(default_factory=list)
     no_known: bool = False

@@ -46,6 +46,7 @@ class Settings(records.Record, rename="kebab"):
 class Remembered(Settings):
     """What a campaign keeps of its flags."""
 
+    passes: list[str] | None = None
     shard: str | None = None
     baseline: str | None = None
     against: str | None = None

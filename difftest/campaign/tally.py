@@ -32,6 +32,8 @@ _TOTALS = (
     "harness_errors",
     "dropped",
     "unreferenced_ops",
+    "ops_in_depth",
+    "ops_judged_in_depth",
 )
 _FACTS = (
     "empty",

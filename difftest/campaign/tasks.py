@@ -151,9 +151,12 @@ class TaskRunner:
             plan.check(triager, done.tally, task.case, task.index, task.position)
         elif task.failure and task.failure.tvm in self._installs:
             tvm, case = self._installs[task.failure.tvm], reference.validated(task.case)
-            triager.explain(tvm, ProgramSubject(case), task.failure.verdicts, task.failure.route)
+            triager.explain(
+                tvm, ProgramSubject(case, additions=plan.additions), task.failure.verdicts, task.failure.route
+            )
         else:
-            check_program(triager, Tally(), plan.paths, reference.validated(task.case), "stock", trim=True)
+            case = reference.validated(task.case)
+            check_program(triager, Tally(), plan.paths, case, "stock", trim=True, additions=plan.additions)
         done.learned = triager.learned[len(task.memory.learned) :]
         for folder, (tvm, bug) in sorted(triager.credited.items()):
             if folder not in task.memory.made:

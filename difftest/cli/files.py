@@ -10,7 +10,17 @@ from difftest.base.errors import unknown
 from difftest.base.escapes import visible
 from difftest.cli import options
 
-_FILE = "A script or TVMScript (which are Python, and are run as such), a case file, Relay text, TVM's JSON or an op list."
+_FILE = (
+    "A script, TVMScript or a .pt2 file (which are trusted, and may run code), an ONNX model, a case file, Relay text, "
+    "TVM's JSON or an op list."
+)
+_Expected = Annotated[
+    Path | None, Option(metavar="NPZ", help="The right results, in their order, for the values in --inputs.")
+]
+_Against = Annotated[
+    str | None,
+    Option(metavar="NAME", help="An install on which it worked. A failure that both have does not count."),
+]
 _Module = Annotated[
     str | None, Option(metavar="NAME", help="The module to check, if the file defines several.")
 ]
@@ -26,6 +36,8 @@ def run(
     context: typer.Context,
     files: Annotated[list[Path], Argument(metavar="FILE...", help=_FILE)],
     inputs: options.Inputs = None,
+    expected: _Expected = None,
+    against: _Against = None,
     module: _Module = None,
     entry: _Entry = None,
     passes: options.Passes = None,
@@ -43,7 +55,19 @@ def run(
     from difftest.commands import replay
 
     shared = replay.Options(
-        inputs, passes or (), spec, tvms, paths, out, timeout, as_json, entry, module, context.obj or ()
+        inputs,
+        passes or (),
+        spec,
+        tvms,
+        paths,
+        out,
+        timeout,
+        as_json,
+        entry,
+        module,
+        context.obj or (),
+        expected,
+        against,
     )
     raise typer.Exit(replay.run(files, shared, no_known, known or ()))
 
@@ -52,6 +76,8 @@ def reduce(
     context: typer.Context,
     file: Annotated[Path, Argument(metavar="FILE", help=_FILE)],
     inputs: options.Inputs = None,
+    expected: _Expected = None,
+    against: _Against = None,
     module: _Module = None,
     entry: _Entry = None,
     passes: options.Passes = None,
@@ -77,7 +103,19 @@ def reduce(
     from difftest.commands import replay
 
     shared = replay.Options(
-        inputs, passes or (), spec, tvms, paths, out, timeout, as_json, entry, module, context.obj or ()
+        inputs,
+        passes or (),
+        spec,
+        tvms,
+        paths,
+        out,
+        timeout,
+        as_json,
+        entry,
+        module,
+        context.obj or (),
+        expected,
+        against,
     )
     raise typer.Exit(replay.reduce(file, shared, check, budget))
 

@@ -33,6 +33,7 @@ def fuzz(
             help="Take every path and target at hand, unless some are named. Default: in nightly.",
         ),
     ] = None,
+    passes: options.Passes = None,
     spec: options.SpecFile = None,
     jobs: Annotated[int | None, Option(min=1, metavar="N", help="Default: one for each core.")] = None,
     out: options.Out = None,
@@ -70,7 +71,7 @@ def fuzz(
         "op": ops or None, "spec": spec, "jobs": jobs, "baseline": baseline, "against": against, "shard": shard,
         "scheduler": scheduler, "models": models, "no-known": no_known or None, "known": known or None,
         "no-shortcuts": no_shortcuts or None, "timeout": timeout, "target": targets or None,
-        "everything": everything,
+        "everything": everything, "passes": passes or None,
     }  # fmt: skip
     raise typer.Exit(campaigns.fuzz(flags, profile, out, resume, as_json))
 

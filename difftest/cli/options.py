@@ -34,7 +34,12 @@ Paths = Annotated[
     list[str] | None, Option("--path", metavar="NAME", help="A path to run, such as relax.vm. Default: all.")
 ]
 Passes = Annotated[
-    list[str] | None, Option("--pass", metavar="NAME", help="A TVM pass to apply before building, in order.")
+    list[str] | None,
+    Option(
+        "--pass",
+        metavar="NAME",
+        help="A pass to apply before building, in order: TVM's, or your own as FILE.py:NAME or MODULE:NAME.",
+    ),
 ]
 SpecFile = Annotated[Path | None, Option("--spec", metavar="FILE", help="A compile spec, in JSON.")]
 Inputs = Annotated[

@@ -29,11 +29,12 @@ from difftest.campaign.plan import Plan
 from difftest.campaign.pool import Executor, Pool
 from difftest.campaign.request import Request
 from difftest.campaign.store import Campaign
-from difftest.commands import models, setup
+from difftest.commands import models, own_passes, setup
 from difftest.generate.cases import checked_names
 from difftest.inputs import userfiles, userspecs
 from difftest.inputs.models import MODELS
 from difftest.ir import frameworks
+from difftest.ir.spec import Spec
 from difftest.ops.registry import OPS
 from difftest.report import terminal
 from difftest.runner.session import Session
@@ -73,10 +74,15 @@ def _plan(request: Request, seed: int) -> Plan:
     framework_ops = importing.checked_names([op for op in request.op if frameworks.of_op(op)])
     spec = userfiles.read_spec(request.spec) if request.spec else None
     where, limits = _paths(request), Limits(request.timeout)
+    built_in, own = own_passes.split(request.passes)
+    if request.passes:
+        where = userspecs.for_passes(where, paths_were_named=bool(request.path), has_own=bool(own))
+        spec = userspecs.with_passes(spec or Spec(), built_in, where)
     with at(request.spec):
         for note in userspecs.fuzzing_notes(spec, where) if spec else ():
             terminal.say(note)
     with Session(limits) as session:
+        additions = own_passes.load(session, where, own)
         bugs = setup.known_bugs(session, where, request.no_known, request.known)
     repeatable = request.programs is not None
     return Plan(
@@ -92,6 +98,7 @@ def _plan(request: Request, seed: int) -> Plan:
         targets=request.target,
         everything=request.everything,
         framework_ops=framework_ops,
+        additions=additions,
     )
 
 
@@ -194,6 +201,7 @@ def fuzz(flags: dict[str, Any], profile: str | None, out: Path | None, resume: b
             _search(campaign, request, plan)
         except KeyboardInterrupt:
             campaign.interrupted = True
+        own_passes.say_which_never_fired(plan.additions, campaign.tally)
         terminal.conclude(campaign, as_json)
     return campaign.exit_code()
 

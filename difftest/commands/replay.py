@@ -11,17 +11,23 @@ from difftest.bugs.known import KnownBug, load
 from difftest.campaign import checking, faults
 from difftest.campaign.checking import Checked, PathsByInstall
 from difftest.campaign.results import Results, default_dir
-from difftest.catalog.paths import dialect_of, named, vm_of
-from difftest.commands import setup
+from difftest.catalog.paths import Kind, dialect_of, named
+from difftest.commands import own_passes, setup
 from difftest.commands.user_checks import reduce_by_command
-from difftest.inputs import userfiles, userspecs
+from difftest.inputs import expectations, userfiles, userspecs
 from difftest.inputs.userfiles import Choices, Contents
+from difftest.ir.stages import Stage
+from difftest.oracle.verdicts import Verdict
 from difftest.report import terminal
+from difftest.runner.installs import DEFAULT
 from difftest.runner.session import Session
 from difftest.runner.workers import Limits
 from difftest.subjects import deep
 from difftest.subjects.modules import ModuleSubject
+from difftest.subjects.programs import ProgramSubject
 from difftest.subjects.subject import Subject
+from difftest.triage import confirmation
+from difftest.triage.contrast import Contrast
 from difftest.triage.triager import Triager
 
 
@@ -40,6 +46,22 @@ class Options:
     entry: str | None = None
     module: str | None = None
     script_args: Sequence[str] = ()
+    expected: Path | None = None
+    against: str | None = None
+
+
+def _begin(options: Options) -> tuple[PathsByInstall, Session]:
+    """The paths to check, and a session. With --against, a failure counts only if that install lacks it."""
+    limits = Limits(options.timeout)
+    if options.against is None:
+        # A user's pass is written for one TVM.
+        tvms = options.tvms or (
+            [DEFAULT] if own_passes.split(options.passes)[1] and not options.paths else None
+        )
+        return setup.choose(tvms, options.paths), Session(limits)
+    both = setup.choose_pair(options.tvms or [], options.against, options.paths)
+    tested, against = sorted(both, key=lambda tvm: tvm.name == options.against)
+    return {tested: both[tested]}, Contrast(tested, against, limits)
 
 
 def _subjects(
@@ -53,12 +75,18 @@ def _subjects(
     if options.paths:  # Otherwise a script's module takes only the path that the script took.
         subjects = [replace(s, only=None) if isinstance(s, ModuleSubject) else s for s in subjects]
     for reason in {s.why_whole for s in subjects if isinstance(s, ModuleSubject) and s.why_whole}:
-        terminal.say(f"{file}: it is judged as a whole, against the VM with no pass, since {reason}.")
+        terminal.say(f"{file}: it is judged only as a whole, since {reason}.")
+    if options.expected:
+        subjects = [expectations.held_to(subject, options.expected) for subject in subjects]
+    built_in, own = own_passes.split(options.passes)
+    additions = own_passes.load(session, [tvm for tvm in where if any(s.paths(tvm) for s in subjects)], own)
     spec = userfiles.read_spec(options.spec) if options.spec else None
     found: dict[object, Subject] = {}
     with at(f"{file} with {options.spec}" if options.spec else file):
         for subject in subjects:
-            for variant in userspecs.configured(subject, spec, options.passes, where):
+            for variant in userspecs.configured(subject, spec, built_in, where):
+                assert isinstance(variant, ModuleSubject | ProgramSubject)
+                variant = replace(variant, additions=additions)
                 # Installs that read one module alike give the same cases, and a case runs on every install.
                 found[variant if isinstance(variant, ModuleSubject) else variant.case.digest] = variant
     return replace(contents, subjects=list(found.values()))
@@ -68,6 +96,13 @@ def _unexplained_script(file: Path, contents: Contents, done: Sequence[Checked])
     """What to say if the script failed on an install where none of its subjects did."""
     failing = {checked.tvm.name for checked in done if any(v.failed for v in checked.verdicts)}
     for name, failure in contents.script_failures.items():
+        lacking = [
+            v.message for c in done if c.tvm.name == name for v in c.verdicts if v.stage == Stage.IMPORT
+        ]
+        if name not in failing and lacking:
+            return (
+                f"{file}: the importer of {name} says that it lacks something: {lacking[0].splitlines()[0]}"
+            )
         if name not in failing:
             return f"{file}: it fails on {name}, but no fault of TVM's shows in what it built: {failure}"
     return None
@@ -84,14 +119,29 @@ def _check(session: Session, results: Results, where: PathsByInstall, subject: S
     return checking.check_subject(session, results.tally, where, subject)
 
 
+def _inspected(session: Session, results: Results, checked: Checked, verdict: Verdict) -> list[Checked]:
+    inspection = deep.inspect(session, checked.tvm, checked.subject, verdict)
+    if inspection is None:
+        return []
+    results.tally.totals.update(ops_in_depth=inspection.ops, ops_judged_in_depth=inspection.judged_ops)
+    for suspect in inspection.suspects:
+        (own,) = confirmation.check(session, checked.tvm, suspect, [verdict.path], "stock")
+        if own.failed:
+            results.tally.count_paths({own.path: ["failed"]})
+            return [Checked(checked.tvm, suspect, [own], "stock")]
+    results.tally.count_paths({verdict.path: [results.tally.count_verdict(inspection.verdict)]})
+    return [replace(checked, verdicts=[inspection.verdict])]
+
+
 def _check_op_by_op(session: Session, results: Results, done: Sequence[Checked]) -> list[Checked]:
-    """On the VM, where that ran the subject and found nothing wrong. It counts as no further program."""
+    """On one path that builds, in each dialect of each install. It counts as no further program."""
     more = []
     for checked in done:
-        passed = [v.path for v in checked.verdicts if v.status in ("compared", "inconclusive")]
-        vms = [path for path in passed if path == vm_of(dialect_of(path))]
-        if vms and (apart := deep.op_by_op(checked.subject)):
-            more += checking.check_subject(session, results.tally, {checked.tvm: vms}, apart)
+        builds = [v for v in checked.verdicts if named(v.path).kind in (Kind.EXECUTOR, Kind.IMPORTER)]
+        first_of_each = {dialect_of(verdict.path): verdict for verdict in reversed(builds)}
+        for verdict in first_of_each.values():
+            if deep.is_called_for(checked.subject, verdict):
+                more += _inspected(session, results, checked, verdict)
     return more
 
 
@@ -110,7 +160,8 @@ def _run_subject(
     with faults.contained(results, subject.case.digest, subject):
         done = _check(triager.session, results, where, subject)
         apart = _check_op_by_op(triager.session, results, done)
-        checking.explain_all(triager, [*done, *apart])
+        # What is learnt from the first wrong op then accounts for the whole, at little cost.
+        checking.explain_all(triager, [*apart, *done])
     if not quiet:
         terminal.show_verdicts(title, done)
     if apart and not quiet:
@@ -122,8 +173,8 @@ def _run_subject(
 
 
 def run(files: Sequence[Path], options: Options, no_known: bool, known: Sequence[Path]) -> int:
-    where, complaints = setup.choose(options.tvms, options.paths), []
-    with Session(Limits(options.timeout)) as session:
+    (where, session), complaints = _begin(options), []
+    with session:
         # Every file is read first, so that a bad one stops the command before anything is written.
         read = [(file, _subjects(session, where, file, options)) for file in files]
         bugs = [] if no_known else load(known)
@@ -140,6 +191,7 @@ def run(files: Sequence[Path], options: Options, no_known: bool, known: Sequence
                         complaints.append(complaint)
             except KeyboardInterrupt:
                 results.interrupted = True
+            own_passes.say_which_never_fired(read[0][1].subjects[0].additions, results.tally)
             setup.count_cpu(session, results)
             terminal.conclude(results, options.as_json)
     for complaint in complaints:
@@ -154,7 +206,7 @@ def _reduce_first_failure(
     triager = Triager(session, {}, results.record, budget, follow_up=False)
     for subject in subjects:
         done = _check(session, results, where, subject)
-        done += _check_op_by_op(session, results, done)
+        done = [*_check_op_by_op(session, results, done), *done]
         failures = [(checked, verdict) for checked in done for verdict in checked.verdicts if verdict.failed]
         if failures:
             # The converter is wrong so often that its failure is seldom the one that the user came with.
@@ -165,8 +217,8 @@ def _reduce_first_failure(
 
 
 def reduce(file: Path, options: Options, check: str | None, budget: int) -> int:
-    where = setup.choose(options.tvms, options.paths)
-    with Session(Limits(options.timeout)) as session:
+    where, session = _begin(options)
+    with session:
         contents = _subjects(session, where, file, options, any_failure=True)
         subjects = contents.subjects
         with Results(options.out or default_dir()) as results:

@@ -5,9 +5,8 @@ from __future__ import annotations
 import base64
 import re
 from collections.abc import Callable, Mapping, Sequence
-from dataclasses import dataclass, field
+from dataclasses import dataclass, field, replace
 from pathlib import Path
-from typing import Any
 
 from difftest.edit import isolation
 from difftest.ir import frameworks
@@ -55,16 +54,19 @@ def bytes_literal(raw: bytes) -> str:
     return f'__import__("base64").b64decode("{base64.b64encode(raw).decode()}")'
 
 
-def keywords(options: Mapping[str, Any]) -> str:
-    return "".join(f", {name}={value!r}" for name, value in options.items())
-
-
 def subject_of(model: Model, tvm: ProbedInstall, dialect: str) -> ModuleSubject | None:
     source = model.source(dialect)
     if source is None:
         return None
+    source = replace(source, foreign=True)
     forms = [] if model.why_whole else [lambda: isolation.with_weights_as_inputs(model.case)]
     is_small = len(model.case.program.tensor_ops()) < _PATIENCE and not model.why_whole
     return ModuleSubject(
-        model.case, tvm, source, model.names, forms, why_whole=model.why_whole, patience=2 if is_small else _PATIENCE
+        model.case,
+        tvm,
+        source,
+        model.names,
+        forms,
+        why_whole=model.why_whole,
+        patience=2 if is_small else _PATIENCE,
     )

@@ -31,7 +31,11 @@ _UNKNOWN_SIZE = 2  # The least that does not broadcast.
 
 
 def _refusal(error: Exception) -> str:
-    said = error.args[0].decode(errors="replace") if error.args and isinstance(error.args[0], bytes) else str(error)
+    said = (
+        error.args[0].decode(errors="replace")
+        if error.args and isinstance(error.args[0], bytes)
+        else str(error)
+    )
     return " ".join(said.split())[:400]
 
 
@@ -55,7 +59,9 @@ def _declared_type(declared: Any, shapes: Mapping[str, Any]) -> TensorType:
     require(dtype in dtypes.ALL, f"the input {declared.name} is not a tensor of a dtype that difftest has")
     sizes = [dim.dim_value if dim.HasField("dim_value") else -1 for dim in tensor.shape.dim]
     sizes = shapes.get(declared.name, sizes)
-    return TensorType(tuple(size if isinstance(size, int) and size >= 0 else _UNKNOWN_SIZE for size in sizes), dtype)
+    return TensorType(
+        tuple(size if isinstance(size, int) and size >= 0 else _UNKNOWN_SIZE for size in sizes), dtype
+    )
 
 
 def _require_fit(declared: Any, array: Array) -> None:
@@ -83,7 +89,9 @@ def _as_a_whole(model: Any, inputs: Mapping[str, Array]) -> Case:
     except Exception as error:
         raise Undefined(f"onnxruntime cannot run it: {_refusal(error)}") from None
     for result in results:
-        require(result.dtype.name in dtypes.ALL, f"it gives a tensor of {result.dtype.name}, which difftest lacks")
+        require(
+            result.dtype.name in dtypes.ALL, f"it gives a tensor of {result.dtype.name}, which difftest lacks"
+        )
     calls = [f"onnx.{node.op_type}" for node in model.graph.node] or ["onnx.Identity"]
     return judged_by("relax", calls, list(inputs.values()), results)
 
@@ -112,8 +120,7 @@ def _model(proto: Any, code: str, given: Given, options: Mapping[str, Any]) -> M
     shapes = options.get("shape_dict") or options.get("shape") or {}
     case, why_whole = _case(proto, given, shapes)
     names = [declared.name for declared in onnx_models.inputs_of(proto)]
-    more = model_files.keywords(options)
-    return Model(case, names, lambda dialect: importing.from_onnx(dialect, code, more, foreign=True), why_whole)
+    return Model(case, names, lambda dialect: importing.from_onnx(dialect, code, options), why_whole)
 
 
 def read(file: Path, text: str | None, given: Given) -> Model:

@@ -7,6 +7,7 @@ import importlib.metadata
 import itertools
 import json
 import warnings
+from collections import Counter
 from collections.abc import Iterator, Mapping
 from functools import cache
 from pathlib import Path
@@ -16,14 +17,13 @@ import numpy as np
 import platformdirs
 from filelock import FileLock
 
-from collections import Counter
-from difftest.oracle.frameworks import evaluation
 from difftest.base import documents
 from difftest.base.errors import BadInput
 from difftest.edit import edits, models
 from difftest.ir import frameworks
 from difftest.ir.case import Case
 from difftest.oracle import reference
+from difftest.oracle.frameworks import evaluation
 
 _VERSION = 1  # Of the cache. Raise it when this file would collect other models.
 _MOST_ELEMENTS = 1500
@@ -75,7 +75,11 @@ def _of_onnx() -> Iterator[Case]:
         )
         with contextlib.suppress(BadInput, KeyError):
             yield onnx_models.lift(model, values)
-    values = {"a": np.arange(6, dtype="float32").reshape(2, 3), "b": np.full((2, 3), -0.5, "float32"), "i": np.array(1)}
+    values = {
+        "a": np.arange(6, dtype="float32").reshape(2, 3),
+        "b": np.full((2, 3), -0.5, "float32"),
+        "i": np.array(1),
+    }
     for nodes in _MORE_OF_ONNX:
         text = f'<opset_import: ["" : 18]> main (float[2, 3] a, float[2, 3] b, int64 i) => (y) {{ {nodes} }}'
         yield edits.pruned(onnx_models.lift(parser.parse_model(text), values))
@@ -131,7 +135,11 @@ def _of_torch() -> Iterator[Case]:
 def _collected(framework: str) -> dict[str, list[Any]]:
     evaluation.runner_of(frameworks.PREFIXES[framework])
     with warnings.catch_warnings(action="ignore"), np.errstate(all="ignore"):
-        cases = [case for case in (_of_onnx() if framework == frameworks.ONNX else _of_torch()) if models.calls(case)]
+        cases = [
+            case
+            for case in (_of_onnx() if framework == frameworks.ONNX else _of_torch())
+            if models.calls(case)
+        ]
     by_op: dict[str, dict[str, Any]] = {}
     of_several = Counter[str]()
     for case in sorted(cases, key=lambda case: len(models.calls(case))):

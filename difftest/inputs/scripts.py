@@ -7,18 +7,21 @@ import re
 from collections.abc import Sequence
 from dataclasses import dataclass, replace
 from pathlib import Path
+from typing import Any
 
 from difftest.base.errors import BadInput
 from difftest.catalog import paths, pipelines
-from difftest.inputs import userspecs
+from difftest.inputs import model_files, userspecs
+from difftest.inputs.model_files import Given
 from difftest.inputs.modules import subject_of
 from difftest.ir.dtypes import Array
 from difftest.ir.spec import Pass, Spec
+from difftest.ir.types import TensorType
 from difftest.runner import readings
 from difftest.runner.probing import ProbedInstall
 from difftest.runner.session import Session
 from difftest.subjects.subject import Subject
-from difftest.worker.messages import Attempt, Fed, Handed, ImporterUsed, Record, ScriptFailed
+from difftest.worker.messages import Attempt, Fed, Handed, ImporterUsed, ModelHanded, Record, ScriptFailed
 
 _PATIENCE = 10  # A script may load a framework and trace a model before it first calls TVM.
 _MOST_ATTEMPTS = 20
@@ -35,7 +38,7 @@ class Recording:
 
 def may_drive_tvm(text: str) -> bool:
     """Whether it is worth running as a script. A file that only defines a module is then not run twice."""
-    return bool(re.search(r"__main__|\b(build|compile|create_executor)\b|\btransform\b", text))
+    return bool(re.search(r"__main__|\b(build|compile|create_executor)\b|\btransform\b|\bfrontend\b", text))
 
 
 def _last_of_each_chain(attempts: Sequence[Attempt]) -> list[Attempt]:
@@ -60,6 +63,10 @@ def _spec(attempt: Attempt, dialect: str) -> Spec:
     return spec
 
 
+def _label(what: str, attempt: Attempt) -> str:
+    return " after ".join(filter(None, [what, ", ".join(name for name, _ in attempt.passes)]))
+
+
 def _subjects(
     session: Session, tvm: ProbedInstall, handed: Handed, attempt: Attempt, feeds: Sequence[Fed], failed: bool
 ) -> list[Subject]:
@@ -74,10 +81,43 @@ def _subjects(
             positional = fed.positional or positional
     # Parameters that were bound by name, as weights are, take no place in a call.
     given = named | dict(zip([name for name in names if name not in named], positional))
-    label = " after ".join(filter(None, ["its module", ", ".join(name for name, _ in attempt.passes)]))
     subject = subject_of(session, tvm, reading, None, given, any_failure=failed)
-    subject = replace(subject, label=label, only=[attempt.path or paths.vm_of(handed.dialect)])
+    subject = replace(
+        subject, label=_label("its module", attempt), only=[attempt.path or paths.vm_of(handed.dialect)]
+    )
     return userspecs.compilations(subject, _spec(attempt, handed.dialect))
+
+
+def _traced_types(infos: Sequence[Any]) -> dict[str, TensorType]:
+    """Relay takes a shape for each input, or a shape and a dtype."""
+    types = {}
+    for name, info in infos:
+        shape, dtype = info if info and isinstance(info[-1], str) else (info, "float32")
+        types[name] = TensorType(tuple(shape), dtype)
+    return types
+
+
+def _model_subjects(
+    tvm: ProbedInstall, handed: ModelHanded, attempt: Attempt, feeds: Sequence[Fed]
+) -> list[Subject]:
+    named = {name: array for fed in feeds for name, array in fed.named.items()}
+    given = Given(named, next((fed.positional for fed in reversed(feeds) if fed.positional), ()))
+    raw, spec = handed.data.tobytes(), _spec(attempt, handed.dialect)
+    # Each of these imports its framework, which takes seconds.
+    if handed.form == "onnx":
+        from difftest.inputs import onnx_files
+
+        model = onnx_files.handed(raw, given, handed.options)
+    else:
+        from difftest.inputs import torch_files
+
+        if handed.form == "traced":
+            model = torch_files.traced(raw, given, _traced_types(handed.options.get("input_infos", ())))
+        else:
+            model = torch_files.handed(raw, given, handed.options)
+    subject = model_files.subject_of(model, tvm, handed.dialect)
+    assert subject
+    return userspecs.compilations(replace(subject, label=_label("its model", attempt)), spec)
 
 
 def record(session: Session, tvm: ProbedInstall, file: Path, args: Sequence[str]) -> Recording:
@@ -85,7 +125,7 @@ def record(session: Session, tvm: ProbedInstall, file: Path, args: Sequence[str]
     failure = failed.message if (failed := reply.find(ScriptFailed)) else ""
     if reply.ending:
         failure = f"{reply.ending.status}: {session.complaint(tvm, reply.ending)}"
-    modules = [note for note in reply.notes if isinstance(note, Handed)]
+    modules = [note for note in reply.notes if isinstance(note, Handed | ModelHanded)]
     attempts = _last_of_each_chain([note for note in reply.notes if isinstance(note, Attempt)])
     notes = [
         f"Only the module that the {note.name} importer gave is checked, and not whether it means what the model does."
@@ -101,7 +141,10 @@ def record(session: Session, tvm: ProbedInstall, file: Path, args: Sequence[str]
             notes.append(f"Its target {attempt.target!r} is replaced by llvm.")
         feeds = [note for note in reply.notes if isinstance(note, Fed) and note.module == attempt.module]
         try:
-            subjects += _subjects(session, tvm, handed, attempt, feeds, bool(failure))
+            if isinstance(handed, ModelHanded):
+                subjects += _model_subjects(tvm, handed, attempt, feeds)
+            else:
+                subjects += _subjects(session, tvm, handed, attempt, feeds, bool(failure))
         except BadInput as error:
             raise BadInput(f"{failure}\nWhat it handed to TVM cannot be checked: {error}".strip()) from None
     return Recording(subjects, failure[:1000], list(dict.fromkeys(notes)))

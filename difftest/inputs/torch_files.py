@@ -61,21 +61,28 @@ def _case(function: Callable[..., Any], inputs: Sequence[Array]) -> tuple[Case, 
             results = _pytree.tree_leaves(function(*map(torch.tensor, inputs)))
     except Exception as error:
         raise BadInput(f"torch cannot run it on these inputs: {_said(error)}") from None
-    return judged_by("relax", ["aten.model"], inputs, [torch_models.to_array(torch.as_tensor(r)) for r in results]), reason
+    return judged_by(
+        "relax", ["aten.model"], inputs, [torch_models.to_array(torch.as_tensor(r)) for r in results]
+    ), reason
 
 
 def _inputs(program: Any, given: Given) -> dict[str, Array]:
     """Those given, or else the examples that it was exported with, or else made up."""
     nodes = {node.name: node.meta.get("val") for node in program.graph.nodes if node.op == "placeholder"}
     names = list(program.graph_signature.user_inputs)
-    require(all(isinstance(nodes.get(name), torch.Tensor) for name in names), "it has an input that is not a tensor")
+    require(
+        all(isinstance(nodes.get(name), torch.Tensor) for name in names),
+        "it has an input that is not a tensor",
+    )
     found = values.matched(names, given.named, given.positional, given.file)
     examples = dict(zip(names, _pytree.tree_leaves(program.example_inputs or ())))
     for seed, name in enumerate(names):
         if name not in found and name in examples:
             found[name] = torch_models.to_array(examples[name])
         elif name not in found:
-            type_ = TensorType(tuple(map(int, nodes[name].shape)), str(nodes[name].dtype).removeprefix("torch."))
+            type_ = TensorType(
+                tuple(map(int, nodes[name].shape)), str(nodes[name].dtype).removeprefix("torch.")
+            )
             found[name] = values.made_up(type_, seed, Range.POSITIVE)
     return {name: found[name] for name in names}
 
@@ -95,7 +102,7 @@ def _model(program: Any, exported: str, given: Given, options: Mapping[str, Any]
     def source(dialect: str) -> Source | None:
         if dialect == "relay":
             return None  # Its importer reads TorchScript.
-        return importing.from_exported(f"program = {exported}", "program", model_files.keywords(options), foreign=True)
+        return importing.from_exported(f"program = {exported}", options)
 
     return Model(case, list(inputs), source, why_whole)
 
@@ -108,7 +115,9 @@ def _loaded(file: Any) -> Any:
     except MemoryError:
         raise
     except Exception as error:
-        raise BadInput(f"torch {torch.__version__} cannot load it as an exported program: {_said(error)}") from None
+        raise BadInput(
+            f"torch {torch.__version__} cannot load it as an exported program: {_said(error)}"
+        ) from None
 
 
 def read(file: Path, given: Given) -> Model:
@@ -117,18 +126,20 @@ def read(file: Path, given: Given) -> Model:
     return _model(_loaded(file), f"torch.export.load({str(file.absolute())!r})", given, {})
 
 
+def _stream(raw: bytes) -> str:
+    return f'__import__("io").BytesIO({model_files.bytes_literal(raw)})'
+
+
 def handed(raw: bytes, given: Given, options: Mapping[str, Any]) -> Model:
     """`options` are those that a script gave to the importer."""
-    exported = f'torch.export.load(__import__("io").BytesIO({model_files.bytes_literal(raw)}))'
-    return _model(_loaded(io.BytesIO(raw)), exported, given, options)
+    return _model(_loaded(io.BytesIO(raw)), f"torch.export.load({_stream(raw)})", given, options)
 
 
-def traced(raw: bytes, given: Given, types: Mapping[str, TensorType]) -> Case:
+def traced(raw: bytes, given: Given, types: Mapping[str, TensorType]) -> Model:
     """A TorchScript module, which Relay's importer takes."""
     found = values.matched(list(types), given.named, given.positional, given.file)
     for seed, (name, type_) in enumerate(types.items()):
         found.setdefault(name, values.made_up(type_, seed, Range.MIXED))
-    try:
-        return _lifted(torch.jit.load(io.BytesIO(raw)), [found[name] for name in types])
-    except RuntimeError as error:
-        raise BadInput(f"torch cannot run it: {_said(error)}") from None
+    case, why_whole = _case(torch.jit.load(io.BytesIO(raw)), [found[name] for name in types])
+    source = importing.from_traced(f"traced = torch.jit.load({_stream(raw)})", types)
+    return Model(case, list(types), lambda _: source, why_whole)

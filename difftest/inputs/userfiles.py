@@ -11,9 +11,10 @@ from typing import Any
 from difftest.base import documents
 from difftest.base.errors import BadInput, at, require
 from difftest.catalog import pipelines
-from difftest.inputs import oplists, pasted, scripts
+from difftest.inputs import model_files, oplists, pasted, scripts
+from difftest.inputs.model_files import Given
 from difftest.inputs.modules import read_all, subject_of
-from difftest.ir import archives
+from difftest.ir import archives, frameworks
 from difftest.ir.case import Case, Inputs
 from difftest.ir.spec import Spec
 from difftest.oracle import reference
@@ -41,7 +42,7 @@ def form_of(text: str) -> tuple[str, Any]:
         return "relay", None
     if re.search(r"@\s*[\w.]*\b(ir_module|function)\b|\brela[xy]\.|\b(import|from) tvm\b", text):
         return "script", None
-    raise BadInput("this is not a case file, TVMScript, Relay text or TVM's JSON")
+    raise BadInput("this is not a case file, TVMScript, Relay text or TVM's JSON, nor a script or a model")
 
 
 def needs_relay(form: str, text: str) -> bool:
@@ -126,10 +127,37 @@ def _on_one_install(
     return Contents(_modules(session, tvm, form, text, None, choices))
 
 
+def _model_file(
+    installs: Sequence[ProbedInstall], file: Path, text: str | None, choices: Choices
+) -> Contents:
+    """Its importer is Relay's where the install has that, and Relax's elsewhere, unless paths are named."""
+    require(not choices.module and not choices.entry, "a model has no modules or entries to choose among")
+    require(file.is_file(), "there is no such file")
+    given = Given(archives.read(choices.inputs) if choices.inputs else {}, file=choices.inputs)
+    # Each of these imports its framework, which takes seconds.
+    if model_files.framework_of(file) == frameworks.TORCH:
+        from difftest.inputs import torch_files
+
+        choices.say(f"{file} is trusted as a script is, since torch may run code as it loads such a file.")
+        model = torch_files.read(file, given)
+    else:
+        from difftest.inputs import onnx_files
+
+        model = onnx_files.read(file, text, given)
+    subjects: list[Subject] = []
+    for tvm in installs:
+        dialects = ("relay", "relax") if tvm.survey.relay else ("relax",)
+        own = list(filter(None, (model_files.subject_of(model, tvm, dialect) for dialect in dialects)))
+        subjects += [own[0], *(replace(subject, only=()) for subject in own[1:])]
+    return Contents(subjects)
+
+
 def read(session: Session, installs: Sequence[ProbedInstall], file: Path, choices: Choices) -> Contents:
     """A case, or the file's modules as each install that can read them sees them."""
     with at(file):
-        text = pasted.unwrapped(documents.read_text(file))
+        text = None if model_files.framework_of(file) else pasted.unwrapped(documents.read_text(file))
+        if text is None or model_files.is_onnx_text(text):
+            return _model_file(installs, file, text, choices)
         form, data = form_of(text)
         if form == "case":
             require(choices.entry in (None, "main") and not choices.module, "a case has no entry but main")

@@ -6,9 +6,10 @@ from collections.abc import Iterable, Mapping, Sequence
 from dataclasses import replace
 
 from difftest.base.errors import BadInput, unknown
-from difftest.catalog.paths import dialect_of
+from difftest.catalog.paths import dialect_of, named
 from difftest.catalog.targets import parse_target
 from difftest.generate import groups
+from difftest.ir import frameworks
 from difftest.ir.spec import DIALECTS, Pass, Spec
 from difftest.ops.registry import OPS
 from difftest.oracle import precision
@@ -67,6 +68,8 @@ def compilations(subject: Subject, spec: Spec) -> list[Subject]:
     """The subject under each variant of the spec."""
     if isinstance(subject, ModuleSubject):
         setting = _needs_our_ir(spec)
+        if setting and frameworks.of_program(subject.case.program):
+            raise BadInput(f"the spec has {setting}, which a framework's model cannot take")
         if setting is None:
             return [subject.with_spec(variant) for variant, _ in spec.variants()]
         if calls := [name for opaque in subject.case.program.opaques() for name in opaque.calls]:
@@ -97,14 +100,34 @@ def _named_passes(
     return found
 
 
+def with_passes(spec: Spec, names: Sequence[str], where: Mapping[ProbedInstall, Sequence[str]]) -> Spec:
+    dialects = sorted({dialect_of(path) for paths in where.values() for path in paths})
+    return replace(spec, passes=(*spec.passes, *_named_passes(names, dialects or DIALECTS, where)))
+
+
+def for_passes(
+    where: Mapping[ProbedInstall, Sequence[str]], paths_were_named: bool, has_own: bool
+) -> dict[ProbedInstall, list[str]]:
+    """The paths that apply passes. A user's own pass is for one TVM and dialect: by default, the first install's own."""
+    chosen = {}
+    for tvm, paths in where.items():
+        own = [path for path in paths if named(path).takes_spec]
+        if has_own and not paths_were_named:
+            return {
+                tvm: [path for path in own if dialect_of(path) == ("relay" if tvm.survey.relay else "relax")]
+            }
+        if own:
+            chosen[tvm] = own
+    if not chosen:
+        raise BadInput("none of the chosen paths applies passes")
+    return chosen
+
+
 def configured(
     subject: Subject, spec: Spec | None, passes: Sequence[str], where: Mapping[ProbedInstall, Sequence[str]]
 ) -> list[Subject]:
     """The subject with `--spec` in place of its own, and each `--pass` added: once for each variant."""
-    dialects = sorted(
-        {dialect_of(path) for tvm in where for path in subject.paths(tvm) if path in where[tvm]}
-    )
-    spec = spec or subject.case.spec
-    spec = replace(spec, passes=(*spec.passes, *_named_passes(passes, dialects or DIALECTS, where)))
+    own = {tvm: [path for path in subject.paths(tvm) if path in where[tvm]] for tvm in where}
+    spec = with_passes(spec or subject.case.spec, passes, own)
     check_spec(spec, where)
     return compilations(subject, spec)

@@ -3,17 +3,16 @@
 from __future__ import annotations
 
 import math
+import re
 from collections.abc import Mapping, Sequence
+from contextlib import nullcontext
 from enum import Enum
+from pathlib import Path
 from typing import Any
 
 import numpy as np
 
-import re
-from contextlib import nullcontext
-from pathlib import Path
-from difftest.base.errors import at, unknown
-from difftest.base.errors import BadInput, require
+from difftest.base.errors import BadInput, at, require, unknown
 from difftest.ir import arrays, dtypes
 from difftest.ir.dims import substitute
 from difftest.ir.dtypes import Array

@@ -4,15 +4,14 @@ from __future__ import annotations
 
 from collections.abc import Sequence
 
-from difftest.oracle import precision
-from difftest.ops.values import exact
 from difftest.ir import arrays
 from difftest.ir.case import Case
 from difftest.ir.dtypes import Array
 from difftest.ir.opaque import OPAQUE, Evaluation, Opaque
 from difftest.ir.program import Binding, Block, Param, Program
 from difftest.ir.types import TensorType, TupleType
-from difftest.oracle import reference
+from difftest.ops.values import exact
+from difftest.oracle import precision, reference
 
 
 def whole_case(

@@ -2,22 +2,48 @@
 
 from __future__ import annotations
 
+from collections.abc import Mapping
+from typing import Any
+
 from difftest.ir import frameworks
 from difftest.ir.case import Case
+from difftest.ir.stages import Stage
+from difftest.ir.types import TensorType
 from difftest.languages.source import Source
 
+# What fails before this line is no fault of TVM's. A repro script leaves it out.
+_TVM_STARTS = f'stage("{Stage.IMPORT}")'
 
-def from_onnx(dialect: str, code: str, options: str = "", foreign: bool = False) -> Source:
+
+def _keywords(options: Mapping[str, Any]) -> str:
+    return "".join(f", {name}={value!r}" for name, value in options.items())
+
+
+def from_onnx(dialect: str, code: str, options: Mapping[str, Any]) -> Source:
     """`code` defines `model`, and `options` are more arguments for the importer."""
-    return Source(
-        dialect, f"{code}\nmod = {dialect}_from_onnx(model{options})", foreign=foreign, framework=frameworks.ONNX
-    )
+    lines = ["import onnx", code, _TVM_STARTS]
+    if dialect == "relay":
+        lines.append(f"mod, _ = relay.frontend.from_onnx(model, freeze_params=True{_keywords(options)})")
+    else:
+        lines.insert(1, "from tvm.relax.frontend.onnx import from_onnx")
+        lines.append(f"mod = from_onnx(model{_keywords(options)})")
+    return Source(dialect, "\n".join(lines), framework=frameworks.ONNX)
 
 
-def from_exported(code: str, exported: str, options: str = "", foreign: bool = False) -> Source:
-    """`exported` is an expression for an ExportedProgram."""
-    code = f"{code}\nmod = relax_from_torch({exported}{options})"
-    return Source("relax", code, foreign=foreign, framework=frameworks.TORCH)
+def from_exported(code: str, options: Mapping[str, Any]) -> Source:
+    """`code` defines `program`, an ExportedProgram."""
+    lines = ["import torch", "from tvm.relax.frontend.torch import from_exported_program", code, _TVM_STARTS]
+    lines.append(f"mod = from_exported_program(program{_keywords(options)})")
+    return Source("relax", "\n".join(lines), framework=frameworks.TORCH)
+
+
+def from_traced(code: str, inputs: Mapping[str, TensorType]) -> Source:
+    """`code` defines `traced`, a TorchScript module."""
+    described = [(name, (type_.shape, type_.dtype)) for name, type_ in inputs.items()]
+    lines = ["import torch", code, _TVM_STARTS]
+    lines.append(f"mod, weights = relay.frontend.from_pytorch(traced, {described!r})")
+    lines.append('mod["main"] = relay.build_module.bind_params_by_name(mod["main"], weights)')
+    return Source("relay", "\n".join(lines), framework=frameworks.TORCH)
 
 
 def lower(case: Case, dialect: str) -> Source:
@@ -25,11 +51,12 @@ def lower(case: Case, dialect: str) -> Source:
     if frameworks.of_program(case.program) == frameworks.ONNX:
         from difftest.languages import onnx_models
 
-        return from_onnx(dialect, onnx_models.lower(case.program))
+        return from_onnx(dialect, onnx_models.lower(case.program), {})
     from difftest.languages import torch_models
 
-    code, exported = torch_models.lower(case)
     if dialect == "relay":
-        return Source(dialect, f"{code}\nmod = relay_from_torch(model, example)", framework=frameworks.TORCH)
-    is_whole = any(binding.attrs.get(frameworks.UNDECOMPOSED) for binding in case.program.walk())
-    return from_exported(code, exported, ", run_ep_decomposition=False" if is_whole else "")
+        arrays = (case.inputs[0][param.name] for param in case.program.main.params)
+        types = {f"x{place}": TensorType(array.shape, array.dtype.name) for place, array in enumerate(arrays)}
+        return from_traced(f"{torch_models.module(case)}\ntraced = torch.jit.trace(model, example)", types)
+    options = {"run_ep_decomposition": False} if torch_models.is_undecomposed(case) else {}
+    return from_exported(torch_models.exported(case), options)

@@ -87,7 +87,8 @@ def lower(program: Program) -> str:
             outputs.append(_declaration(name, type_, is_output=not is_static))
     inputs = [_declaration(names[param.name], param.type, is_output=False) for param in main.params]
     lists = {"nodes": nodes, "inputs": inputs, "outputs": outputs, "initializers": initializers}
-    lines = [_assignment(name, items) for name, items in lists.items() if items or name != "initializers"]
+    lines = ["from onnx import TensorProto, helper, numpy_helper"]
+    lines += [_assignment(name, items) for name, items in lists.items() if items or name != "initializers"]
     graph = f'helper.make_graph(nodes, "main", inputs, outputs{", initializers" if initializers else ""})'
     versions = f'opset_imports=[helper.make_opsetid("", {opset:d})], ir_version={onnx_nodes.IR_VERSION}'
     lines += [

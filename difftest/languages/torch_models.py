@@ -71,8 +71,8 @@ def _dynamic_shapes(params: Sequence[Param]) -> str:
     return tuple_of(shapes) if set(shapes) - {"{}"} else ""
 
 
-def lower(case: Case) -> tuple[str, str]:
-    """Code that defines `model` and its `example` inputs, and an expression for the model as it is exported."""
+def module(case: Case) -> str:
+    """Code that defines `model` and its `example` inputs."""
     names, main = fresh_names(case.program), case.program.main
     body, buffers = [], []
     for b in main.bindings:
@@ -96,20 +96,29 @@ def lower(case: Case) -> tuple[str, str]:
         f"model, example = Model(), {tuple_of(examples)}",
         *buffers,
     ]
-    dynamic = _dynamic_shapes(main.params)
-    return "\n".join(lines), f"torch.export.export(model, example{dynamic and ', dynamic_shapes='}{dynamic})"
+    return "\n".join(lines)
+
+
+def exported(case: Case) -> str:
+    """Code that defines `program` too."""
+    dynamic = _dynamic_shapes(case.program.main.params)
+    arguments = f"model, example, dynamic_shapes={dynamic}" if dynamic else "model, example"
+    return f"{module(case)}\nprogram = torch.export.export({arguments})"
+
+
+def is_undecomposed(case: Case) -> bool:
+    return any(binding.attrs.get(UNDECOMPOSED) for binding in case.program.walk())
 
 
 def decomposed_results(case: Case) -> list[Array]:
     """What the model gives once torch has exported and decomposed it. Empty if the importer gets it whole."""
-    if any(binding.attrs.get(UNDECOMPOSED) for binding in case.program.walk()):
+    if is_undecomposed(case):
         return []
-    code, exported = lower(case)
     names: dict[str, Any] = {"np": np, "torch": torch}
     inputs = [torch.tensor(array) for array in positional_inputs(case)[0]]
     with warnings.catch_warnings(action="ignore"):
-        exec(code, names)  # It is our own, as a worker would run it.
-        results = eval(exported, names).run_decompositions().module()(*inputs)
+        exec(exported(case), names)  # It is our own, as a worker would run it.
+        results = names["program"].run_decompositions().module()(*inputs)
     return [np.asarray(result) for result in arrays_in(results)]
 
 

@@ -7,10 +7,10 @@ from __future__ import annotations
 
 from collections.abc import Callable, Hashable, Sequence
 from typing import Any, TypeVar
+from weakref import WeakValueDictionary
 
 from cachetools import LRUCache
 
-from weakref import WeakValueDictionary
 from difftest.base.memo import memo
 from difftest.ir.dtypes import Array
 from difftest.ops import values

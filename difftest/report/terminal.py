@@ -58,6 +58,8 @@ def _result(verdict: Verdict) -> str:
     result = "agrees"
     if 2 * verdict.judged < verdict.elements:
         result = f"no difference, but only {percent(verdict.judged / verdict.elements)} of its elements were judged"
+    if verdict.message:
+        result += f" ({verdict.message})"
     if verdict.unreferenced:
         result += f"; {counted(verdict.unreferenced, 'op')} had no independent reference"
     return result

@@ -51,7 +51,12 @@ def _add_frameworks(release: Release, environment: Path) -> None:
     torch = importlib.util.find_spec("torch")
     if torch and torch.origin:
         packages = Path(sysconfig.get_path("purelib", "venv", {"base": str(environment)}))
-        (packages / "torch.pth").write_text(f"{Path(torch.origin).parent.parent}\n")
+        lines = [str(Path(torch.origin).parent.parent)]
+        if not release.ffi:
+            lines.append(
+                "import sys; sys.modules['tvm_ffi'] = None"
+            )  # Ours lies there too, and is not this TVM's.
+        (packages / "torch.pth").write_text("\n".join(lines) + "\n")
 
 
 def add_release(release: str, say: Callable[[str], None]) -> Install:

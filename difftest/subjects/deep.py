@@ -29,7 +29,7 @@ from difftest.oracle.verdicts import Verdict, mismatch
 from difftest.reduce import bisection
 from difftest.runner import obstacles
 from difftest.runner.probing import ProbedInstall
-from difftest.runner.session import Session, source_for
+from difftest.runner.session import Session
 from difftest.subjects.modules import ModuleSubject
 from difftest.subjects.programs import ProgramSubject
 from difftest.subjects.subject import Subject
@@ -81,15 +81,17 @@ class _Inspector:
         """None unless TVM gives as many tensors as the case has."""
         if obstacles.of_case(case, self.path, self.tvm):
             return None
-        source, patience = source_for(case, self.path, self.tvm), self.subject.patience
+        source, patience = self.suspect(case, "").source(self.path, self.tvm), self.subject.patience
         inputs = positional_inputs(case)
-        outcome = self.session.run(self.tvm, source, inputs, case.spec, [self.path], "stock", patience)[self.path]
+        outcome = self.session.run(self.tvm, source, inputs, case.spec, [self.path], "stock", patience)[
+            self.path
+        ]
         wanted = list(tensors_in(case.program.types()[case.program.main.result]))
         return outcome.results[0] if outcome.results and len(outcome.results[0]) == len(wanted) else None
 
     def suspect(self, case: Case, origin: str) -> Subject:
         home = self.subject.home if isinstance(self.subject, ModuleSubject | ProgramSubject) else None
-        return ProgramSubject(case, home, self.subject.patience, origin)
+        return ProgramSubject(case, home, self.subject.patience, origin, self.subject.additions)
 
     def around(self, case: Case, binding: Binding, operands: Sequence[Any]) -> Iterator[Case]:
         """The op alone on TVM's operands, and then with more and more of what leads to it."""
@@ -108,7 +110,9 @@ class _Inspector:
 
     def op_by_op(self, case: Case) -> Inspection | None:
         chain = reference.runs(case)[0]
-        steps = [b for b in edits.steps(case.program.main) if b.op not in ("tuple", "item") and is_data(b.type)]
+        steps = [
+            b for b in edits.steps(case.program.main) if b.op not in ("tuple", "item") and is_data(b.type)
+        ]
         results = self.results_of(reference.retyped(edits.returning(case, [b.name for b in steps])))
         if results is None:
             return None
@@ -129,7 +133,10 @@ class _Inspector:
                 origin = f"In the whole program the error starts at {where}."
                 found.suspects = [self.suspect(part, origin) for part in self.around(case, binding, operands)]
                 break
-            own, size = sum(int(value.judged().sum()) for _, value in pairs), sum(array.size for array in actual)
+            own, size = (
+                sum(int(value.judged().sum()) for _, value in pairs),
+                sum(array.size for array in actual),
+            )
             judged, elements = judged + own, elements + size
             if pairs and 2 * own >= size:
                 found.judged_ops += 1

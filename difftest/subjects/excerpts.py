@@ -6,6 +6,7 @@ The source is read, not imported: importing it would import TVM.
 from __future__ import annotations
 
 import ast
+import re
 from collections.abc import Iterable
 from functools import cache
 from pathlib import Path
@@ -17,9 +18,6 @@ _IMPORTS = {
     "tempfile": "import tempfile",
     "TypeVar": "from typing import TypeVar",
     "np": "import numpy as np",
-    "onnx": "import onnx",
-    "helper": "from onnx import TensorProto, helper, numpy_helper",
-    "torch": "import torch",
     "tvm": "import tvm",
     "relax": "from tvm import relax",
     "relay": "from tvm import relay",
@@ -49,7 +47,7 @@ class _Plain(ast.NodeTransformer):
 @cache
 def _definitions() -> dict[str, ast.stmt]:
     found: dict[str, ast.stmt] = {}
-    for file in ("compat.py", "paths.py", "steps.py", "conventions.py", "entries.py", "importers.py"):
+    for file in ("compat.py", "paths.py", "steps.py", "conventions.py", "entries.py"):
         text = Path(difftest.worker.__file__).with_name(file).read_text(encoding="utf-8")
         for node in ast.parse(text).body:
             if isinstance(node, ast.FunctionDef):
@@ -67,8 +65,6 @@ def _names(tree: ast.AST) -> set[str]:
             read.add(node.id)
         elif isinstance(node, ast.FunctionDef):
             defined.add(node.name)
-        elif isinstance(node, ast.Import):
-            defined.update(alias.name for alias in node.names)
     return read - defined
 
 
@@ -85,8 +81,25 @@ def needs(code: Iterable[str]) -> tuple[list[str], list[str]]:
     return imports, [ast.unparse(node) for name, node in definitions.items() if name in used]
 
 
+def without_stages(code: str) -> str:
+    return re.sub(r'(?m)^stage\("\w+"\)\n', "", code)
+
+
+def inlined(functions: list[str], main: str) -> tuple[list[str], str]:
+    """A function that only returns an expression gives way to it, if it is always called with its parameters' names."""
+    texts = [*functions, main]
+    for place in range(len(functions)):
+        short = re.fullmatch(r"def ((\w+)\([\w, ]*\)):\n    return ([\w.]+\(.*\))", texts[place])
+        others = "\n".join(texts[:place] + texts[place + 1 :])
+        if short and len(re.findall(rf"\b{short[2]}\b", others)) == others.count(short[1]):
+            texts[place] = ""
+            texts = [text.replace(short[1], short[3]) for text in texts]
+    return list(filter(None, texts[:-1])), texts[-1]
+
+
 def standalone(code: str) -> str:
     """The source of a module, with the imports that it lacks."""
+    code = without_stages(code)
     imports, shims = needs([code])
     lacking = [text for text in (*imports, *shims) if f"\n{text}\n" not in f"\n{code}\n"]
     return with_first_import("\n".join([*lacking, "", code]).lstrip())

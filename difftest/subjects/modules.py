@@ -6,14 +6,13 @@ import contextlib
 from collections.abc import Callable, Collection, Iterator, Mapping, Sequence
 from dataclasses import dataclass, field, replace
 
-from difftest.edit import isolation
 from difftest.base.errors import BadInput
 from difftest.catalog.paths import dialect_of
-from difftest.edit import edits
+from difftest.edit import edits, isolation
 from difftest.ir import archives
 from difftest.ir.case import Case, positional_inputs
 from difftest.ir.spec import Spec
-from difftest.languages.source import Source
+from difftest.languages.source import Additions, Source
 from difftest.oracle.verdicts import Verdict
 from difftest.reduce import reducer
 from difftest.reduce.problem import Problem
@@ -56,9 +55,11 @@ class ModuleSubject(Subject):
     declined: Declined | None = None
     only: Collection[str] | None = None
     patience: float = 1
+    origin: str = ""
+    additions: Additions | None = None
 
     def _refusal(self, path: str) -> str | None:
-        if self.declined and self.case.spec == Spec():
+        if self.declined and self.case.spec == Spec() and not self.additions:
             return self.declined.reason
         return self.refusals.get(path)
 
@@ -71,7 +72,8 @@ class ModuleSubject(Subject):
                 verdicts[path] = Verdict(path, "unsupported", message=reason)
         able = [path for path in paths if path not in verdicts]
         route = "stock" if route == "fast" else route  # The shortcuts are made for the code that we write.
-        for verdict in session.check(tvm, self.case, able, route, patience * self.patience, self.own_source):
+        patience *= self.patience
+        for verdict in session.check(tvm, self.case, able, route, patience, self.own_source, self.additions):
             if self.declined and verdict.signature == self.declined.signature:
                 verdict = Verdict(verdict.path, "unsupported", message=self.declined.reason)
             verdicts[verdict.path] = verdict
@@ -83,10 +85,17 @@ class ModuleSubject(Subject):
         own = [path for path in super().paths(tvm) if dialect_of(path) == self.own_source.dialect]
         return [path for path in own if self.only is None or path in self.only]
 
-    def rewritings(self) -> Iterator[ProgramSubject]:
+    def _written(self, case: Case) -> ProgramSubject:
+        return ProgramSubject(case, self.home, self.patience, additions=self.additions)
+
+    def rewritings(self) -> Iterator[Subject]:
+        """Those without the user's passes come first, since a failure that needs none is TVM's own."""
+        if self.additions:
+            plain = replace(self, additions=None)
+            yield from (*plain.rewritings(), plain)
         for make in self.forms:
             with contextlib.suppress(BadInput):
-                yield ProgramSubject(replace(make(), spec=self.case.spec), self.home, self.patience)
+                yield self._written(replace(make(), spec=self.case.spec))
 
     def with_spec(self, spec: Spec) -> ModuleSubject:
         return replace(self, case=replace(self.case, spec=spec))
@@ -96,13 +105,13 @@ class ModuleSubject(Subject):
 
     def without(self, names: Collection[str]) -> Subject | None:
         cut = edits.without(self.case, names) if not self.why_whole else None
-        return ProgramSubject(isolation.with_weights_as_inputs(cut), self.home, self.patience) if cut else None
+        return self._written(isolation.with_weights_as_inputs(cut)) if cut else None
 
     def reduce(self, problem: Problem, place: tuple[int, int] | None) -> None:
         reducer.reduce_settings(problem)
 
     def source(self, path: str, tvm: ProbedInstall) -> Source:
-        return self.own_source
+        return self._with_additions(self.own_source)
 
     def files(self) -> Files:
         inputs = archives.packed(dict(zip(self.names, positional_inputs(self.case)[0])))

@@ -2,14 +2,14 @@
 
 from __future__ import annotations
 
-from collections.abc import Sequence
+from collections.abc import Iterator, Sequence
 from dataclasses import dataclass, replace
 
 from difftest.base import documents
 from difftest.ir import archives
 from difftest.ir.case import Case
 from difftest.languages import support
-from difftest.languages.source import Abilities, Source, fresh_names
+from difftest.languages.source import Abilities, Additions, Source, fresh_names
 from difftest.oracle.verdicts import Verdict
 from difftest.runner.probing import ProbedInstall
 from difftest.runner.session import Route, Session, source_for
@@ -19,34 +19,33 @@ from difftest.subjects.subject import CASE_FILE, Files, Subject
 
 @dataclass(frozen=True, eq=False)
 class ProgramSubject(Subject):
-    """`home` is the install that read it, if it comes from a module. Only that one can take its opaque bindings.
-
-    origin: a sentence on where it came from, for the reader of a finding.
-    """
+    """`home` is the install that read it, if it comes from a module. Only that one can take its opaque bindings."""
 
     case: Case
     home: ProbedInstall | None = None
     patience: float = 1
     origin: str = ""
+    additions: Additions | None = None
 
     def check(
         self, session: Session, tvm: ProbedInstall, paths: Sequence[str], route: Route, patience: float = 1
     ) -> list[Verdict]:
-        return session.check(tvm, self.case, paths, route, patience * self.patience)
+        return session.check(tvm, self.case, paths, route, patience * self.patience, additions=self.additions)
 
     def paths(self, tvm: ProbedInstall) -> list[str]:
         if self.home and self.home.name != tvm.name and self.case.program.opaques():
             return []
         return super().paths(tvm)
 
+    def rewritings(self) -> Iterator[Subject]:
+        if self.additions:
+            yield replace(self, additions=None)
+
     def edited(self, case: Case) -> Subject:
         return replace(self, case=case)
 
     def source(self, path: str, tvm: ProbedInstall) -> Source:
-        return source_for(self.case, path, tvm)
-
-    def notes(self, session: Session, tvm: ProbedInstall, failure: Verdict) -> list[str]:
-        return [*filter(None, [self.origin]), *super().notes(session, tvm, failure)]
+        return self._with_additions(source_for(self.case, path, tvm))
 
     def files(self) -> Files:
         if opaques := self.case.program.opaques():

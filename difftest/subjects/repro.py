@@ -103,7 +103,9 @@ def _running(
     lines += [f"run({_all(earlier)})" for earlier in inputs[:index]]
     lines.append(f"inputs = {source.inputs or _all(inputs[index])}")
     if failure.status != "round-trip" or failure.place is None:
-        return lines + _check(failure, "flatten(run(inputs))", expected[index])
+        # An error needs no tensors, unless it is in taking the result apart.
+        is_early = not failure.status.startswith("wrong") and failure.stage != Stage.RUN
+        return lines + _check(failure, "run(inputs)" if is_early else "flatten(run(inputs))", expected[index])
     original = f"{paths.named(str(paths.named(path).reloads)).function}(mod, target)"
     if convention:
         original = f"{convention}({original})"
@@ -165,9 +167,12 @@ def _assembled(source: Source, spec: Spec, verdict: Verdict, setup: list[str], b
     imports, definitions = excerpts.needs([source.code, main])
     shims = [text for text in definitions if not text.startswith("def ")]
     functions = [text for text in definitions if text.startswith("def ")]
-    parts = ["\n".join([_HEADER, *imports, *shims]), source.code, "\n".join(functions), main]
+    if not any(text.partition("(")[0].removeprefix("def ") in source.code for text in functions):
+        functions, main = excerpts.inlined(functions, main)
+    header = [_HEADER, *imports, *shims]
+    parts = ["\n".join(header), excerpts.without_stages(source.code), "\n".join(functions), main]
     title = _TITLE.format(path=verdict.path, status=verdict.status)
-    return title + "\n" + excerpts.with_first_import("\n\n".join(parts)) + "\n"
+    return title + "\n" + excerpts.with_first_import("\n\n".join(filter(None, parts))) + "\n"
 
 
 def poisoned(script: str) -> str:

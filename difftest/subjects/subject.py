@@ -4,12 +4,13 @@ from __future__ import annotations
 
 from abc import ABC, abstractmethod
 from collections.abc import Collection, Iterator, Sequence
+from dataclasses import replace
 
 from difftest.catalog import pipelines, routing
-from difftest.catalog.paths import dialect_of
+from difftest.catalog.paths import dialect_of, named
 from difftest.edit import edits
 from difftest.ir.case import Case
-from difftest.languages.source import Source
+from difftest.languages.source import Additions, Source
 from difftest.oracle.verdicts import Verdict
 from difftest.reduce import reducer
 from difftest.reduce.problem import Problem
@@ -30,7 +31,13 @@ class Subject(ABC):
 
     case: Case
     patience: float = 1  # Multiplies the time limit.
-    tests_tvm = True  # Otherwise a failure is the user's, and blame does not look for it in TVM's build.
+    additions: Additions | None = None  # The user's own passes, which come after those of the spec.
+    origin: str = ""  # A sentence on where it came from, for the reader of a finding.
+
+    @property
+    def tests_tvm(self) -> bool:
+        """Otherwise a failure is the user's: it is no known bug, and blame does not look for it in TVM's build."""
+        return self.additions is None
 
     # How it runs.
 
@@ -42,14 +49,16 @@ class Subject(ABC):
 
     def paths(self, tvm: ProbedInstall) -> list[str]:
         """The paths of this install that it can be tried on."""
-        return routing.paths_for(self.case, tvm.paths)
+        meant = routing.paths_for(self.case, tvm.paths)
+        return [path for path in meant if self.tests_tvm or named(path).takes_spec]
 
     def paths_beside(self, path: str, tvm: ProbedInstall) -> list[str]:
         return [other for other in self.paths(tvm) if dialect_of(other) == dialect_of(path)]
 
     def passes(self, path: str) -> list[str]:
         """The names of those that it applies on the way to the path."""
-        return pipelines.names_on(path, self.case.spec)
+        own = [step.name for step in self.additions.passes] if self.additions else []
+        return [*pipelines.names_on(path, self.case.spec), *own]
 
     def excuse(self, session: Session, tvm: ProbedInstall, failure: Verdict) -> str | None:
         """Why this failure, though confirmed, is no finding."""
@@ -79,6 +88,9 @@ class Subject(ABC):
     @abstractmethod
     def source(self, path: str, tvm: ProbedInstall) -> Source: ...
 
+    def _with_additions(self, source: Source) -> Source:
+        return replace(source, additions=self.additions) if self.additions else source
+
     def script(self, tvm: ProbedInstall, failure: Verdict, seconds: float) -> str:
         """A script that shows the failure. `seconds` is the limit for a timeout."""
         return repro.script(self.source(failure.path, tvm), self.case, failure, seconds * self.patience)
@@ -92,9 +104,12 @@ class Subject(ABC):
         calls = [
             name for opaque in self.case.program.opaques() if not opaque.independent for name in opaque.calls
         ]
-        if not calls or not failure.status.startswith("wrong"):
-            return []
-        names = ", ".join(dict.fromkeys(calls))
-        return [
-            f"There is no independent reference for {names}: its expected values are TVM's own, with no pass."
-        ]
+        notes = [self.origin] if self.origin else []
+        if self.additions:
+            notes.append("It is right without your own pass.")
+        if calls and failure.status.startswith("wrong"):
+            names = ", ".join(dict.fromkeys(calls))
+            notes.append(
+                f"There is no independent reference for {names}: its expected values are TVM's own, with no pass."
+            )
+        return notes

@@ -11,7 +11,7 @@ import inspect
 import os
 import re
 import sys
-from collections.abc import Mapping
+from collections.abc import Mapping, Sequence
 from dataclasses import dataclass, field
 from functools import cache
 from pathlib import Path
@@ -26,14 +26,15 @@ from difftest.languages.source import Additions, call
 _DOTTED = r"[A-Za-z_]\w*(?:\.[A-Za-z_]\w*)*"
 
 _OWN_PASS = '''
-def own_pass(**args):
-    """`own` is a pass, makes one, or is a function of the module. It gets a copy, which it may edit."""
+def own_pass(own, /, **args):
+    """`own` is a pass, makes one, or is a function of the module. It gets a copy, or for TIR the kernels."""
     try:
         makes = not isinstance(own, tvm.transform.Pass) and inspect.signature(own).bind(**args)
     except TypeError:
         makes = isinstance(own, type)
     transform = own(**args) if makes else functools.partial(own, **args)
-    return lambda mod: transform(mod.clone())
+    is_for_tir = any(kind.__name__ == "PrimFuncPass" for kind in type(transform).__mro__)
+    return lambda mod: transform(tvm.relax.transform.LegalizeOps()(mod) if is_for_tir else mod.clone())
 '''
 
 _OWN_PATH = """
@@ -175,10 +176,31 @@ def of_pass(transform: object, args: Mapping[str, Any] | None, dialect: str, pro
     if space := re.match(r"tvm\.(relax|relay)\.transform\b", module):
         return of_pass(name, args, space[1], project)  # By name, its known bugs are recognised.
     made = call(
-        "own_pass", *(f"{key}={value!r}" for key, value in _plain({**own_args, **(args or {})}).items())
+        "own_pass",
+        "own",
+        *(f"{key}={value!r}" for key, value in _plain({**own_args, **(args or {})}).items()),
     )
     code = _import(module, name, project, "functools, inspect, sys") + _OWN_PASS
     return Extension(name, _dialect(dialect), additions=Additions(code, (Step(name, made),)))
+
+
+def of_named_passes(names: Sequence[str], project: Path) -> Additions:
+    """Each is `package.module:name` or `file.py:name`."""
+    lines, steps = ["import functools, inspect, runpy, sys"], []
+    for place, given in enumerate(names):
+        where, _, name = given.rpartition(":")
+        if where.endswith(".py"):
+            file = Path(where).absolute()
+            if not file.is_file():
+                raise BadInput(f"--pass {given}: there is no file {where}")
+            lines.append(f"sys.path.append({str(file.parent)!r})")
+            lines.append(f"own{place} = runpy.run_path({str(file)!r})[{records.identifier(name)!r}]")
+        else:
+            module, name, _ = _reference(given)
+            lines.append(f"sys.path += {list(filter(None, [_root(module), str(project)]))!r}")
+            lines.append(f"from {module} import {name} as own{place}")
+        steps.append(Step(name, f"own_pass(own{place})"))
+    return Additions("\n".join(lines) + _OWN_PASS, tuple(steps))
 
 
 def of_path(runner: object, dialect: str, project: Path) -> Extension:

@@ -51,7 +51,10 @@ class TrialSubject(Subject):
 
     case: Case
     trial: Trial
-    tests_tvm = False
+
+    @property
+    def tests_tvm(self) -> bool:
+        return False
 
     def check(
         self, session: Session, tvm: ProbedInstall, paths: Sequence[str], route: Route, patience: float = 1

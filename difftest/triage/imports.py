@@ -47,7 +47,11 @@ def compilers_part(
     session: Session, tvm: ProbedInstall, subject: Subject, failure: Verdict
 ) -> Failing | None:
     """The failure as one of the imported module on the VM, if the importer has no part in it."""
-    if not _is_past_the_importer(failure) or len(subject.case.program.tensor_ops()) > _MOST_OPS:
+    if (
+        not _is_past_the_importer(failure)
+        or not subject.tests_tvm
+        or len(subject.case.program.tensor_ops()) > _MOST_OPS
+    ):
         return None
     imported = _imported(session, tvm, subject, failure.path)
     if (

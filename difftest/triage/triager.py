@@ -100,11 +100,15 @@ class Triager:
         fixed = isinstance(self.session, Contrast) and tvm.name == self.session.against.name
         return "fixed/" if fixed else "findings/"
 
+    def _known_for(self, tvm: ProbedInstall, subject: Subject) -> Sequence[KnownBug]:
+        """A failure that needs the user's own pass is none of TVM's known bugs."""
+        return () if subject.additions else self.known.get(tvm.name, ())
+
     def _suspect(
         self, tvm: ProbedInstall, subject: Subject, failure: Verdict, route: Route
     ) -> tuple[KnownBug | str | None, set[str]]:
         """The known bug, or the folder of the finding, that the failure is put down to, and the bindings to blame."""
-        for bug in self.known.get(tvm.name, ()):
+        for bug in self._known_for(tvm, subject):
             if bug.matcher.recognises(subject.case, failure) and self._is_old(
                 tvm, subject, failure, route, bug
             ):
@@ -226,7 +230,7 @@ class Triager:
 
     def _shows_as_known(self, tvm: ProbedInstall, first: Failing, confirmed: Failing) -> bool:
         """A known bug can have another symptom on the fast route, or in a larger program."""
-        for bug in self.known.get(tvm.name, ()):
+        for bug in self._known_for(tvm, confirmed[0]):
             recognises = bug.matcher.recognises
             is_news = recognises(confirmed[0].case, confirmed[1]) and not recognises(first[0].case, first[1])
             if is_news and self._is_old(tvm, *confirmed, "alone", bug):

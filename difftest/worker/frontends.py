@@ -16,7 +16,8 @@ from difftest.worker.compat import relay
 
 # An importer states a limit by raising an error on purpose, in words such as these.
 _STATED_LIMIT = re.compile(
-    r"support|implement|\bonly\b|(?-i:constant)|static|dynamic|symbolic|\bknown\b|cannot handle|can't handle", re.I
+    r"support|implement|\bonly\b|(?-i:constant)|static|dynamic|symbolic|\bknown\b|cannot handle|can't handle",
+    re.I,
 )
 
 

@@ -236,6 +236,19 @@ class Handed:
 
 
 @dataclass(frozen=True)
+class ModelHanded:
+    """A model that a script gave to an importer. It stands for the module that came of it, as a `Handed` does.
+
+    form: `onnx`, `exported` or `traced`. data: its bytes. options: the importer's other arguments that are plain data.
+    """
+
+    dialect: str
+    form: str
+    data: Array
+    options: dict[str, Any]
+
+
+@dataclass(frozen=True)
 class Attempt:
     """A script is about to apply the last of these passes to a module, or with a `path`, to build what they gave.
 

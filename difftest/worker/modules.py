@@ -3,7 +3,6 @@
 from __future__ import annotations
 import __future__
 
-import re
 import sys
 import tempfile
 import types
@@ -17,16 +16,11 @@ from tvm.script import ir as I
 from tvm.script import relax as R
 
 from difftest.ir import lazy_annotations
-from difftest.worker import importers
 from difftest.worker.compat import T, relay
+from difftest.worker.stages import stage
 
 IMPORTS = {"np": np, "tvm": tvm, "relax": relax, "relay": relay, "I": I, "R": R, "T": T, "TypeVar": TypeVar}
-# What the source of a model may name besides. The frameworks are loaded only for code that names them.
-_IMPORTERS = {name: function for name, function in vars(importers).items() if "_from_" in name}
-_FRAMEWORKS = {
-    "onnx": "import onnx.parser\nfrom onnx import TensorProto, helper, numpy_helper",
-    "torch": "import torch",
-}
+IMPORTS["stage"] = stage  # The source of a model says where the importer starts.
 
 
 def execute(code: str, name: str = "difftest_source") -> dict[str, Any]:
@@ -35,9 +29,6 @@ def execute(code: str, name: str = "difftest_source") -> dict[str, Any]:
     file.write_text(code, encoding="utf-8")
     module = sys.modules[name] = types.ModuleType(name)
     vars(module).update(IMPORTS if name != "__main__" else {}, __file__=str(file))
-    if name != "__main__" and (found := re.search(r"^mod = \w+_from_(onnx|torch)\(", code, re.MULTILINE)):
-        vars(module).update(_IMPORTERS)
-        exec(_FRAMEWORKS[found[1]], vars(module))
     flags = __future__.annotations.compiler_flag if lazy_annotations.are_lazy(code) else 0
     exec(compile(code, file, "exec", flags, dont_inherit=True), vars(module))
     return vars(module)

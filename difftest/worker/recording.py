@@ -22,9 +22,9 @@ import tvm
 from tvm import relax
 
 from difftest.ir.stages import Stage
-from difftest.worker import failures, modules
+from difftest.worker import failures, handed_models, modules
 from difftest.worker.compat import name_of, optional, relay, same_structure
-from difftest.worker.messages import Attempt, Fed, Handed, ImporterUsed, Record, ScriptFailed
+from difftest.worker.messages import Attempt, Fed, Handed, ImporterUsed, ModelHanded, Record, ScriptFailed
 from difftest.worker.stages import current, stage
 
 Steps = list[tuple[str, dict[str, Any]]]
@@ -115,6 +115,22 @@ class _Recorder:
 
     def _remember(self, mod: Any, origin: int, steps: Steps) -> None:
         self._histories[hash(mod)] = mod, mod.clone(), origin, steps
+
+    def import_model(self, dialect: str, form: str, stock: Any, *args: Any, **kwargs: Any) -> Any:
+        model, options = handed_models.arguments(stock, args, kwargs)
+        try:
+            data = handed_models.saved(form, model)
+        except (
+            Exception
+        ):  # It is no model, which the importer will say, or one that its framework cannot save.
+            return _import_model(stock, *args, **kwargs)
+        current.note(ModelHanded(dialect, form, data, handed_models.passed_on(options)))
+        origin, self._count = self._count, self._count + 1
+        current.note(Attempt(origin, []))
+        result = stock(*args, **kwargs)
+        if not handed_models.moves_weights(options):
+            self._remember(result[0] if isinstance(result, tuple) else result, origin, [])
+        return result
 
     def make_pass(self, stock: Any, *args: Any, **kwargs: Any) -> Any:
         made = stock(*args, **kwargs)
@@ -245,6 +261,8 @@ def _watch_tvm(recorder: _Recorder) -> None:
     watch(relax, "build", build("relax.vm"))
     watch(relax.VirtualMachine, "__getitem__", recorder.get_function)
     watch(relax.VirtualMachine, "set_input", recorder.call_by_name)
+    for owner, name, form in handed_models.relax_importers():
+        watch(owner, name, functools.partial(recorder.import_model, "relax", form) if form else _import_model)
     if relay is None:
         return
     graph, vm = optional("tvm.contrib.graph_executor").GraphModule, optional("tvm.runtime.vm").VirtualMachine
@@ -252,7 +270,9 @@ def _watch_tvm(recorder: _Recorder) -> None:
         watch(owner, "build", build("relay.graph"))
         watch(owner, "create_executor", recorder.create_executor)
     for name in dir(relay.frontend):
-        if name.startswith("from_") and callable(getattr(relay.frontend, name)):
+        if form := {"from_onnx": "onnx", "from_pytorch": "traced"}.get(name, ""):
+            watch(relay.frontend, name, functools.partial(recorder.import_model, "relay", form))
+        elif name.startswith("from_") and callable(getattr(relay.frontend, name)):
             watch(relay.frontend, name, _import_model)
     watch(relay.vm, "compile", build("relay.vm"))
     watch(graph, "set_input", recorder.set_graph_input)
@@ -263,7 +283,7 @@ def _watch_tvm(recorder: _Recorder) -> None:
 
 
 def _importers() -> set[str]:
-    """Relax's front ends are loaded only when a script asks for them, so they are not there to be watched."""
+    """Relax's other front ends are loaded only when a script asks for them, so they are not there to be watched."""
     names = (name.split(".") for name in sys.modules if name.startswith("tvm.relax.frontend."))
     return {parts[3] for parts in names} - {"nn", "common"}
 

@@ -2,7 +2,6 @@
 
 from __future__ import annotations
 
-import contextlib
 import re
 import warnings
 from collections.abc import Callable, Sequence
@@ -239,4 +238,6 @@ def answer(binding: Binding, operands: Sequence[Nested]) -> Answer:
     precise = _if_possible(_in_evaluator, binding, wide)
     if not _are_near(tensors, precise) and binding.attrs[OPSET] < versions_of(binding.op)[-1]:
         precise = _if_possible(_in_evaluator_converted, binding, wide) or precise
-    return Answer(result, precise, second or precise or _if_possible(_in_evaluator, binding, operands), unspecified)
+    return Answer(
+        result, precise, second or precise or _if_possible(_in_evaluator, binding, operands), unspecified
+    )
