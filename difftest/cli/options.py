@@ -38,7 +38,7 @@ Passes = Annotated[
     Option(
         "--pass",
         metavar="NAME",
-        help="A pass to apply before building, in order: TVM's, or your own as FILE.py:NAME or MODULE:NAME.",
+        help="A pass to apply, in order: TVM's, or yours as FILE.py:NAME or MODULE:NAME.",
     ),
 ]
 SpecFile = Annotated[Path | None, Option("--spec", metavar="FILE", help="A compile spec, in JSON.")]

@@ -69,7 +69,10 @@ def _tolerance(data: Array, dtype: str, operands: Sequence[Value], noise: Array)
     term = max((_mean(np.fmin(operand.scale, _LARGEST_TERM)) for operand in floats), default=0)
     size = _size(data)
     own = (_ROUNDINGS + math.sqrt(terms)) * eps * (size + _mean(size) + term)
-    return np.asarray(own + _NOISE_MARGIN * (noise + _mean(noise)) + dtypes.float_info(dtype)[1])
+    flushed = np.where(
+        own > 0, dtypes.float_info(dtype)[1], 0
+    )  # What is below the least normal number may be 0.
+    return np.asarray(own + _NOISE_MARGIN * (noise + _mean(noise)) + flushed)
 
 
 def _fitting(others: list[Array] | None, tensors: list[Array]) -> list[Any]:
