@@ -116,6 +116,13 @@ def home(tmp_path_factory):
         installs.save(Install("with-torch", sys.executable, env))
         for name in ("planted", "quick"):
             installs.save(Install(name, sys.executable, env | {"PLANTED_WITHOUT": "torch"}))
+        for name, faults, without in (
+            ("bad-onnx", "onnx-softsign fused-values wrong-cos scaled-sin", "torch"),
+            ("bad-torch", "torch-cumsum", "onnx"),
+        ):
+            installs.save(
+                Install(name, sys.executable, env | {"PLANTED_FAULTS": faults, "PLANTED_WITHOUT": without})
+            )
     return folder
 
 

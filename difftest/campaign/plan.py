@@ -30,8 +30,9 @@ _RANDOM, _SINGLES, _ELEMENTWISE, _VARIATIONS, _CHAINS, _PATTERNS, _DEMANDING = 1
 # In each batch, a tour of the next few ops takes the stock route on some paths, so that every op meets LLVM's optimizer.
 _STOCK_TOUR_AT = 5
 # One other program in this many takes it too: a prime, so that every kind gets its turn.
-_STOCK_EVERY = 47
+_STOCK_EVERY = 7
 _STOCK_TURNS = len({path.stock_turn for path in PATHS.values()} - {None})
+_STOCK_MODEL_EVERY = 29  # An importer does the same on either route.
 _SAMPLED_EVERY = 3
 _UNSTEERED_EVERY = 8
 
@@ -96,6 +97,12 @@ class Plan:
         """Check the program that has this place in this batch."""
         where, stock = self._paths_at(index, position), self._stock_paths(index, position)
         route: Route = "fast" if self.shortcuts else "separate"
+        if (
+            self.shortcuts
+            and frameworks.of_program(case.program)
+            and (index + position) % _STOCK_MODEL_EVERY == 0
+        ):
+            route = "stock"
         # Some batches avoid no known bug, so that its neighbourhood is still searched.
         avoid = index % _UNSTEERED_EVERY != _UNSTEERED_EVERY - 1
         # A model is one call or a few, so a cut would leave nothing of it to check.
@@ -106,7 +113,7 @@ class Plan:
 
     def _stock_paths(self, index: int, position: int) -> Sequence[str]:
         """The paths on which this program takes the stock route in place of the fast one."""
-        turn, place = divmod(index * 7 + position + 1, _STOCK_EVERY)
+        turn, place = divmod(index * 53 + position + 1, _STOCK_EVERY)
         if not self.shortcuts or (place and position != _STOCK_TOUR_AT):
             return ()
         chosen = sorted({path for paths in for_programs(self.paths).values() for path in paths})

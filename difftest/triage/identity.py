@@ -108,8 +108,15 @@ def conditions(case: Case) -> list[str]:
     for fact in sorted(facts):
         if fact == "scalar" and "rank=0" not in facts:
             continue  # Only its result has rank 0, as that of any reduced sum has.
+        if frameworks.of_op(anchor.op) and isinstance(anchor.attrs.get(fact.removeprefix("attr:")), str):
+            continue  # Another fact gives its value.
         if _is_condition(fact, facts, anchor) and not fact.startswith("producer="):
-            words.append(fact.removeprefix("dtype=").removeprefix("attr:").replace(":", " "))
+            words.append(
+                fact.removeprefix("dtype=")
+                .removeprefix("attr:")
+                .replace(":", " ")
+                .replace("before=", "opset below ")
+            )
     return words
 
 

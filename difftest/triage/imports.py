@@ -62,7 +62,7 @@ def compilers_part(
         return None
     ops = ", ".join(dict.fromkeys(calls(subject.case.program)))
     origin = f"The compiler is at fault, and not the importer: {failure.path} makes a right module of {ops}."
-    module = ProgramSubject(imported, origin=origin)
+    module = ProgramSubject(imported, origin=f"{subject.origin} {origin}".strip())
     vm = paths.vm_of(paths.dialect_of(failure.path))
     (verdict,) = confirmation.check(session, tvm, module, [vm], "stock")
     return (module, verdict) if verdict.failed else None
@@ -76,8 +76,8 @@ def blame(session: Session, tvm: ProbedInstall, subject: Subject, failure: Verdi
         return f"The importer is at fault: it fails at {failure.message.splitlines()[-1]}."
     is_small = len(subject.case.program.tensor_ops()) <= _MOST_OPS
     imported = _imported(session, tvm, subject, failure.path) if is_small else None
-    if imported is None or reference.opaque_failures(imported):
-        return "The importer makes a module that fails, and that difftest's own reference cannot run."
+    if imported is None or any(value.doubt.any() for value in reference.expected(imported)[0]):
+        return "The importer or the compiler may be at fault: difftest's own reference cannot judge the imported module."
     if _means_the_same(imported, subject.case, failure.path):
         return "The importer's module means what the model does, and fails only in the form that the importer gave it."
     if unknown := [

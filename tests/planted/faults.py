@@ -269,10 +269,54 @@ def _plant_in_pass(name, edit):
     setattr(relax.transform, name, planted)
 
 
+def _plant_in_onnx_importer():
+    """Softsign is imported as tanh."""
+    from tvm import relax
+    from tvm.relax.frontend.onnx import onnx_frontend
+
+    onnx_frontend.Softsign._impl_v1 = classmethod(lambda _, bb, inputs, *others: relax.op.tanh(inputs[0]))
+
+
+def _plant_in_torch_importer():
+    """aten.cumsum ignores its axis."""
+    from tvm import relax
+    from tvm.relax.frontend.torch.base_fx_graph_translator import BaseFXGraphImporter
+
+    BaseFXGraphImporter._cumsum = lambda self, node: self.block_builder.emit(
+        relax.op.cumsum(self.env[node.args[0]], 0)
+    )
+
+
+def _plant_in_fused_values():
+    """Once sqrt is fused with the negative that reads it, the result is 2% off."""
+    import tvm
+    from tvm import relax
+
+    original = relax.transform.FuseTIR
+
+    def fuse(mod):
+        mod = original()(mod)
+        for name, function in mod.functions_items():
+            if re.search(r"fused_.*sqrt.*negative", name.name_hint):
+                text = function.script().replace("T.float32(-1.0)", "T.float32(-1.02)")
+                mod[name] = tvm.script.from_source(text)
+        return mod
+
+    relax.transform.FuseTIR = lambda: fuse
+
+
+OTHER_FAULTS = {
+    "bad-fusion": _plant_in_fusion,
+    "fused-values": _plant_in_fused_values,
+    "onnx-softsign": _plant_in_onnx_importer,
+    "torch-cumsum": _plant_in_torch_importer,
+}
+
+
 def plant(names):
     for name in names:
-        if name == "bad-fusion":
-            _plant_in_fusion()
+        if name in OTHER_FAULTS:
+            OTHER_FAULTS[name]()
         elif name in PASS_FAULTS:
             _plant_in_pass(*PASS_FAULTS[name])
         elif name in SERIALIZER_FAULTS:

@@ -214,6 +214,8 @@ def _unspecified(binding: Binding, operands: Sequence[Nested], count: int) -> fr
     is_random = _RANDOM.search(binding.op) or (trains and operands[-1].any())
     if is_random or (binding.op == "onnx.TopK" and binding.attrs.get("sorted") == 0):
         return frozenset(range(count))
+    if binding.op == "onnx.RoiAlign" and binding.attrs.get("mode") == "max":
+        return frozenset([0])  # onnxruntime says that it is wrong here, and the evaluator follows it.
     if binding.op == "onnx.Dropout" and binding.attrs[OPSET] < 12:
         return frozenset([1])  # Nothing is said of the mask outside training.
     return frozenset()

@@ -1,0 +1,171 @@
+"""Fuzzing the importers: the models, their reference, and who is blamed."""
+
+import json
+import subprocess
+import sys
+
+import numpy as np
+import pytest
+from handwritten import f32
+
+from difftest.base.errors import BadInput
+from difftest.bugs import known, presence
+from difftest.campaign import importing
+from difftest.edit import models
+from difftest.generate.models import batches
+from difftest.inputs import op_tests
+from difftest.ir import arrays
+from difftest.ir.case import Case
+from difftest.ir.program import Binding, Block, Param, Program
+from difftest.ops.values import SURE
+from difftest.oracle import reference
+from difftest.oracle.verdicts import mismatch
+
+
+def model_of(op, *operands, **attrs):
+    inputs = {f"x{place}": operand for place, operand in enumerate(operands)}
+    params = tuple(Param(name, arrays.type_of(array)) for name, array in inputs.items())
+    main = Block(params, (Binding("y", op, tuple(inputs), attrs),), "y")
+    return reference.validated(Case(Program(main), (inputs,)))
+
+
+def result_of(*args, **attrs):
+    return reference.expected(model_of(*args, **attrs))[0][0]
+
+
+def test_an_old_opset_has_its_own_meaning():
+    # Before opset 13, Softmax takes all axes from its own on as one.
+    x = np.zeros((1, 2, 2), "float32")
+    for opset, share in ((11, 0.25), (13, 0.5)):
+        value = result_of("onnx.Softmax", x, axis=1, opset=opset)
+        assert (value.data == share).all() and value.judged().all()
+
+
+def test_a_dtype_that_onnxruntime_lacks_is_judged_to_its_own_precision():
+    value = result_of("onnx.Softplus", np.array([20.5]), opset=18)
+    assert mismatch(np.logaddexp(0, [20.5]), value) is None
+    assert mismatch(np.array([20.5]), value)[0] == "wrong-value"
+
+
+@pytest.mark.parametrize(
+    ("op", "operand", "attrs"),
+    [
+        ("onnx.Cast", f32(-1, 300), {"to": "uint8", "opset": 19}),
+        ("onnx.RandomNormalLike", f32(1, 2), {"opset": 18}),
+        ("aten.empty_like.default", f32(1, 2), {"operands": ("self",)}),
+        ("aten.argsort.default", f32(1, 1), {"operands": ("self",)}),
+        ("aten.dropout.default", f32(1, 2), {"operands": ("input",), "p": 0.5, "train": True}),
+    ],
+)
+def test_what_a_framework_leaves_open_is_not_judged(op, operand, attrs):
+    assert (result_of(op, operand, **attrs).doubt != SURE).all()
+
+
+@pytest.mark.parametrize(
+    ("op", "operands", "attrs", "words"),
+    [
+        ("onnx.Div", [np.int32([1]), np.int32([0])], {"opset": 14}, "may trap"),
+        ("onnx.Relu", [f32(1)], {"opset": 14, "alpha": 1}, "no attribute alpha"),
+        ("onnx.Flatten", [f32(1)], {"opset": 13, "axis": 5}, "onnx refuses it"),
+        ("onnx.Relu", [f32(1)], {}, "needs the attribute opset"),
+        ("aten.mean", [f32(1)], {}, "with its overload"),
+        (
+            "aten.from_file.default",
+            [],
+            {"filename": "made.bin", "shared": True, "size": 1},
+            "cannot be a string",
+        ),
+    ],
+)
+def test_a_model_that_is_not_valid_is_bad_input(op, operands, attrs, words):
+    with pytest.raises(BadInput, match=words):
+        model_of(op, *operands, **attrs)
+
+
+def test_an_attribute_becomes_an_input_in_a_later_opset_and_back():
+    old = model_of("onnx.ReduceMax", np.ones((2, 3), "float32"), axes=(1,), opset=13)
+    new = reference.retyped(models.at_opset(old, 18))
+    assert [len(call.args) for call in models.calls(new)] == [2]
+    assert reference.retyped(models.at_opset(new, 13)).program_digest == old.program_digest
+
+
+@pytest.mark.parametrize(
+    ("framework", "ops"),
+    [
+        ("onnx", "Gemm Slice ReduceMean Pad TopK SequenceAt"),
+        ("torch", "add_.Scalar mean.dim cat.default linear.default"),
+    ],
+)
+def test_models_are_repeatable_are_stored_whole_and_show_only_known_bugs(session, current, framework, ops):
+    prefix, path = {"onnx": "onnx.", "torch": "aten."}[framework], f"relax.{framework}"
+    names = [prefix + op for op in ops.split()]
+    cases, again = (batches.batch(0, 0, op_tests.of(framework), names) for _ in range(2))
+    assert [case.digest for case in cases] == [case.digest for case in again]
+    assert {call.op for case in cases for call in models.calls(case)} >= set(names)
+    bugs, compared = presence.candidates(current, known.load()), 0
+    for case in cases[::2]:
+        assert (
+            reference.validated(Case.from_json(json.loads(json.dumps(case.to_json())))).digest == case.digest
+        )
+        (verdict,) = session.check(current, case, [path], "fast")
+        assert not verdict.failed or any(bug.matcher.recognises(case, verdict) for bug in bugs), case
+        compared += verdict.status == "compared"
+    assert compared >= len(cases) // 4
+
+
+@pytest.mark.parametrize("framework", ["onnx", "torch"])
+def test_relays_importers_run(session, legacy, framework):
+    if framework == "onnx":
+        case = model_of("onnx.Relu", f32(-1, 2), opset=14)
+    else:
+        case = model_of("aten.relu.default", f32(-1, 2), operands=("self",))
+    assert session.check(legacy, case, [f"relay.{framework}"], "fast")[0].status == "compared"
+
+
+def test_an_op_that_the_importer_lacks_is_unsupported_by_name(session, current):
+    (verdict,) = session.check(
+        current, model_of("onnx.Det", np.eye(2, dtype="float32"), opset=11), ["relax.onnx"]
+    )
+    assert verdict.status == "unsupported" and "Det" in verdict.message
+
+
+def test_an_op_is_named_with_or_without_its_overload():
+    assert {"aten.mean.dim", "aten.mean.default"} <= set(importing.checked_names(["aten.mean"]))
+    with pytest.raises(BadInput, match=r"did you mean 'onnx\.Mod'"):
+        importing.checked_names(["onnx.Modd"])
+
+
+def test_fuzzing_blames_the_importer_and_writes_a_short_repro(cli, tmp_path):
+    options = "--tvm", "bad-onnx", "--no-known", "--seed", 0, "--programs", 2, "--jobs", 1, "--out", "out"
+    done = cli("fuzz", "--op", "onnx.Softsign", *options, "--json")
+    (finding,) = json.loads(done.stdout)["findings"]
+    assert (done.returncode, finding["paths"], finding["ops"]) == (1, ["relax.onnx"], ["onnx.Softsign"])
+    assert finding["blame"][0].startswith("The importer is at fault: its module (tanh)")
+    repro = tmp_path / "out" / finding["repro"]
+    assert len(repro.read_text().splitlines()) <= 40
+    assert subprocess.run([sys.executable, repro], capture_output=True).returncode == 0, "stock TVM is right"
+
+
+def findings_of(cli, tmp_path, case, tvm):
+    (tmp_path / "case.json").write_text(json.dumps(case.to_json()))
+    return json.loads(cli("run", "case.json", "--tvm", tvm, "--no-known", "--json").stdout)["findings"]
+
+
+def test_a_fault_of_the_compiler_has_one_id_whether_or_not_an_importer_leads_to_it(cli, tmp_path):
+    (imported,) = findings_of(cli, tmp_path, model_of("onnx.Cos", f32(1, 2), opset=7), "bad-onnx")
+    (direct,) = findings_of(cli, tmp_path, model_of("cos", f32(1, 2)), "bad-onnx")
+    assert (imported["id"], imported["paths"][0]) == (direct["id"], "relax.vm")
+    assert any(note.startswith("The compiler is at fault") for note in imported["blame"])
+
+
+def test_a_torch_model_is_reduced_to_the_attribute_that_matters(cli, tmp_path):
+    x = np.arange(24, dtype="float32").reshape(2, 3, 4)
+    case = model_of("aten.cumsum.default", x, operands=("self",), dim=-1, dtype="float32", undecomposed=True)
+    (finding,) = findings_of(cli, tmp_path, case, "bad-torch")
+    assert (finding["paths"], finding["ops"]) == (["relax.torch"], ["aten.cumsum.default"])
+    assert finding["conditions"] == ["dim"]
+
+
+def test_an_install_without_the_framework_says_so(cli):
+    done = cli("fuzz", "--path", "relax.torch", "--tvm", "bad-onnx", "--programs", 1)
+    assert done.returncode == 3 and "pip install torch" in done.stderr
