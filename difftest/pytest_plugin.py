@@ -31,22 +31,39 @@ def pytest_addoption(parser: pytest.Parser) -> None:
         help="dev: 50 programs a test; ci: 200, seeded; nightly: 2,000, with a new seed",
     )
     add("--difftest-out", metavar="DIR", help="where repro scripts go (default: difftest-out/pytest)")
+    add(
+        "--difftest-changed",
+        nargs="?",
+        const="",
+        metavar="REV",
+        help="add a test that searches what has changed in the install's source tree since REV "
+        "(default: the merge base with the upstream branch)",
+    )
     parser.addini("difftest_cases", "patterns for the case files to collect", "args", ["test_*.json"])
+
+
+def _settings(config: pytest.Config) -> dict[str, Any]:
+    from difftest.campaign import settings
+
+    option = config.option
+    return settings.layered(
+        settings.read(config.rootpath, option.difftest_profile),
+        {"tvm": option.difftest_tvm, "seed": option.difftest_seed},
+    )
+
+
+def _out(config: pytest.Config) -> Path:
+    return config.invocation_params.dir / (
+        config.option.difftest_out or config.rootpath / "difftest-out/pytest"
+    )
 
 
 def _checker(config: pytest.Config) -> Checker:
     """One for each process, since starting TVM takes seconds."""
     if _CHECKER not in config.stash:
-        from difftest.campaign import settings
         from difftest.testing.checker import Checker
 
-        option = config.option
-        chosen = settings.layered(
-            settings.read(config.rootpath, option.difftest_profile),
-            {"tvm": option.difftest_tvm, "seed": option.difftest_seed},
-        )
-        out = config.invocation_params.dir / (option.difftest_out or config.rootpath / "difftest-out/pytest")
-        config.stash[_CHECKER] = checker = Checker(chosen, config.rootpath, out)
+        config.stash[_CHECKER] = checker = Checker(_settings(config), config.rootpath, _out(config))
         config.add_cleanup(checker._close)
     return config.stash[_CHECKER]
 
@@ -120,7 +137,19 @@ class CaseFile(pytest.File):
         yield CaseItem.from_parent(self, name="agrees")
 
 
-class CaseItem(pytest.Item):
+class _Item(pytest.Item):
+    """A test that has no Python of the user's, and so no traceback worth showing."""
+
+    def repr_failure(self, excinfo: pytest.ExceptionInfo[BaseException], style: Any = None) -> Any:
+        from difftest.base.errors import BadInput, HarnessError
+        from difftest.base.escapes import visible
+
+        if isinstance(excinfo.value, AssertionError | BadInput | HarnessError):
+            return visible(str(excinfo.value))
+        return super().repr_failure(excinfo, style)
+
+
+class CaseItem(_Item):
     """As `difftest run`. A case that meets a known bug is an expected failure."""
 
     def runtest(self) -> None:
@@ -131,13 +160,36 @@ class CaseItem(pytest.Item):
             pytest.xfail(f"known bug: {', '.join(checker._known_met)}")
         checker._conclude()
 
-    def repr_failure(self, excinfo: pytest.ExceptionInfo[BaseException], style: Any = None) -> Any:
-        from difftest.base.errors import BadInput, HarnessError
-        from difftest.base.escapes import visible
-
-        if isinstance(excinfo.value, AssertionError | BadInput | HarnessError):
-            return visible(str(excinfo.value))
-        return super().repr_failure(excinfo, style)
-
     def reportinfo(self) -> tuple[Path, int, str]:
         return self.path, 0, self.path.name
+
+
+@pytest.hookimpl(tryfirst=True)  # Before -k and --deselect choose among the tests.
+def pytest_collection_modifyitems(session: pytest.Session, items: list[pytest.Item]) -> None:
+    if session.config.option.difftest_changed is not None:
+        item = ChangeItem.from_parent(session, name="changed", nodeid="difftest::changed")
+        session.ihook.pytest_itemcollected(item=item)
+        items.insert(0, item)  # It is likely to be the longest, and the one that is waited for.
+
+
+class ChangeItem(_Item):
+    """As `difftest fuzz --changed`. It fails on a new finding, or if nothing that changed was reached."""
+
+    def runtest(self) -> None:
+        from difftest.base.escapes import visible
+        from difftest.report import change
+        from difftest.testing.changes import ChangeSearch
+
+        revision, config = self.config.option.difftest_changed, self.config
+        search = ChangeSearch(_settings(config), revision, _out(config), lambda note: print(visible(note)))
+        try:
+            search.run()
+        finally:
+            account = search.account()
+            lines = [f"seed {search.seed}", *change.warnings(account), *change.closing(account)]
+            self.user_properties.append((_SUMMARY, visible("\n  ".join(lines))))
+        if not account["reached"]:
+            raise AssertionError("\n".join(change.closing(account)))
+
+    def reportinfo(self) -> tuple[Path, int, str]:
+        return self.config.rootpath, 0, "the change to TVM"

@@ -36,6 +36,12 @@ def keeps(mod):
 @settings(max_examples=2)
 @given(programs(ops=["add"]))
 def test_a_pass_in_the_tests_own_file(difftest, case):
+    difftest.assert_pass(case, keeps, must_fire=False)
+
+@settings(max_examples=2)
+@given(programs(ops=["add"]))
+def test_a_pass_that_never_fires(difftest, case):
+    difftest.assert_agrees(case)
     difftest.assert_pass(case, keeps)
 
 @settings(max_examples=3)
@@ -147,6 +153,7 @@ def test_the_manuals_examples_work_in_another_project_under_xdist(tmp_path, site
         "test_more test_the_wheel_is_in_use": [],
         "test_more test_an_instance": [],
         "test_more test_a_pass_in_the_tests_own_file": [],
+        "test_more test_a_pass_that_never_fires": ["failure"],
         "test_more test_an_op_and_a_path": [],
         "test_more test_no_assertion": ["failure"],
         "test_if.json agrees": [],
@@ -158,6 +165,7 @@ def test_the_manuals_examples_work_in_another_project_under_xdist(tmp_path, site
         "To run it again: --difftest-seed=0",
         "test_more.py::test_an_op_and_a_path: 6 compared (seed 0)",
         "Untested: the pass changed no module",
+        "the pass never fired: 2 compared, 2 left unchanged",
         "nothing was compared: no assertion ran",
         "test_broken.json: Object missing required field `main`",
     ):

@@ -12,6 +12,7 @@ from difftest import programs
 from difftest.base.errors import BadInput
 from difftest.campaign.plan import Plan
 from difftest.campaign.tally import FEATURES, Tally
+from difftest.generate import shaped
 from difftest.generate.operands import Generator
 from difftest.generate.sweep import batched_tour, pairs, singles
 from difftest.ir.case import Case
@@ -96,3 +97,40 @@ def test_a_round_of_batched_tours_gives_ops_a_symbolic_batch():
         batched |= {b.op for b in calls if types[b.args[0]].shape[:1] == (symbol("n"),)}
     assert {"nn.attention", "nn.conv2d", "nn.batch_norm", "sum", "exp"} <= batched
     assert len(batched) > len(OPS) * 0.7
+
+
+PAD_INTO_POOL = ["nn.pad", "nn.avg_pool2d|nn.max_pool2d"]
+
+
+def test_a_chain_is_in_every_program_and_often_as_a_rewrite_needs_it():
+    foldable = []
+
+    @given(programs(chain=PAD_INTO_POOL, ops=["add"]))
+    @settings(max_examples=30)
+    def holds_it(case):
+        assert shaped.holds(case.program.main.bindings, PAD_INTO_POOL)
+        pad = next(b for b in case.program.walk() if b.op == "nn.pad")
+        foldable.append(pad.attrs["pad_mode"] == "constant" and not any(pad.attrs["pad_width"][:4]))
+
+    holds_it()
+    assert sum(foldable) >= 5
+
+
+@given(programs(like="AdjustMatmulOrder"))
+@settings(max_examples=10)
+def test_a_program_can_be_like_those_that_a_pass_rewrites(case):
+    assert "matmul" in calls(case.program)
+
+
+@pytest.mark.parametrize(
+    ("options", "message"),
+    [
+        ({"chain": ["pad"]}, "nn.pad"),
+        ({"chain": []}, "list of op names"),
+        ({"chain": ["exp"], "dtypes": ["int8"]}, "no program"),
+        ({"like": "AdjustMatmul"}, "AdjustMatmulOrder"),
+    ],
+)
+def test_a_shape_that_cannot_be_made_is_refused(options, message):
+    with pytest.raises(BadInput, match=message):
+        programs(**options)

@@ -18,7 +18,7 @@ _FORGOTTEN = ("time", "seed", "jobs", "scheduler")
 
 @dataclass(frozen=True)
 class Request:
-    """The fields are the flags of `difftest fuzz`."""
+    """The fields are the flags of `difftest fuzz`. `changed` is the revision, and empty for the default one."""
 
     time: str | None = None
     programs: int | None = None
@@ -36,6 +36,7 @@ class Request:
     models: bool = False
     baseline: Path | None = None
     against: str | None = None
+    changed: str | None = None
     shard: str = "1/1"
     jobs: int | None = None
     scheduler: str | None = None

@@ -49,6 +49,7 @@ class Remembered(Settings):
     shard: str | None = None
     baseline: str | None = None
     against: str | None = None
+    changed: str | None = None
 
 
 class _Section(Settings):

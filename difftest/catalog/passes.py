@@ -35,6 +35,7 @@ class TvmPass:
 
     What it is in a build:
 
+    in_every_build: it is never drawn, since no build goes without it.
     optional: the build runs it, and can do without it. at_level_3: only from opt level 3.
 
     What it does to results:
@@ -57,6 +58,7 @@ class TvmPass:
     misuse: Callable[[Program, Pass, Sequence[str]], str | None] | None = None
     after: tuple[str, ...] = ()
     refusal: str = ""
+    in_every_build: bool = False
     optional: bool = False
     at_level_3: bool = False
     convention: str = ""
@@ -75,6 +77,7 @@ _relax, _relay = partial(TvmPass, "relax"), partial(TvmPass, "relay")
 # Some passes write impure calls, which neither a dataflow block nor a pure function may hold.
 _IMPURE = ("ToNonDataflow", "RemovePurityChecking")
 _CHANGES_MAIN = "it changes the signature or the precision of main"
+_ENDS_THE_BUILD = "it ends every build, and can run only once"
 
 # Generation picks by position among the general, the optional and those with a convention. So a new one goes last.
 _RECORDS = (
@@ -141,9 +144,12 @@ _RECORDS = (
         "it needs tuning",
         "FewShotTuning MetaScheduleApplyDatabase MetaScheduleTuneIRMod MetaScheduleTuneTIR SplitLayoutRewritePreproc",
     ),
-    *_not_drawn("relax", "it ends every build, and can run only once", "ComputePrimValue VMShapeLower"),
+    _relax("ComputePrimValue", not_drawn=_ENDS_THE_BUILD, in_every_build=True),
+    _relax("VMShapeLower", not_drawn=_ENDS_THE_BUILD, in_every_build=True),
     _relax("VMBuiltinLower", not_drawn="it is the old name of LowerRuntimeBuiltin"),
-    _relax("LambdaLift", not_drawn="it runs first on every program with a local function"),
+    _relax(
+        "LambdaLift", not_drawn="it runs first on every program with a local function", in_every_build=True
+    ),
     _relay("SimplifyExpr", general=True, optional=True),
     _relay("SimplifyExprPostAlterOp", optional=True),
     _relay(
@@ -197,7 +203,7 @@ _RECORDS = (
     *_not_drawn("relay", "it changes source positions only", "AnnotateSpans CapturePostDfsIndexInSpans"),
     _relay("BatchingOps", not_drawn="it does nothing below opt level 4, and its three parts are drawn"),
     _relay("Conv2dToSparse2", not_drawn="it looks for sparse weights, which no program has"),
-    _relay("InferType", not_drawn="it runs after every pass"),
+    _relay("InferType", not_drawn="it runs after every pass", in_every_build=True),
 )
 
 _BY_NAME = {(record.dialect, record.name): record for record in _RECORDS}

@@ -10,6 +10,17 @@ from difftest.cli import options
 
 
 def fuzz(
+    revision: Annotated[
+        str | None,
+        Argument(
+            metavar="[REV]",
+            help="With --changed, the commit to compare with. Default: the merge base with the upstream branch.",
+            show_default=False,
+        ),
+    ] = None,
+    changed: Annotated[
+        bool, Option("--changed", help="Aim at what has changed in the install's source tree since REV.")
+    ] = False,
     duration: Annotated[
         str | None, Option("--time", metavar="60s", help="How long to run. Default: 60s.")
     ] = None,
@@ -65,12 +76,14 @@ def fuzz(
     """Generate programs, run each on every path that can take it, and report where they disagree."""
     from difftest.commands import campaigns
 
+    if revision is not None and not changed:
+        raise typer.BadParameter(f"unexpected argument {revision!r}: only --changed takes a revision")
     flags = {
         "time": duration, "programs": programs, "seed": seed, "tvm": tvms or None, "path": paths or None,
         "op": ops or None, "spec": spec, "jobs": jobs, "baseline": baseline, "against": against, "shard": shard,
         "scheduler": scheduler, "models": models, "no-known": no_known or None, "known": known or None,
         "no-shortcuts": no_shortcuts or None, "timeout": timeout, "target": targets or None,
-        "everything": everything,
+        "everything": everything, "changed": (revision or "") if changed else None,
     }  # fmt: skip
     raise typer.Exit(campaigns.fuzz(flags, profile, out, resume, as_json))
 

@@ -8,23 +8,45 @@ import secrets
 import signal
 import time
 from collections.abc import Callable, Iterator, Sequence
+from dataclasses import replace
 from pathlib import Path
 from typing import Any
 
 from difftest.base.errors import BadInput, HarnessError, at
-from difftest.campaign import baseline, builds, checking, cluster, faults, merging, results, settings
+from difftest.bugs import known
+from difftest.bugs.known import KnownBug
+from difftest.campaign import (
+    baseline,
+    builds,
+    checking,
+    cluster,
+    expecting,
+    faults,
+    merging,
+    results,
+    settings,
+)
+from difftest.campaign.aiming import change as changes
+from difftest.campaign.aiming import scope
+from difftest.campaign.aiming.account import Account
+from difftest.campaign.aiming.change import Change
+from difftest.campaign.aiming.plan import AimedPlan
+from difftest.campaign.broad import BroadPlan
 from difftest.campaign.coordinator import Coordinator
 from difftest.campaign.feed import Feed
 from difftest.campaign.plan import Plan
 from difftest.campaign.pool import Executor, Pool
 from difftest.campaign.request import Request
 from difftest.campaign.store import Campaign
+from difftest.campaign.tally import Tally
 from difftest.commands import models, setup
 from difftest.generate.cases import checked_names
 from difftest.inputs import userfiles, userspecs
 from difftest.inputs.models import MODELS
 from difftest.ops.registry import OPS
+from difftest.report import change as change_report
 from difftest.report import terminal
+from difftest.runner import installs
 from difftest.runner.session import Session
 from difftest.runner.workers import Limits
 from difftest.triage.triager import Triager
@@ -44,36 +66,63 @@ def _writing(out: Path, advice: str) -> Iterator[Campaign]:
 
 
 def _paths(request: Request) -> checking.PathsByInstall:
-    if request.against is None:
-        where = setup.choose(request.tvm, request.path)
-    else:
-        where = setup.choose_pair(request.tvm, request.against, request.path)
-    return where if request.path or request.everything else checking.for_programs(where)
+    """All that the run may take."""
+    if request.against is not None:
+        return setup.choose_pair(request.tvm, request.against, request.path)
+    if request.changed is None:
+        return setup.choose(request.tvm, request.path)
+    if len(set(request.tvm)) > 1:
+        raise BadInput("--changed reads the source tree of one install: name only that one with --tvm")
+    return setup.choose(request.tvm or [installs.DEFAULT], request.path)
+
+
+def _change(request: Request, where: checking.PathsByInstall) -> Change | None:
+    if request.changed is None:
+        return None
+    tvm = next(tvm for tvm in where if tvm.name != request.against)
+    return changes.read(tvm, request.changed, where[tvm])
+
+
+def _known_bugs(
+    request: Request, where: checking.PathsByInstall, limits: Limits, change: Change | None
+) -> dict[str, list[KnownBug]]:
+    if request.no_known or (change and not change.can_be_reached):
+        return {tvm.name: [] for tvm in where}
+    bugs, expected = known.load(request.known), {}
+    with Session(limits) as session:
+        for tvm in where:
+            own = change if change and change.tvm == tvm.name else None
+            expected[tvm.name] = expecting.expected(session, tvm, bugs, terminal.say, own)
+    return expected
 
 
 def _plan(request: Request, seed: int) -> Plan:
     ops = checked_names("op", [op.removeprefix("relax.") for op in request.op], list(OPS))
     spec = userfiles.read_spec(request.spec) if request.spec else None
     where, limits = _paths(request), Limits(request.timeout)
+    change = _change(request, where)
+    if not request.path and not request.everything:
+        where = scope.paths_for(change, where) if change else checking.for_programs(where)
     with at(request.spec):
         for note in userspecs.fuzzing_notes(spec, where) if spec else ():
             terminal.say(note)
-    with Session(limits) as session:
-        bugs = setup.known_bugs(session, where, request.no_known, request.known)
-    repeatable = request.programs is not None
-    return Plan(
+    if change:
+        for line in change_report.opening(Account(change, Tally()).to_json(), change.since):
+            terminal.say(line)
+    plan = BroadPlan(
         seed,
         where,
         ops,
-        bugs,
+        _known_bugs(request, where, limits, change),
         spec,
         shortcuts=not request.no_shortcuts,
         limits=limits,
         against=request.against,
-        repeatable=repeatable,
+        repeatable=request.programs is not None,
         targets=request.target,
         everything=request.everything,
     )
+    return AimedPlan.of(plan, change) if change else plan
 
 
 def _note_request(campaign: Campaign, request: Request, plan: Plan) -> None:
@@ -146,6 +195,23 @@ def _search(campaign: Campaign, request: Request, plan: Plan) -> None:
         coordinator.run(request.seconds, _progress(campaign))
 
 
+def _aimed_search(campaign: Campaign, request: Request, plan: AimedPlan) -> None:
+    if not plan.change.can_be_reached:
+        return
+    # The flags of a watch are files of this machine, so a cluster's workers go without.
+    with contextlib.nullcontext(plan) if request.scheduler else plan.watching() as watched:
+        _search(campaign, request, watched)
+
+
+def _conclude(campaign: Campaign, request: Request, plan: Plan, as_json: bool) -> int:
+    if not isinstance(plan, AimedPlan):
+        terminal.conclude(campaign, as_json)
+        return campaign.exit_code()
+    account = Account(plan.change, campaign.tally, watched=not request.scheduler).to_json()
+    terminal.conclude(campaign, as_json, changed=account)
+    return campaign.exit_code() or (0 if account["reached"] else 3)
+
+
 def fuzz(flags: dict[str, Any], profile: str | None, out: Path | None, resume: bool, as_json: bool) -> int:
     if resume and out is None:
         raise BadInput("--resume needs --out, the folder of the run to go on with")
@@ -172,11 +238,13 @@ def fuzz(flags: dict[str, Any], profile: str | None, out: Path | None, resume: b
         terminal.say(f"Fuzzing with seed {plan.seed} on {names}")
         try:
             _prepare(campaign, request, plan, earlier)
-            _search(campaign, request, plan)
+            if isinstance(plan, AimedPlan):
+                _aimed_search(campaign, request, plan)
+            else:
+                _search(campaign, request, plan)
         except KeyboardInterrupt:
             campaign.interrupted = True
-        terminal.conclude(campaign, as_json)
-    return campaign.exit_code()
+        return _conclude(campaign, request, plan, as_json)
 
 
 def merge(folders: Sequence[Path], out: Path | None, baseline_dir: Path | None, as_json: bool) -> int:
@@ -184,7 +252,7 @@ def merge(folders: Sequence[Path], out: Path | None, baseline_dir: Path | None, 
     merging.check(folders, out)
     earlier = baseline.read(baseline_dir, out) if baseline_dir else None
     request = Request.of({}, results.read_record(folders[0])["state"], {"baseline": baseline_dir})
-    plan = _plan(request, 0) if earlier else None
+    plan = _plan(replace(request, changed=None), 0) if earlier else None
     with _writing(out, "merge again") as campaign:
         merging.merge(folders, campaign)
         if earlier and plan:

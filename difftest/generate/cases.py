@@ -9,14 +9,16 @@ from dataclasses import replace
 from functools import cache
 from typing import Any
 
-from hypothesis import HealthCheck, Phase, Verbosity, given, seed, settings
+from hypothesis import HealthCheck, Phase, Verbosity, given, reject, seed, settings
 from hypothesis import strategies as st
 
-from difftest.base.errors import unknown
-from difftest.generate import structure
+from difftest.base.errors import BadInput, unknown
+from difftest.generate import shaped, structure
+from difftest.generate.builder import Rejected
 from difftest.generate.choices import BASE
 from difftest.generate.operands import Generator
 from difftest.generate.patterns import FLAT_PATTERNS, PATTERNS, Pattern
+from difftest.generate.patterns.steps import Step
 from difftest.generate.specs import draw_spec
 from difftest.ir import dtypes as dtype_names
 from difftest.ir.case import Case
@@ -24,6 +26,7 @@ from difftest.ir.program import STRUCTURAL, Binding
 from difftest.ir.spec import Spec
 from difftest.ops.registry import COMMON, OPS
 
+_TRIES_FOR_A_SHAPE = 8
 _BELOW = {count: st.integers(0, count - 1) for count in range(2, BASE + 1)}
 
 
@@ -48,8 +51,12 @@ def build_case(
     max_ops: int = 8,
     control_flow: bool = True,
     spec: Spec | None = None,
+    shapes: Sequence[Step] = (),
 ) -> Case:
-    """Build one case from a source of choices. A step of several ops may overshoot `max_ops`."""
+    """Build one case from a source of choices. A step of several ops may overshoot `max_ops`.
+
+    One of the `shapes`, if there are any, comes first. Raises Rejected if none fits.
+    """
     g = Generator(below, ops, favoured or ops, dtypes)
     builder = g.builder
     forms = structure.FORMS if control_flow else (structure.tuples,)
@@ -94,6 +101,14 @@ def build_case(
             builder.attempt(lambda: g.call(op), tries=3)
         return True
 
+    def plant_shape() -> bool:
+        g.pick(shapes)(g)
+        return True
+
+    if shapes:
+        pattern_at = None
+        if not builder.attempt(plant_shape, tries=_TRIES_FOR_A_SHAPE):
+            raise Rejected("the shape does not fit this program's dtype and sizes")
     for _ in range(3 * max_ops + 10):  # A step may add nothing, so the size alone would not end the loop.
         if not as_unit(step):
             break
@@ -111,22 +126,40 @@ def programs(
     min_ops: int = 1,
     max_ops: int = 8,
     control_flow: bool = True,
+    chain: Sequence[str] | None = None,
+    like: str | None = None,
 ) -> st.SearchStrategy[Case]:
     """Well-typed programs, each as a `Case` with inputs on which its behaviour is defined.
 
     `dtypes` limits the tensors that ops work on; conditions and indices keep their own.
+    With `chain`, each program holds these ops, each reading the one before. Of `a|b` one is drawn, and `*` is any op.
+    With `like`, each holds a shape that this pass of TVM's rewrites, or a near miss of one.
     """
     allowed = checked_names("op", ops, list(OPS))
     types = checked_names("dtype", dtypes, dtype_names.ALL)
-    return _cases(
-        ops=allowed, dtypes=types, min_ops=min_ops, max_ops=max_ops, control_flow=control_flow, spec=Spec()
-    )
+    options = {"dtypes": types, "min_ops": min_ops, "max_ops": max_ops, "control_flow": control_flow}
+    if chain is not None and like is not None:
+        raise BadInput("give `chain` or `like`, and not both")
+    # `ops` limits the rest of a program, and not the shape that was asked for.
+    if like is not None:
+        return _cases(favoured=allowed, shapes=shaped.like(like), spec=Spec(), **options)
+    if chain is not None:
+        links = (chain,) if isinstance(chain, str) else tuple(chain)
+        if not links or not all(isinstance(link, str) for link in links):
+            raise BadInput("`chain` must be a list of op names")
+        with_chain = checked_names("op", [*allowed, *shaped.ops_in(links)], list(OPS))
+        shapes = shaped.chained(links, with_chain, types)
+        return _cases(ops=with_chain, favoured=allowed, shapes=shapes, spec=Spec(), **options)
+    return _cases(ops=allowed, spec=Spec(), **options)
 
 
 @st.composite
 def _cases(draw: st.DrawFn, **options: Any) -> Case:
     units = cache(lambda step: _units(st.just(step)))
-    return build_case(lambda count: draw(_BELOW[count]), lambda step: draw(units(step)), **options)
+    try:
+        return build_case(lambda count: draw(_BELOW[count]), lambda step: draw(units(step)), **options)
+    except Rejected:
+        reject()
 
 
 @st.composite

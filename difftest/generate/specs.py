@@ -88,11 +88,21 @@ def _grown(
     return g, g.builder.case(result, Spec(), dataflow=True)
 
 
-def demanding(seed: int, position: int, ops: Sequence[str]) -> Case | None:
-    """In turn, a program for each setting that takes only some: lower precision, and another signature."""
+def _turn_for(dialect: str, name: str) -> str:
+    record = passes.named(dialect, name)
+    if record.halves:
+        return "float16"
+    return "fast math" if record.approximates else name
+
+
+def demanding(seed: int, position: int, ops: Sequence[str], dialect: str = "", name: str = "") -> Case | None:
+    """In turn, a program for each setting that takes only some: lower precision, and another signature.
+
+    With the dialect and name of such a pass, every turn is that pass's.
+    """
     key = f"{seed}/{position}/spec"
     turns = ("float16", *(record.name for record in passes.with_a_convention()), "float16", "fast math")
-    turn = turns[position % len(turns)]
+    turn = _turn_for(dialect, name) if name else turns[position % len(turns)]
     if turn == "float16":
         g, case = _grown(key, ops, ("float32",), _HEAVY)
         spec = Spec(float16=True, clip_float16=g.flag(25))

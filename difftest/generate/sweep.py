@@ -23,7 +23,7 @@ from difftest.ops.registry import COMMON, ELEMENTWISE, OPS
 
 RANKS = (2, 1, 3, 0, 4, 5)
 _TRIES = 12
-_LINKS = 8  # The ops in a tour, and the pairs in a chain.
+LINKS = 8  # The ops in a tour, and the pairs in a chain.
 # One program holds a call for each dtype of a group. TVM tends to refuse all of a group or none.
 _DTYPE_GROUPS = (
     ("float32", "float64", "float16"), ("int32", "int64"), ("int8", "int16", "uint8"),
@@ -140,10 +140,24 @@ def variations(seed: int, position: int, ops: Sequence[str] = tuple(OPS)) -> Cas
     return g.finished()
 
 
+def calls_of(op: str, seed: str, ordinary: bool) -> Case | None:
+    """Independent calls of the op, mostly in its plainest dtype. `ordinary` rules out empty and extreme operands."""
+    g = _Directed(f"{seed}/calls", [op])
+    if ordinary:
+        g.empty = g.special = False
+        g.constant_share = g.pick([0, 0, 20])
+    else:
+        g.empty, g.special = g.flag(), g.flag()
+    for _ in range(4):
+        dtype = g.pick(OPS[op].dtypes) if g.flag(25) else OPS[op].dtypes[0]
+        g.directed_call(op, dtype, g.pick((*RANKS, *RANKS[:3])))
+    return g.finished()
+
+
 def _toured(g: _Directed, seed: int, position: int, varied: bool) -> Case | None:
     order = random.Random(seed).sample(list(g.ops), len(g.ops))
     g.symbolic = g.empty = g.special = False
-    for i in range(position * _LINKS, position * _LINKS + min(_LINKS, len(order))):
+    for i in range(position * LINKS, position * LINKS + min(LINKS, len(order))):
         op = order[i % len(order)]
         usual = [dtype for dtype in OPS[op].dtypes if dtype != "bfloat16"]
         dtype = g.pick(usual) if varied and i >= len(order) else usual[0]
@@ -217,7 +231,7 @@ def pairs(seed: int, position: int, ops: Sequence[str] = tuple(OPS)) -> Case | N
     g.special = False
     results: list[Operand] = []
     last = None  # The op at the end of the chain, while it can be carried on.
-    for link in range(position * _LINKS, (position + 1) * _LINKS):
+    for link in range(position * LINKS, (position + 1) * LINKS):
         producer, consumer = _pair_at(link, order)
         result = None
         if last == producer:

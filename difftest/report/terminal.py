@@ -11,6 +11,7 @@ from rich import box
 from rich.console import Console
 from rich.table import Table
 
+from difftest.report import change as change_report
 from difftest.report.text import counted, percent, visible
 
 if TYPE_CHECKING:
@@ -156,10 +157,16 @@ def conclude(results: Results, as_json: bool, **extra: Any) -> None:
     if not results.tally.compared_anything() and "reduced" not in extra:
         say("Nothing was compared.")
     if as_json:
+        if "changed" in summary and not summary["changed"]["reached"]:
+            say(change_report.NOT_REACHED)
         print(json.dumps(summary))
         return
     if summary["paths"]:
         _show_paths(summary)
     if summary["seed"] is not None:
         _show_coverage(summary)
+    if "changed" in summary:
+        show()
+        for line in change_report.closing(summary["changed"]):
+            show(line)
     _show_findings(results)

@@ -46,6 +46,10 @@ _WORDS = {
     "unconfirmed": "failed, but not in a fresh process",
     "failed": "failed",
 }
+_HOW_TO_FIRE = (
+    "Ask for the shape that it rewrites with `programs(chain=[...])` or `programs(like=...)`, "
+    "or name the passes that it needs in `after`."
+)
 
 
 def _read(case: CaseLike) -> Case:
@@ -85,6 +89,7 @@ class Checker:
         dialect: str = "relax",
         paths: Sequence[str] | None = None,
         tvm: str | None = None,
+        must_fire: bool | None = None,
     ) -> None:
         """The pass keeps the program's meaning.
 
@@ -93,6 +98,8 @@ class Checker:
         args: its keyword arguments, as Python literals.
         after: the names of TVM's passes that must run before it.
         paths: where its output runs. The default is the dialect's VM.
+        must_fire: whether the test fails if the pass changes none of its programs. By default it does, unless
+            the case is a file: a pass that has been put right may well leave that one alone.
         """
         __tracebackhide__ = True
         extension = self._extension(
@@ -105,6 +112,8 @@ class Checker:
         for path in _names(paths):
             if dialect_of(path) != extension.dialect or not named(path).takes_spec:
                 raise BadInput(f"no {extension.dialect} pass runs on the way to {path}")
+        if isinstance(case, Case) if must_fire is None else must_fire:
+            self._must_fire = True
         for variant in _compilations(_read(case)):
             self._try(variant, extension, first, _names(paths), tvm)
 
@@ -171,6 +180,8 @@ class Checker:
                 if (again := key + case.digest) not in self._failures:
                     result = self._trials[key].check(case)
                     self._counts["failed" if isinstance(result, Shown) else result] += 1
+                    if not extension.own_path and result not in ("unchanged", "left out"):
+                        self._fired = True
                     if not isinstance(result, Shown):
                         continue
                     verb = "fails on" if extension.own_path else "breaks"
@@ -220,6 +231,7 @@ class Checker:
     def _begin(self) -> None:
         """Start a test. A fresh process keeps what one test's code registers in TVM from the next."""
         self._counts: Counter[str] = Counter()
+        self._must_fire = self._fired = False
         self._known_met: list[str] = []
         self._trials: dict[str, Trial] = {}
         self._failures: dict[str, Failure] = {}
@@ -235,14 +247,13 @@ class Checker:
         """End a test that has not failed."""
         __tracebackhide__ = True
         counts = self._counts
+        if counts["unchanged"] and self._must_fire and not self._fired:
+            raise AssertionError(f"the pass never fired: {self._summary()}. {_HOW_TO_FIRE}")
         if counts["compared"] or counts["failed"]:
             return
         if counts.keys() != {"unchanged"} and counts.keys() != {"unchanged", "left out"}:
             raise AssertionError(f"nothing was compared: {self._summary()}")
-        advice = (
-            "Narrow `programs(ops=...)` to what it rewrites, or name the passes that it needs in `after`."
-        )
-        warnings.warn(Untested(f"the pass changed no module: {self._summary()}. {advice}"), stacklevel=1)
+        warnings.warn(Untested(f"the pass changed no module: {self._summary()}"), stacklevel=1)
 
     def _close(self) -> None:
         self._session.close()

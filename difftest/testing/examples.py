@@ -19,7 +19,12 @@ from hypothesis import HealthCheck, Phase
 
 EXAMPLES = {"dev": 50, "ci": 200, "nightly": 2000}
 
-_SLOW = (HealthCheck.too_slow, HealthCheck.data_too_large, HealthCheck.large_base_example)
+_SLOW = (
+    HealthCheck.too_slow,
+    HealthCheck.filter_too_much,
+    HealthCheck.data_too_large,
+    HealthCheck.large_base_example,
+)
 
 
 def _attributes_from(decorator: Callable[[Any], Any]) -> dict[str, Any]:

@@ -21,7 +21,7 @@ class Failure(AssertionError):
 
 
 class Untested(UserWarning):
-    """A test passed, but its pass changed none of the programs."""
+    """A test passed, but its pass changed none of its cases, which were files or were not required to change."""
 
 
 def failure(headline: str, case: Case, finding: Finding, folder: Path, after: str = "") -> Failure:

@@ -9,7 +9,7 @@ from __future__ import annotations
 from difftest.generate.patterns import arithmetic, functions, images, limits, products, views
 from difftest.generate.patterns.steps import Pattern
 
-__all__ = ["FLAT_PATTERNS", "PATTERNS", "Pattern"]
+__all__ = ["ALL_PATTERNS", "FLAT_PATTERNS", "PATTERNS", "Pattern"]
 
 FLAT_PATTERNS = (
     *products.PATTERNS,
@@ -19,3 +19,4 @@ FLAT_PATTERNS = (
     *limits.PATTERNS,
 )
 PATTERNS = (*FLAT_PATTERNS, *functions.PATTERNS)
+ALL_PATTERNS = PATTERNS

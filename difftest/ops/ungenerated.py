@@ -1,0 +1,28 @@
+"""Why no program holds some of the ops that Relax registers. A test asks for a reason for each."""
+
+from __future__ import annotations
+
+from fnmatch import fnmatchcase
+
+_REASONS = {
+    "ccl.* dist.*": "it needs several workers",
+    "hint_on_device to_vdevice": "it needs several devices",
+    "builtin.alloc_tensor memory.alloc_* memory.kill_* vm.* call_builtin_with_ctx null_value": (
+        "only TVM's own lowering writes it, and every build runs that"
+    ),
+    "make_closure invoke_closure invoke_pure_closure": "LambdaLift writes it, for every closure of a program",
+    "ewise_fma wrap_param nn.attention_var_len": "TVM cannot lower it without an external back end",
+    "multinomial_from_uniform": "on a CPU, TVM lowers it to a sampler whose result is not that of its definition",
+    "print assert_op call_py_func": "it is impure, and a program here is a pure function",
+}
+
+
+def stated_reason(op: str) -> str | None:
+    for patterns, reason in _REASONS.items():
+        if any(fnmatchcase(op, pattern) for pattern in patterns.split()):
+            return reason
+    return None
+
+
+def why_not_generated(op: str) -> str:
+    return stated_reason(op) or "difftest has no reference for it: declare one with difftest.extend"
