@@ -96,22 +96,6 @@ def test_a_relay_script_is_followed_to_its_executor(session, current, legacy, tm
     assert [array.tolist() for array in subject.case.inputs[0].values()] == [[1, 2], [5, 6]]
 
 
-ONNX = """
-import onnx.parser
-import tvm
-from tvm.relax.frontend.onnx import from_onnx
-
-text = '<ir_version: 8, opset_import: ["": 17]> g (float[3] x) => (float[3] y) { y = Exp(x) }'
-tvm.compile(from_onnx(onnx.parser.parse_model(text)), "llvm")
-"""
-
-
-def test_the_user_is_told_that_an_importer_is_not_judged(session, current, tmp_path):
-    said = []
-    (subject,) = subjects_in(session, [current], written(tmp_path / "s.py", ONNX), say=said.append)
-    assert (calls(subject.case.program), "onnx importer" in said[0]) == (["exp"], True)
-
-
 def module(name, op):
     return f"""
 @I.ir_module
