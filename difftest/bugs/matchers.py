@@ -12,7 +12,7 @@ from msgspec import Meta
 from difftest.base import records
 from difftest.base.errors import BadInput, unknown
 from difftest.base.memo import kept_with, memo
-from difftest.catalog import paths, pipelines
+from difftest.catalog import paths, pipelines, schedules
 from difftest.ir.case import Case
 from difftest.ir.outcome import SYMPTOMS
 from difftest.ops.facts import matches
@@ -40,6 +40,7 @@ class Matcher:
     message: a regular expression to be found in an error's text.
     difference: one to be found in the text of a round trip that is not equal.
     passes: these are all in the spec. options: these settings of the spec have one of these values.
+    trace: a regular expression to be found in the text of the trace, once that has been cut to what the failure needs.
     broad: the triggers fit far more than the bug does, so generation does not avoid them.
     """
 
@@ -51,6 +52,7 @@ class Matcher:
     options: dict[str, list[Any]] = field(default_factory=dict)
     broad: bool = False
     difference: str = ""
+    trace: str = ""
 
     @cached_property
     def ops(self) -> frozenset[str] | None:
@@ -64,9 +66,10 @@ class Matcher:
         return frozenset(ops)
 
     def covers(self, path: str) -> bool:
-        """A bug of an executor is also one of the derived paths that are built on it."""
+        """A bug of an executor is also one of the paths that hand it a module that they have made or scheduled."""
         record = paths.named(path)
-        return path in self.paths or (record.is_derived and record.built_on in self.paths)
+        hands_on = record.is_derived or record.kind is paths.Kind.SCHEDULE
+        return path in self.paths or (hands_on and record.built_on in self.paths)
 
     def _path_of(self, verdict: Verdict) -> str:
         """What fails before the paths part is the VM's failure too, whichever path tells of it."""
@@ -76,6 +79,8 @@ class Matcher:
 
     def applies(self, case: Case, path: str) -> bool:
         if not self.covers(path):
+            return False
+        if self.trace and not re.search(self.trace, schedules.text(case.spec)):
             return False
         if not self.passes and not self.options:
             return True
@@ -116,15 +121,16 @@ class Matcher:
         for symptom in record.symptoms:
             if symptom not in SYMPTOMS:
                 raise unknown("symptom", symptom, SYMPTOMS)
-        for key, text in (("message", record.message), ("difference", record.difference)):
+        for key in ("message", "difference", "trace"):
             try:
-                re.compile(text)
+                re.compile(getattr(record, key))
             except (re.error, OverflowError, RecursionError) as error:
                 raise BadInput(f"{key}: {error}") from None
         by_message = record.message and set(record.symptoms) <= {"error", "crash"}
         # A pass may write what cannot be read back.
         by_pass = (record.passes or record.difference) and record.symptoms == ("round-trip",)
-        if not all(map(str.strip, record.triggers)) or not (record.triggers or by_message or by_pass):
+        is_narrow = record.triggers or record.trace or by_message or by_pass
+        if not all(map(str.strip, record.triggers)) or not is_narrow:
             raise BadInput(
                 "a matcher needs a trigger, or for an error a message; this one would hide every failure"
             )
@@ -140,6 +146,7 @@ class _MatcherRecord(records.Record):
     options: dict[str, list[Any]] = {}
     broad: bool = False
     difference: str = ""
+    trace: str = ""
 
 
 def _spelled_out(names: tuple[str, ...]) -> tuple[str, ...]:

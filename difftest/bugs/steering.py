@@ -6,6 +6,7 @@ from collections.abc import Sequence
 from dataclasses import replace
 
 from difftest.bugs.matchers import Matcher
+from difftest.catalog import targets
 from difftest.edit import edits
 from difftest.ir.case import Case
 from difftest.languages import support
@@ -21,6 +22,8 @@ def _unwanted(
     """The top-level names to cut for this path, and whether a known bug is among the reasons."""
     program = case.program
     blocked = support.obstacles(program, path, tvm.abilities).keys()
+    if lacking := support.target_obstacles(program, targets.named(case.spec.target)):
+        blocked = dict.fromkeys([*blocked, *lacking]).keys()
     known = {name for matcher in avoid if matcher.applies(case, path) for name in matcher.culprits(case)}
     if not blocked and not known:
         return frozenset(), False

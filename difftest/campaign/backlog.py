@@ -11,6 +11,7 @@ from collections.abc import Callable, Iterable
 from difftest.campaign import shards
 from difftest.campaign.shards import PendingFailure
 from difftest.campaign.store import Campaign
+from difftest.catalog import paths
 
 _HEAD_START_SECONDS = 30
 _FRUITFUL_RATE = 0.25
@@ -32,7 +33,7 @@ class Backlog:
         self._findings = 0
 
     def _is_familiar(self, failure: PendingFailure | None) -> bool:
-        """Whether it holds the ops of some finding with its symptom and path."""
+        """Whether it holds the ops, or for a schedule the steps, of some finding with its symptom and path."""
         findings = self.campaign.findings.values()
         if failure is None:
             return False
@@ -41,7 +42,9 @@ class Backlog:
         if failure not in self._familiar:
             first, ops = failure.verdicts[0], set(failure.ops)
             alike = (f for f in findings if f.symptom == first.status and first.path in f.paths)
-            self._familiar[failure] = any(not f.is_old and ops.issuperset(f.ops) for f in alike)
+            by_steps = paths.named(first.path).kind is paths.Kind.SCHEDULE
+            needs = (f.passes if by_steps and f.passes else f.ops for f in alike if not f.is_old)
+            self._familiar[failure] = any(map(ops.issuperset, needs))
         return self._familiar[failure]
 
     def has_room_for(self, failure: PendingFailure) -> bool:

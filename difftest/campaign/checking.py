@@ -5,12 +5,14 @@ from __future__ import annotations
 from collections import defaultdict
 from collections.abc import Collection, Mapping, Sequence
 from dataclasses import dataclass
+from itertools import product
 
 from difftest.base.errors import unknown
 from difftest.bugs import steering
 from difftest.campaign.tally import Tally, ops_of
-from difftest.catalog import routing
+from difftest.catalog import routing, targets
 from difftest.catalog.paths import PATHS, PROGRAMS
+from difftest.generate.targeting import for_target
 from difftest.ir.case import Case
 from difftest.ir.stages import Stage
 from difftest.oracle.verdicts import Verdict
@@ -55,17 +57,23 @@ def for_programs(where: PathsByInstall) -> PathsByInstall:
     return chosen
 
 
+def _target_row(case: Case) -> str:
+    return f"target:{targets.named(case.spec.target).name}"
+
+
 def _count(
     session: Session, tally: Tally, done: Sequence[Checked], left_out: Mapping[str, list[str]]
 ) -> None:
-    """`left_out` holds, for a path that was given nothing, the status to count."""
+    """`left_out` holds, for a path or a target that was given nothing, the status to count."""
     statuses = defaultdict(list, left_out)
     compared_ops = defaultdict[str, set[str]](set)
     ill_typed = False
     for checked in done:
         ops = ops_of(checked.subject.case)
         for verdict in checked.verdicts:
-            statuses[verdict.path].append(tally.count_verdict(verdict))
+            status = tally.count_verdict(verdict)
+            statuses[verdict.path].append(status)
+            statuses[_target_row(checked.subject.case)].append(status)
             if verdict.failed or verdict.status == "compared":
                 compared_ops[verdict.path] |= ops
             ill_typed |= verdict.failed and verdict.stage == Stage.CONSTRUCT
@@ -105,26 +113,31 @@ def check_program(
     stock: Collection[str] = (),
     trim: bool = False,
     avoid: bool = False,
+    on: Sequence[str] = (),
 ) -> None:
     """With `trim`, a path runs the part that it can take; with `avoid`, less the known bugs' triggers.
 
-    The paths in `stock` take the stock route, whatever the others take.
+    The paths in `stock` take the stock route, whatever the others take. `on` names the targets to build it for.
     """
     session, done, steered_paths = triager.session, [], set[str]()
-    left_out = defaultdict[str, list[str]](list)
+    left_out, steered_targets = defaultdict[str, list[str]](list), set[str]()
+    moved = [for_target(case, name) for name in on] or [case]
     session.passes.clear()
     # An install with the Relax converter imports torch, so at first it is the last to be ready.
-    for tvm in sorted(where, key=lambda tvm: tvm.survey.converter):
-        meant = routing.paths_for(case, where[tvm])
-        parts: list[tuple[Case | None, dict[str, bool]]] = [(case, dict.fromkeys(meant, False))]
+    for tvm, whole in product(sorted(where, key=lambda tvm: tvm.survey.converter), moved):
+        meant = routing.paths_for(whole, where[tvm])
+        parts: list[tuple[Case | None, dict[str, bool]]] = [(whole, dict.fromkeys(meant, False))]
         if trim:
             matchers = [bug.matcher for bug in triager.known.get(tvm.name, ())] if avoid else []
-            parts = steering.variants(case, tvm, meant, matchers)
+            parts = steering.variants(whole, tvm, meant, matchers)
         for part, steered in parts:
             steered_paths.update(path for path, was_steered in steered.items() if was_steered)
+            if any(steered.values()):
+                steered_targets.add(_target_row(whole))
             if part is None:
                 for path, was_steered in steered.items():
-                    left_out[path].append("avoided" if was_steered else "unsupported")
+                    for row in (path, _target_row(whole)):
+                        left_out[row].append("avoided" if was_steered else "unsupported")
                 continue
             subject, routes = ProgramSubject(part), defaultdict[Route, list[str]](list)
             for path in steered:
@@ -134,6 +147,6 @@ def check_program(
     done.sort(key=lambda checked: list(where).index(checked.tvm))
     tally.count_program(case)
     tally.totals["steered"] += int(bool(steered_paths))
-    tally.add({"steered": steered_paths})
+    tally.add({"steered": steered_paths, **{row: ["steered"] for row in steered_targets}})
     _count(session, tally, done, left_out)
     explain_all(triager, done)

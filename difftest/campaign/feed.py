@@ -85,13 +85,13 @@ class Feed:
         checked = self.campaign.shard(str(index)).programs if own else {}
         chosen = []
         for position, case in enumerate(cases):
-            if position in checked or case.program_digest in seen:
+            if position in checked or case.search_digest in seen:
                 continue
             if self._room <= 0:
                 self._cut_short.add(index)
                 break
             chosen.append(Check(index, position, case))
-            seen.add(case.program_digest)
+            seen.add(case.search_digest)
             self._room -= 1
         self._admitted = index
         self._barren = 0 if chosen or checked else self._barren + 1
@@ -101,7 +101,7 @@ class Feed:
             self._close_if_done(index)
 
     def checked(self, task: Check) -> None:
-        self.campaign.shard(str(task.index)).programs[task.position] = task.case.program_digest
+        self.campaign.shard(str(task.index)).programs[task.position] = task.case.search_digest
         self._todo[task.index].remove(task.position)
         self._close_if_done(task.index)
 

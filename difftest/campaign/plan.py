@@ -9,7 +9,9 @@ from functools import cached_property
 from difftest.bugs.known import KnownBug
 from difftest.campaign.checking import PathsByInstall, check_program, for_programs
 from difftest.campaign.tally import Tally
-from difftest.catalog.paths import PATHS, PROGRAMS
+from difftest.catalog.paths import PATHS, PROGRAMS, SCHEDULES
+from difftest.catalog.targets import HOST
+from difftest.generate import schedules
 from difftest.generate.cases import batch
 from difftest.generate.groups import prescribed
 from difftest.generate.pattern_sweep import patterned
@@ -18,6 +20,7 @@ from difftest.generate.sweep import batched_tour, elementwise, pairs, singles, t
 from difftest.ir.case import Case
 from difftest.ir.spec import Spec
 from difftest.ops.registry import COMMON
+from difftest.runner import tools
 from difftest.runner.session import Route
 from difftest.runner.workers import Limits
 from difftest.triage.triager import Triager
@@ -31,6 +34,8 @@ _STOCK_EVERY = 47
 _STOCK_TURNS = len({path.stock_turn for path in PATHS.values()} - {None})
 _SAMPLED_EVERY = 3
 _UNSTEERED_EVERY = 8
+# With every target at hand, one case in this many is also built for one of the others, each of which costs ten times as much.
+_ELSEWHERE_EVERY = 8
 
 
 @dataclass(frozen=True)
@@ -54,6 +59,21 @@ class Plan:
     targets: Sequence[str] = ()
     everything: bool = False
 
+    def __post_init__(self) -> None:
+        tools.require(self.targets)
+
+    @cached_property
+    def _other_targets(self) -> list[str]:
+        """Those that take turns, besides the plain one."""
+        if self.targets or not self.everything:
+            return []
+        return [name for name in tools.at_hand() if name != HOST.name]
+
+    def _mix_of_targets(self) -> list[str]:
+        """To draw from, so that the others come up as often as `_ELSEWHERE_EVERY` says."""
+        plain = max(1, (_ELSEWHERE_EVERY - 1) * len(self._other_targets))
+        return [*(HOST.name for _ in range(plain)), *self._other_targets]
+
     @cached_property
     def kinds(self) -> list[str]:
         """The kinds of case that the chosen paths take. Batches take turns among them."""
@@ -65,6 +85,9 @@ class Plan:
         return self._batch_of(self.kinds[place], turn)
 
     def _batch_of(self, kind: str, index: int) -> list[Case]:
+        if kind == SCHEDULES:
+            cases = schedules.batch(self.seed, index, self.ops, self.targets or self._mix_of_targets())
+            return [schedules.under(case, self.spec) for case in cases] if self.spec else cases
         assert kind == PROGRAMS, kind
         return self._programs(index)
 
@@ -89,13 +112,24 @@ class Plan:
         route: Route = "fast" if self.shortcuts else "separate"
         # Some batches avoid no known bug, so that its neighbourhood is still searched.
         avoid = index % _UNSTEERED_EVERY != _UNSTEERED_EVERY - 1
-        check_program(triager, tally, where, case, route, stock=stock, trim=True, avoid=avoid)
+        on = self._targets_at(index, position)
+        check_program(triager, tally, where, case, route, stock=stock, trim=True, avoid=avoid, on=on)
+
+    def _targets_at(self, index: int, position: int) -> Sequence[str]:
+        turn, place = divmod(index * 7 + position, _ELSEWHERE_EVERY)
+        is_drawn_for_one = self.kinds[index % len(self.kinds)] == SCHEDULES
+        if self._other_targets and not place and not is_drawn_for_one:
+            return [HOST.name, self._other_targets[turn % len(self._other_targets)]]
+        return list(dict.fromkeys(self.targets))
 
     def _stock_paths(self, index: int, position: int) -> Sequence[str]:
         """The paths on which this program takes the stock route in place of the fast one."""
         turn, place = divmod(index * 7 + position + 1, _STOCK_EVERY)
         if not self.shortcuts or (place and position != _STOCK_TOUR_AT):
             return ()
+        kind = self.kinds[index % len(self.kinds)]
+        if kind == SCHEDULES:
+            return [path.name for path in PATHS.values() if path.takes == kind]
         chosen = sorted({path for paths in for_programs(self.paths).values() for path in paths})
         if not chosen:
             return ()

@@ -31,7 +31,7 @@ _SUFFIX = ".json.gz"
 
 @dataclass(frozen=True, eq=False)
 class PendingFailure:
-    """One that waits to be explained. Its case is in `pending/`."""
+    """One that waits to be explained. Its case is in `pending/`. `ops` holds the steps of its trace too."""
 
     tvm: str
     route: Route

@@ -9,7 +9,9 @@ from typing import Annotated, Any
 from msgspec import Meta
 
 from difftest.catalog.paths import PATHS
+from difftest.catalog.targets import TARGETS
 from difftest.edit import edits
+from difftest.ir import traces
 from difftest.ir.case import Case
 from difftest.ir.types import TupleType
 from difftest.ops.registry import OPS
@@ -21,7 +23,7 @@ Count = Annotated[int, Meta(ge=0, lt=10**18)] | Annotated[float, Meta(ge=0, lt=1
 Counts = dict[str, dict[str, Count | bool]]  # A released `models` run may have saved false for 0.
 
 STATUSES = ("compared", "inconclusive", "unsupported", "failed", "avoided")
-_MOST_TELLING_FIRST = ("failed", "compared", "inconclusive", "avoided", "unsupported")
+_MOST_TELLING_FIRST = ("failed", "compared", "built", "inconclusive", "avoided", "unsupported")
 _TOTALS = (
     "stock",
     "steered",
@@ -74,10 +76,15 @@ def _features(case: Case) -> Iterator[str]:
     yield from (feature for feature, present in flags.items() if present)
 
 
+def _pass_name(dialect: str, name: str) -> str:
+    return name if dialect == traces.DIALECT and traces.is_primitive(name) else f"{dialect}.{name}"
+
+
 class Tally:
     """Named counters. Jobs send theirs to the coordinator, which adds them up.
 
     `counts["op:" + path]` holds, for each op, the programs in which that path really compared it.
+    `counts["target:" + name]` holds for a target what `counts[path]` does for a path.
     """
 
     def __init__(self, counts: Mapping[str, Mapping[str, float]] | None = None) -> None:
@@ -104,26 +111,34 @@ class Tally:
 
     def count_passes(self, ran: Iterable[tuple[str, str, bool]]) -> None:
         """Of one program: each pass's dialect and name, and whether it changed the module."""
-        self.counts["passes_run"].update({f"{dialect}.{name}" for dialect, name, _ in ran})
+        self.counts["passes_run"].update({_pass_name(dialect, name) for dialect, name, _ in ran})
         self.counts["passes_changed"].update(
-            {f"{dialect}.{name}" for dialect, name, changed in ran if changed}
+            {_pass_name(dialect, name) for dialect, name, changed in ran if changed}
         )
 
     def count_verdict(self, verdict: Verdict) -> str:
         self.totals.update(judged=verdict.judged, elements=verdict.elements, unsettled=int(verdict.unsettled))
         return "failed" if verdict.failed else verdict.status
 
-    def paths(self) -> dict[str, dict[str, int]]:
+    def _table(self, names: Iterable[str], prefix: str, statuses: Iterable[str]) -> dict[str, dict[str, int]]:
         """A failure is a comparison too, so `compared` includes `failed`."""
         table = {}
-        for path in PATHS:
-            if counts := self.counts.get(path):
-                table[path] = {status: counts[status] for status in STATUSES}
-                table[path]["compared"] += counts["failed"]
+        for name in names:
+            if counts := self.counts.get(prefix + name):
+                table[name] = {status: counts[status] for status in statuses}
+                table[name]["compared"] += counts["failed"]
         return table
 
+    def paths(self) -> dict[str, dict[str, int]]:
+        return self._table(PATHS, "", STATUSES)
+
+    def targets(self) -> dict[str, dict[str, int]]:
+        return self._table(TARGETS, "target:", (*STATUSES, "built", "steered"))
+
     def compared_anything(self) -> bool:
-        return any(row["compared"] for row in self.paths().values())
+        """For a target with no device here, a build is all that can be checked."""
+        was_built = any(row["built"] for row in self.targets().values())
+        return was_built or any(row["compared"] for row in self.paths().values())
 
     def why_nothing_was_compared(self) -> str:
         if ran := [path for path, row in self.paths().items() if row["inconclusive"]]:
@@ -139,6 +154,7 @@ class Tally:
             "paths": {
                 path: row | {"steered": self.counts["steered"][path]} for path, row in self.paths().items()
             },
+            "targets": self.targets(),
             "judged_share": round(totals["judged"] / totals["elements"], 4) if has_share else None,
             **{key: totals[key] for key in _TOTALS},
             "ops": dict(sorted(self.counts["ops"].items())),

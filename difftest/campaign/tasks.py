@@ -15,6 +15,7 @@ from difftest.campaign.checking import check_program
 from difftest.campaign.plan import Plan
 from difftest.campaign.shards import PendingFailure
 from difftest.campaign.tally import Tally, ops_of
+from difftest.catalog import schedules
 from difftest.ir.case import Case
 from difftest.oracle import reference
 from difftest.oracle.verdicts import Verdict
@@ -112,7 +113,7 @@ class TaskRunner:
         try:
             if isinstance(task, Generate):
                 # Asking for each digest here spares the coordinator that work.
-                done.cases = [case for case in self.plan.batch(task.index) if case.program_digest]
+                done.cases = [case for case in self.plan.batch(task.index) if case.search_digest]
             else:
                 self._triage(task, done)
         except HarnessError:
@@ -171,8 +172,9 @@ class TaskRunner:
                 done.kept.append(("unconfirmed", case.digest, case.to_json(), event.description))
 
         def defer(tvm: ProbedInstall, subject: Subject, failures: list[Verdict], route: Route) -> None:
-            verdicts = tuple(replace(verdict, results=()) for verdict in failures)
-            pending = PendingFailure(tvm.name, route, verdicts, tuple(sorted(ops_of(subject.case))))
+            verdicts = tuple(replace(verdict, results=(), calls=()) for verdict in failures)
+            steps = {step.name for step in schedules.trace_of(subject.case.spec)}
+            pending = PendingFailure(tvm.name, route, verdicts, tuple(sorted(ops_of(subject.case) | steps)))
             done.failures.append((pending, subject.case.to_json()))
 
         triager = Triager(

@@ -10,6 +10,7 @@ from enum import Enum
 from functools import cached_property
 
 PROGRAMS = "programs"
+SCHEDULES = "schedules"
 
 
 class Kind(Enum):
@@ -20,6 +21,7 @@ class Kind(Enum):
     CONVERTER = "converters"  # Turns the module into Python.
     OP_LIST = "op-lists"  # Exports and imports the module with difftest's own code.
     CALIBRATION = "calibrations"  # Cuts the program into subgraphs, whose operands TVM records.
+    SCHEDULE = "schedules"  # Schedules the module's kernels, and hands it to an executor.
 
 
 @dataclass(frozen=True)
@@ -37,6 +39,7 @@ class TvmPath:
     sampled: it compiles the other paths' kernels over again at great cost, so it takes only some programs.
     whole_models: `difftest models` runs it.
     takes: the kind of case that it runs (see `catalog.routing`). A bare `fuzz` makes only programs.
+    any_target: it can build for every target, and not only for this CPU.
     """
 
     name: str
@@ -55,6 +58,7 @@ class TvmPath:
     sampled: bool = False
     whole_models: bool = False
     takes: str = PROGRAMS
+    any_target: bool = False
 
     @cached_property
     def dialect(self) -> str:
@@ -68,13 +72,19 @@ class TvmPath:
     @cached_property
     def takes_spec(self) -> bool:
         """Converters and derived paths take high-level modules only, so no pass is applied on their way."""
-        return self.kind in (Kind.EXECUTOR, Kind.ROUND_TRIP)
+        return self.kind in (Kind.EXECUTOR, Kind.ROUND_TRIP, Kind.SCHEDULE)
 
 
 _NO_BRANCHES = "the graph executor has no control flow"
 _STATIC = "the graph executor needs static shapes"
 _FLAT_LIST = "an op list has no control flow"
 _LEVEL_1 = "Relay's VM compiler needs an opt level of at least 1"
+# A primitive accepts these, and the build then says that it does not lower them.
+_UNLOWERED_SCHEDULES = (
+    "Nested parallel loop is not supported",
+    "Failed to vectorize loop with extent",
+    "Cannot unroll non-constant loop",
+)
 
 # A finding is filed under the first path that shows it, so the most ordinary ones come first.
 _RECORDS = (
@@ -86,6 +96,7 @@ _RECORDS = (
         stock_turn=0,
         stock_tour=True,
         whole_models=True,
+        any_target=True,
     ),
     TvmPath("relax.vm-compiled", Kind.EXECUTOR, "relax_vm_compiled", stock_turn=1),
     TvmPath(
@@ -165,6 +176,14 @@ _RECORDS = (
         stock_turn=2,
         sampled=True,
     ),
+    TvmPath(
+        "tir.schedule",
+        Kind.SCHEDULE,
+        built_on="relax.vm",
+        takes=SCHEDULES,
+        any_target=True,
+        refusals=_UNLOWERED_SCHEDULES,
+    ),
 )
 
 PATHS = {path.name: path for path in _RECORDS}
@@ -176,7 +195,9 @@ def named(name: str) -> TvmPath:
 
 
 def dialect_of(name: str) -> str:
-    return name.partition(".")[0]
+    """That of the module that the path is given. Kernels come to `tir` paths in a Relax module."""
+    prefix = name.partition(".")[0]
+    return "relax" if prefix == "tir" else prefix
 
 
 def of_kind(dialect: str, kind: Kind) -> list[str]:

@@ -6,7 +6,7 @@ from dataclasses import replace
 
 from difftest.base.errors import BadInput, unknown
 from difftest.base.memo import kept_with
-from difftest.catalog import passes, paths
+from difftest.catalog import passes, paths, schedules, targets
 from difftest.catalog.passes import TvmPass
 from difftest.catalog.targets import parse_target
 from difftest.ir.spec import DIALECTS, Pass, Spec
@@ -60,9 +60,10 @@ def expanded(spec: Spec) -> Spec:
 def _by_dialect(spec: Spec) -> dict[str, Spec]:
     whole, found = expanded(spec), {}
     for dialect in DIALECTS:
+        trace = schedules.trace_of(whole) if dialect == "relax" else ()
         found[dialect] = replace(
             whole,
-            passes=tuple(p for p in whole.passes if p.dialect == dialect),
+            passes=(*(p for p in whole.passes if p.dialect == dialect), *trace),
             pipeline=whole.pipeline if dialect == "relax" else "default",
             disabled_passes=tuple(name for name in whole.disabled_passes if name in passes.optional(dialect)),
         )
@@ -81,9 +82,9 @@ def spec_for(path: str, spec: Spec) -> Spec:
 
 
 def steps(spec: Spec, dialect: str) -> tuple[Pass, ...]:
-    """Every pass that is applied before the dialect's build."""
+    """Every pass that is applied before the dialect's build, and before any trace."""
     own = for_dialect(spec, dialect)
-    listed = list(own.passes)
+    listed = [p for p in own.passes if p.dialect == dialect]
     for name in PIPELINES[own.pipeline]:
         if name != "FuseOps" or own.fuse is not False:
             listed.append(Pass(dialect, name))
@@ -92,12 +93,20 @@ def steps(spec: Spec, dialect: str) -> tuple[Pass, ...]:
 
 def names_on(path: str, spec: Spec) -> list[str]:
     """The names of the passes that are applied on the way to the path."""
-    return [p.name for p in steps(spec_for(path, spec), paths.dialect_of(path))]
+    spec = spec_for(path, spec)
+    names = [p.name for p in steps(spec, paths.dialect_of(path))]
+    if trace := schedules.trace_of(spec):
+        # Legalization and fusion only make the kernels that the trace is about.
+        return [name for name in names if name not in FUSING] + [step.name for step in trace]
+    return names
 
 
 def running(spec: Spec, dialect: str) -> set[str]:
     """The passes that run on top of those of a default build."""
     names = {p.name for p in steps(spec, dialect)}
+    names.update(step.name for step in schedules.trace_of(for_dialect(spec, dialect)))
+    if targets.named(spec.target).threads:
+        names.update(FUSING)  # A GPU's build fuses.
     if (spec.opt_level or 0) >= 3:
         names.update(passes.added_at_level_3(dialect))
     return names - set(spec.disabled_passes)
@@ -136,6 +145,7 @@ def check(spec: Spec) -> None:
     if spec.pipeline not in PIPELINES:
         raise unknown("pipeline", spec.pipeline, PIPELINES)
     parse_target(spec.target)
+    schedules.check(spec)
     own = expanded(replace(spec, disabled_passes=())).passes
     spare = _optional_in_any_build() | {p.name for p in own}
     for name in spec.disabled_passes:

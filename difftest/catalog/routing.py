@@ -4,15 +4,18 @@ from __future__ import annotations
 
 from collections.abc import Iterable
 
-from difftest.catalog import paths
+from difftest.catalog import paths, schedules, targets
 from difftest.ir.case import Case
 
 
 def kind_of(case: Case) -> str:
     """The `takes` of the paths that it is meant for."""
-    return paths.PROGRAMS
+    return paths.SCHEDULES if schedules.is_scheduled(case.spec) else paths.PROGRAMS
 
 
 def paths_for(case: Case, names: Iterable[str]) -> list[str]:
     kind = kind_of(case)
-    return [name for name in names if paths.named(name).takes == kind]
+    meant = [name for name in names if paths.named(name).takes == kind]
+    if targets.named(case.spec.target) is targets.HOST:
+        return meant
+    return [name for name in meant if paths.named(name).any_target]

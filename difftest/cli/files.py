@@ -32,6 +32,7 @@ def run(
     spec: options.SpecFile = None,
     tvms: options.Tvms = None,
     paths: options.Paths = None,
+    targets: options.Targets = None,
     no_known: options.NoKnown = False,
     known: options.KnownDirs = None,
     out: options.Out = None,
@@ -43,7 +44,18 @@ def run(
     from difftest.commands import replay
 
     shared = replay.Options(
-        inputs, passes or (), spec, tvms, paths, out, timeout, as_json, entry, module, context.obj or ()
+        inputs,
+        passes or (),
+        spec,
+        tvms,
+        paths,
+        out,
+        timeout,
+        as_json,
+        entry,
+        module,
+        context.obj or (),
+        targets=targets or (),
     )
     raise typer.Exit(replay.run(files, shared, no_known, known or ()))
 
@@ -58,6 +70,7 @@ def reduce(
     spec: options.SpecFile = None,
     tvms: options.Tvms = None,
     paths: options.Paths = None,
+    targets: options.Targets = None,
     check: Annotated[
         str | None,
         Option(
@@ -77,7 +90,18 @@ def reduce(
     from difftest.commands import replay
 
     shared = replay.Options(
-        inputs, passes or (), spec, tvms, paths, out, timeout, as_json, entry, module, context.obj or ()
+        inputs,
+        passes or (),
+        spec,
+        tvms,
+        paths,
+        out,
+        timeout,
+        as_json,
+        entry,
+        module,
+        context.obj or (),
+        targets=targets or (),
     )
     raise typer.Exit(replay.reduce(file, shared, check, budget))
 

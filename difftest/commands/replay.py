@@ -11,12 +11,14 @@ from difftest.bugs.known import KnownBug, load
 from difftest.campaign import checking, faults
 from difftest.campaign.checking import Checked, PathsByInstall
 from difftest.campaign.results import Results, default_dir
+from difftest.catalog import targets
 from difftest.catalog.paths import dialect_of, named, vm_of
 from difftest.commands import setup
 from difftest.commands.user_checks import reduce_by_command
 from difftest.inputs import userfiles, userspecs
 from difftest.inputs.userfiles import Choices, Contents
 from difftest.report import terminal
+from difftest.runner import tools
 from difftest.runner.session import Session
 from difftest.runner.workers import Limits
 from difftest.subjects import deep
@@ -40,11 +42,13 @@ class Options:
     entry: str | None = None
     module: str | None = None
     script_args: Sequence[str] = ()
+    targets: Sequence[str] = ()
 
 
 def _subjects(
     session: Session, where: PathsByInstall, file: Path, options: Options, any_failure: bool = False
 ) -> Contents:
+    tools.require(options.targets)
     choices = Choices(
         options.inputs, options.module, options.entry, any_failure, options.script_args, terminal.say
     )
@@ -58,7 +62,7 @@ def _subjects(
     found: dict[object, Subject] = {}
     with at(f"{file} with {options.spec}" if options.spec else file):
         for subject in subjects:
-            for variant in userspecs.configured(subject, spec, options.passes, where):
+            for variant in userspecs.configured(subject, spec, options.passes, where, options.targets):
                 # Installs that read one module alike give the same cases, and a case runs on every install.
                 found[variant if isinstance(variant, ModuleSubject) else variant.case.digest] = variant
     return replace(contents, subjects=list(found.values()))
@@ -74,9 +78,11 @@ def _unexplained_script(file: Path, contents: Contents, done: Sequence[Checked])
 
 
 def _title(file: Path, subject: Subject) -> str:
+    title = str(file)
     if isinstance(subject, ModuleSubject) and subject.label:
-        return f"{file}: {subject.label}"
-    return str(file)
+        title += f": {subject.label}"
+    target = targets.named(subject.case.spec.target)
+    return title if target is targets.HOST else f"{title}, for {target.name}"
 
 
 def _check(session: Session, results: Results, where: PathsByInstall, subject: Subject) -> list[Checked]:

@@ -7,12 +7,12 @@ from dataclasses import replace
 
 from difftest.base.errors import BadInput, unknown
 from difftest.catalog.paths import dialect_of
-from difftest.catalog.targets import parse_target
+from difftest.catalog.targets import TARGETS, parse_target
 from difftest.generate import groups
 from difftest.ir.spec import DIALECTS, Pass, Spec
 from difftest.ops.registry import OPS
 from difftest.oracle import precision
-from difftest.runner import obstacles
+from difftest.runner import obstacles, tools
 from difftest.runner.probing import ProbedInstall
 from difftest.subjects.modules import ModuleSubject
 from difftest.subjects.programs import ProgramSubject
@@ -30,6 +30,9 @@ def check_spec(spec: Spec, where: Mapping[ProbedInstall, Sequence[str]]) -> None
     options = {name for tvm in where for name in tvm.survey.options}
     for name in {name for variant, _ in spec.variants() for name, _ in variant.backend_options} - options:
         raise unknown("back-end option", name, options)
+    if spec.target in TARGETS:
+        tools.require([spec.target])
+        return
     cpu = parse_target(spec.target).get("mcpu")
     for tvm in where:
         if cpu and cpu not in tvm.survey.cpus:
@@ -57,6 +60,8 @@ def fuzzing_notes(spec: Spec, where: Mapping[ProbedInstall, Sequence[str]]) -> l
 def _needs_our_ir(spec: Spec) -> str | None:
     if any(input_set for _, input_set in spec.variants()):
         return "input sets"
+    if spec.one_kernel:
+        return "one kernel for the whole program"
     if spec.excluded_ops or spec.start_index is not None or spec.end_index is not None:
         return "limits on which ops fuse"
     lossy = any(precision.lowers_precision(variant) for variant, _ in spec.variants())
@@ -98,13 +103,20 @@ def _named_passes(
 
 
 def configured(
-    subject: Subject, spec: Spec | None, passes: Sequence[str], where: Mapping[ProbedInstall, Sequence[str]]
+    subject: Subject,
+    spec: Spec | None,
+    passes: Sequence[str],
+    where: Mapping[ProbedInstall, Sequence[str]],
+    on: Sequence[str] = (),
 ) -> list[Subject]:
-    """The subject with `--spec` in place of its own, and each `--pass` added: once for each variant."""
+    """The subject with `--spec` in place of its own, and each `--pass` added: once for each variant and `--target`."""
     dialects = sorted(
         {dialect_of(path) for tvm in where for path in subject.paths(tvm) if path in where[tvm]}
     )
     spec = spec or subject.case.spec
     spec = replace(spec, passes=(*spec.passes, *_named_passes(passes, dialects or DIALECTS, where)))
     check_spec(spec, where)
-    return compilations(subject, spec)
+    if not on:
+        return compilations(subject, spec)
+    specs = [replace(spec, target=name) for name in dict.fromkeys(on)]
+    return [variant for own in specs for variant in compilations(subject, own)]

@@ -13,7 +13,7 @@ import numpy as np
 
 from difftest.base import records
 from difftest.base.errors import BadInput, at
-from difftest.ir import arrays, program_json
+from difftest.ir import arrays, program_json, traces
 from difftest.ir.dtypes import Array
 from difftest.ir.program import Block, Program
 from difftest.ir.spec import Spec
@@ -55,6 +55,12 @@ class Case:
             return [params, bindings, number(block.result), block.dataflow]
 
         return digest([[rows(f.body) for f in self.program.functions], rows(self.program.main)])
+
+    @cached_property
+    def search_digest(self) -> str:
+        """What a campaign checks only once: a program, or a program with one schedule."""
+        trace = [(step.name, step.args) for step in self.spec.passes if step.dialect == traces.DIALECT]
+        return digest([self.program_digest, trace]) if trace else self.program_digest
 
     @cached_property
     def digest(self) -> str:

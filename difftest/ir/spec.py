@@ -8,13 +8,13 @@ from __future__ import annotations
 import re
 from collections.abc import Iterator, Mapping
 from dataclasses import dataclass, field, fields, replace
-from typing import Annotated, Any
+from typing import Annotated, Any, Literal
 
 from msgspec import Meta
 
 from difftest.base import documents, records
 from difftest.base.errors import BadInput, unknown
-from difftest.ir import call_patterns
+from difftest.ir import call_patterns, traces
 from difftest.ir.groups import Group, GroupRecord, InputSet, SettingsRecord
 
 VERSION = 1
@@ -25,7 +25,10 @@ _FUSION = ("excluded_ops", "min_group_size", "max_group_size", "start_index", "e
 
 @dataclass(frozen=True)
 class Pass:
-    """A class in `relax.transform` or `relay.transform`, with its arguments. It runs only in its own dialect."""
+    """A class in `relax.transform` or `relay.transform`, with its arguments. It runs only in its own dialect.
+
+    In the dialect `tir` it is a step of a schedule: see `ir.traces`.
+    """
 
     dialect: str
     name: str
@@ -44,6 +47,8 @@ class Spec:
     disabled_passes: tuple[str, ...] = ()
     fuse: bool | None = None
     serialize: bool = False
+    check_bounds: bool = False
+    one_kernel: str | None = None
 
     excluded_ops: tuple[str, ...] = ()
     min_group_size: int | None = None
@@ -117,6 +122,8 @@ class Spec:
             disabled_passes=records.each(record.disabled_passes, "disabled_passes", records.identifier),
             fuse=record.fuse,
             serialize=record.serialize,
+            check_bounds=record.check_bounds,
+            one_kernel=record.one_kernel,
             groups=records.each(record.groups, "groups", Group.read),
             **_read_fusion(record.fusion),
             **record.settings(),
@@ -153,6 +160,8 @@ class _SpecRecord(SettingsRecord):
     disabled_passes: list[str] = []
     fuse: bool | None = None
     serialize: bool = False
+    check_bounds: bool = False
+    one_kernel: Literal["select", "branch"] | None = None
     fusion: _FusionRecord | None = None
     groups: list[GroupRecord] = []
 
@@ -166,10 +175,13 @@ def _read_fusion(record: _FusionRecord | None) -> dict[str, Any]:
 
 
 def _read_pass(record: _PassRecord) -> Pass:
-    if record.dialect not in DIALECTS:
-        raise unknown("dialect", record.dialect, DIALECTS)
+    if record.dialect == traces.DIALECT:
+        records.identifier(record.name)
+        traces.check(record.args)
+    elif record.dialect not in DIALECTS:
+        raise unknown("dialect", record.dialect, (*DIALECTS, traces.DIALECT))
     # Names go into repro scripts as they are.
-    if not re.fullmatch(r"[A-Z]\w*", record.name, re.ASCII):
+    elif not re.fullmatch(r"[A-Z]\w*", record.name, re.ASCII):
         raise BadInput(f"{record.name!r} is not the name of a pass")
     for name in record.args:
         records.identifier(name)

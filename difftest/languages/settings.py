@@ -4,7 +4,7 @@ from __future__ import annotations
 
 from typing import Any
 
-from difftest.catalog import passes, paths, pipelines
+from difftest.catalog import passes, paths, pipelines, targets
 from difftest.catalog.targets import parse_target
 from difftest.ir import call_patterns
 from difftest.ir.program import Program
@@ -65,9 +65,16 @@ def convention(spec: Spec) -> str | None:
     return next((record.convention for record in pipelines.conventions(spec)), None)
 
 
+def runners(spec: Spec, source: Source) -> dict[str, str]:
+    """For each path whose function of `worker.paths` will not do, the expression for the one that will."""
+    function = targets.named(spec.target).function or ("fenced" if spec.check_bounds else "")
+    own = {paths.vm_of("relax"): function} if function else {}
+    return own | dict(source.additions.runners)
+
+
 def target(spec: Spec) -> dict[str, Any]:
     described = parse_target(spec.target)
-    if spec.llvm_opt_level is not None:
+    if spec.llvm_opt_level is not None and described["kind"] == "llvm":
         described["opt-level"] = spec.llvm_opt_level
     return described
 

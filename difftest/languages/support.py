@@ -6,6 +6,7 @@ from collections.abc import Collection, Mapping
 
 from difftest.base.memo import memo
 from difftest.catalog.paths import Kind, TvmPath, named
+from difftest.catalog.targets import Target
 from difftest.ir.opaque import holds_user_code
 from difftest.ir.program import CONTROL_FLOW, STRUCTURAL, Binding, Program
 from difftest.ir.types import Type, symbols_of, tensors_in
@@ -127,3 +128,18 @@ def obstacles(program: Program, path: str, abilities: Abilities, written: bool =
 
 def program_obstacle(program: Program, path: str, abilities: Abilities, written: bool = True) -> str | None:
     return next(iter(obstacles(program, path, abilities, written).values()), None)
+
+
+def target_obstacles(program: Program, target: Target) -> dict[str, str]:
+    """Why the target cannot take a binding or a parameter, by name."""
+    if not target.lacks:
+        return {}
+    types = program.types()
+    params = [Binding(p.name, "tuple", (p.name,), type=p.type) for p in program.main.params]
+    found = {}
+    for binding in (*params, *program.walk()):
+        involved = [binding.type, *(types[name] for name in binding.args)]
+        for word, reason in target.lacks.items():
+            if word in binding.op_names or _has_dtype(involved, (word,)):
+                found[binding.name] = f"{target.name} cannot take {word}: {reason}"
+    return found

@@ -14,7 +14,7 @@ import numpy as np
 
 from difftest.base.errors import Undefined
 from difftest.base.memo import kept_with
-from difftest.catalog import pipelines
+from difftest.catalog import pipelines, targets
 from difftest.catalog.targets import FAST_MATH, parse_target
 from difftest.ir import dtypes
 from difftest.ir.case import Case
@@ -80,6 +80,7 @@ class _LooseRun(reference.Run):
     def __init__(self, case: Case) -> None:
         super().__init__(case.program.functions)
         self.half, self.fast = pipelines.halves(case.spec), approximates(case.spec)
+        self.ulps = targets.named(case.spec.target).library_ulps
         self.scaled = _moves_scales(case)
         self.products = regrouping.Products(self.scaled) if regrouping.may_happen(case) else None
 
@@ -123,6 +124,8 @@ class _LooseRun(reference.Run):
     def widened(self, binding: Binding, value: Value, dtype: str) -> Value:
         if self.half and dtype == "float32":
             value = replace(_halved(value), dtype=dtype)
+        if self.ulps and value.is_float:
+            value = bounds.loosened(value, (value.error > 0) * value.scale * self.ulps * bounds.eps(dtype))
         if self.fast and value.is_float:
             size = np.maximum(value.scale, 1 if binding.op in _ABSOLUTE else 0)
             value = bounds.loosened(value, (value.error > 0) * size * _FAST_ERROR)
@@ -152,6 +155,7 @@ def _loose(case: Case) -> list[list[Value]] | str:
 def _judgement(case: Case) -> list[list[Value]] | str:
     if (
         lowers_precision(case.spec)
+        or targets.named(case.spec.target).library_ulps
         or _moves_scales(case)
         or regrouping.may_happen(case)
         or _rewrites_opaques(case)

@@ -14,6 +14,7 @@ from difftest.ir.dtypes import Array, name_of
 from difftest.ir.outcome import SYMPTOMS, Outcome
 from difftest.ir.stages import Stage
 from difftest.ir.text import show_array
+from difftest.ir.traces import Call
 from difftest.ops.values import SURE, UNSETTLED, Value
 from difftest.oracle.refusals import is_refusal
 
@@ -35,12 +36,13 @@ class StandIn:
 
 @dataclass(frozen=True, eq=False)
 class Verdict:
-    """status: `compared`, `inconclusive`, `unsupported`, or a symptom.
+    """status: `compared`, `inconclusive`, `unsupported`, `built` (but not run), or a symptom.
 
     place: the input set and the result tensor at which a value is wrong.
     judged, elements: how many of the result's elements were really checked, and of how many.
     unsettled: whether the path differs from the reference where TVM has fixed no rule.
     unreferenced: how many of the program's ops had no independent reference.
+    calls: the lines of Python by which the trace was followed.
     """
 
     path: str
@@ -54,6 +56,7 @@ class Verdict:
     unreferenced: int = 0
     results: Sequence[Sequence[Array]] = ()
     stand_in: StandIn | None = None
+    calls: Sequence[Call] = ()
 
     @property
     def failed(self) -> bool:
@@ -224,7 +227,7 @@ def judge_all(outcomes: Mapping[str, Outcome], expected: Sequence[Sequence[Value
     for path, key in keys.items():
         if key not in by_key:
             by_key[key] = judge(path, outcomes[path], expected)
-        verdicts[path] = replace(by_key[key], path=path)
+        verdicts[path] = replace(by_key[key], path=path, calls=outcomes[path].calls)
     for path, copy in verdicts.items():
         original = verdicts.get(paths.named(path).reloads or "")
         if original and copy.status == original.status == "compared" and keys[path] != keys[original.path]:

@@ -7,6 +7,8 @@ from dataclasses import replace
 from typing import Any
 
 from difftest.catalog import passes, pipelines
+from difftest.catalog.primitives import PRIMITIVES
+from difftest.ir import traces
 from difftest.ir.spec import DEFAULTS, DIALECTS, Pass, Spec
 
 
@@ -24,6 +26,16 @@ def size(spec: Spec) -> int:
 
 def _each_without_one(items: tuple[Any, ...]) -> list[tuple[Any, ...]]:
     return [items[:index] + items[index + 1 :] for index in range(len(items))]
+
+
+def _with_an_argument_less(step: Pass) -> Iterator[Pass]:
+    """Only for a step of a trace, where every argument of a pass is an option."""
+    if step.dialect != traces.DIALECT:
+        return
+    for key in step.args:
+        is_option = not traces.is_primitive(step.name) and key != "rules"
+        if is_option or key in PRIMITIVES[step.name].optional:
+            yield replace(step, args={name: value for name, value in step.args.items() if name != key})
 
 
 def simpler(spec: Spec) -> Iterator[Spec]:
@@ -47,6 +59,9 @@ def simpler(spec: Spec) -> Iterator[Spec]:
     # From the last, since a pass may require those before it.
     for fewer in reversed(_each_without_one(spec.passes)):
         yield replace(spec, passes=fewer)
+    for place, step in enumerate(spec.passes):
+        for other in _with_an_argument_less(step):
+            yield replace(spec, passes=(*spec.passes[:place], other, *spec.passes[place + 1 :]))
     if spec.pipeline == "target":
         yield replace(spec, pipeline="fused")
     if spec.opt_level == 3:

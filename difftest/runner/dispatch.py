@@ -9,15 +9,16 @@ from dataclasses import replace
 from typing import Literal, Self
 
 from difftest.catalog import paths as known_paths
-from difftest.catalog import pipelines
+from difftest.catalog import pipelines, schedules, targets
 from difftest.ir.dtypes import Array
 from difftest.ir.outcome import Outcome
 from difftest.ir.spec import Spec
+from difftest.ir.traces import Call
 from difftest.languages import settings
 from difftest.languages.source import Source
 from difftest.runner.probing import ProbedInstall
 from difftest.runner.workers import Limits, Reply, Worker
-from difftest.worker.messages import Check, PassRan, PathBegan, PathEnded, Request, RunScript
+from difftest.worker.messages import Check, PassRan, PathBegan, PathEnded, Refused, Request, RunScript
 
 # fast: see `worker.shortcuts`.
 # stock: TVM's public API. A path and its reload share a build, and an equal round trip is not built again.
@@ -40,7 +41,7 @@ def _request(
         dialect=source.dialect,
         code=source.code,
         additions=source.additions.code,
-        runners=source.additions.runners,
+        runners=settings.runners(spec, source),
         steps=settings.steps(spec, source, paths[0]),
         target=settings.target(replace(spec, llvm_opt_level=0) if fast else spec),
         context=settings.context(spec, source.dialect),
@@ -51,6 +52,7 @@ def _request(
         inputs=inputs,
         fast=fast,
         share=share,
+        trace=[(step.name, step.args) for step in schedules.trace_of(spec)],
     )
 
 
@@ -61,6 +63,7 @@ class Dispatcher:
         self.limits = limits or Limits()
         self.compiles = 0
         self.passes: Counter[tuple[str, str, bool]] = Counter()  # By dialect, name, and whether it changed.
+        self.targets: set[str] = set()  # Those that it has built for.
         self._workers: dict[str, Worker] = {}
 
     def __enter__(self) -> Self:
@@ -101,7 +104,9 @@ class Dispatcher:
         patience: float = 1,
     ) -> dict[str, Outcome]:
         """Run paths of one dialect. After a crash, the paths that are left go on in a new process."""
-        fast = route == "fast" and tvm.survey.fast and spec.llvm_opt_level is None
+        target = targets.named(spec.target)
+        self.targets.add(target.name)
+        fast = route == "fast" and tvm.survey.fast and spec.llvm_opt_level is None and target is targets.HOST
         preparations = {}
         for path in paths:
             own = pipelines.spec_for(path, spec)
@@ -128,10 +133,15 @@ class Dispatcher:
         self, reply: Reply, dialect: str, paths: list[str], tvm: ProbedInstall
     ) -> dict[str, Outcome]:
         outcomes, under_way = {}, paths
+        calls: list[Call] = []
         for note in reply.notes:
             match note:
-                case PassRan(name, changed):
-                    self.passes[dialect, name, changed] += 1
+                case PassRan(name, changed, own_dialect):
+                    self.passes[own_dialect or dialect, name, changed] += 1
+                case Call():
+                    calls.append(note)
+                case Refused():
+                    calls.pop()
                 case PathBegan(path):
                     under_way = [path]
                 case PathEnded(path, outcome):
@@ -141,6 +151,8 @@ class Dispatcher:
                 # The paths that are left would each wait for the same build.
                 outcomes |= {path: Outcome("skipped") for path in paths if path not in outcomes}
             outcomes |= dict.fromkeys(under_way, reply.ending)
+        if calls:
+            outcomes = {path: replace(outcome, calls=calls) for path, outcome in outcomes.items()}
         return {path: self._with_diagnostics(tvm, outcome) for path, outcome in outcomes.items()}
 
     def complaint(self, tvm: ProbedInstall, ending: Outcome) -> str:

@@ -19,7 +19,7 @@ from difftest.runner.installs import Install
 _NUMPY = ("numpy==2.4.6", "ml_dtypes==0.6.0")
 
 
-def _run(*command: str | Path) -> None:
+def run_or_raise(*command: str | Path) -> None:
     env = {name: value for name, value in os.environ.items() if name != "PYTHONPATH"}
     done = subprocess.run(command, env=env, stdin=subprocess.DEVNULL, capture_output=True, text=True)
     if done.returncode:
@@ -27,15 +27,15 @@ def _run(*command: str | Path) -> None:
 
 
 def _build(release: Release, environment: Path) -> None:
-    _run(sys.executable, "-m", "venv", environment)
+    run_or_raise(sys.executable, "-m", "venv", environment)
     pip = (environment / "bin/python", "-m", "pip", "install", "--only-binary", ":all:")
     if release.third_party:
         pins = environment / "pins.txt"
         pins.write_text(release.hashed_pins)
-        _run(*pip, "--no-deps", "--require-hashes", "-r", pins)
-        _run(*pip, *_NUMPY, *release.requirements)
+        run_or_raise(*pip, "--no-deps", "--require-hashes", "-r", pins)
+        run_or_raise(*pip, *_NUMPY, *release.requirements)
         return
-    _run(*pip, f"apache-tvm=={release.tvm}", f"apache-tvm-ffi=={release.ffi}", *_NUMPY)
+    run_or_raise(*pip, f"apache-tvm=={release.tvm}", f"apache-tvm-ffi=={release.ffi}", *_NUMPY)
     # The converter needs torch, which is large. Borrow ours: a .pth entry comes after the packages above.
     torch = importlib.util.find_spec("torch")
     if torch and torch.origin:

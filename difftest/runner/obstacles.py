@@ -7,13 +7,14 @@ from dataclasses import replace
 from functools import cache
 from pathlib import Path
 
-from difftest.catalog import paths, pipelines
+from difftest.catalog import paths, pipelines, schedules, targets
 from difftest.catalog.targets import parse_target
 from difftest.ir import call_patterns
 from difftest.ir.case import Case
 from difftest.ir.spec import Pass, Spec
-from difftest.languages import support
+from difftest.languages import kernel, support
 from difftest.oracle import precision, preconditions, reference
+from difftest.runner import tools
 from difftest.runner.probing import ProbedInstall
 
 _LINUX_NAMES = {"sse3": "pni", "bmi": "bmi1", "lzcnt": "abm"}
@@ -34,6 +35,10 @@ def _host_features() -> frozenset[str]:
 
 def of_target(text: str, tvm: ProbedInstall) -> str | None:
     """Code with an instruction that this CPU lacks would crash, through no fault of TVM's."""
+    if (record := targets.named(text)) is not targets.HOST:
+        if not tvm.has_schedules:
+            return f"the target {record.name} needs TVM 0.25 or later"
+        return tools.why_missing(record)
     target = parse_target(text)
     if "mcpu" in target and target["mcpu"] not in tvm.survey.cpus:
         return f"this TVM's LLVM has no CPU named {target['mcpu']} of this machine's kind"
@@ -45,12 +50,13 @@ def of_target(text: str, tvm: ProbedInstall) -> str | None:
 
 def offered(spec: Spec, tvm: ProbedInstall) -> Spec:
     """The spec less the settings that `of_spec` would name because this install, or this machine, lacks them."""
+    is_optional = spec.target not in targets.TARGETS  # Generation drew it, and nobody asked for it.
     return replace(
         spec,
         passes=tuple(p for p in spec.passes if tvm.offers(p)),
         backend_options=tuple(option for option in spec.backend_options if option[0] in tvm.survey.options),
         pipeline="fused" if spec.pipeline == "target" and not tvm.survey.target_pipeline else spec.pipeline,
-        target="llvm" if of_target(spec.target, tvm) else spec.target,
+        target="llvm" if is_optional and of_target(spec.target, tvm) else spec.target,
     )
 
 
@@ -69,6 +75,10 @@ def of_spec(spec: Spec, path: str, tvm: ProbedInstall) -> str | None:
     record, spec = paths.named(path), pipelines.spec_for(path, spec)
     if spec.opt_level == 0 and record.no_opt_level_0:
         return record.no_opt_level_0
+    if targets.named(spec.target) is not targets.HOST and not record.any_target:
+        return f"{path} builds only for this CPU"
+    if schedules.is_scheduled(spec) and record.takes != paths.SCHEDULES:
+        return f"{path} takes no schedule"
     if spec.min_group_size and record.dialect == "relay":
         return "Relay fuses inside its build, which has no least group size"
     if spec.pipeline == "target" and not tvm.survey.target_pipeline:
@@ -88,11 +98,20 @@ def _of_opaques(case: Case) -> str | None:
     return next((failure.refusal for failure in reference.opaque_failures(case) if failure.refusal), None)
 
 
+def _below_the_graph(case: Case) -> str | None:
+    program, spec = case.program, case.spec
+    if spec.one_kernel and (reason := kernel.obstacle(program)):
+        return reason
+    lacking = support.target_obstacles(program, targets.named(spec.target))
+    return next(iter(lacking.values()), None) or schedules.obstacle(program, spec)
+
+
 def of_case(case: Case, path: str, tvm: ProbedInstall, written: bool = True) -> str | None:
     """Why the path cannot take the case, if it cannot. Without `written`, TVM gets a user's own text for it."""
     return (
         of_spec(case.spec, path, tvm)
         or _of_opaques(case)
+        or _below_the_graph(case)
         or preconditions.obstacle(case.program, pipelines.spec_for(path, case.spec), paths.dialect_of(path))
         or precision.obstacle(case)
         or support.program_obstacle(case.program, path, tvm.abilities, written)

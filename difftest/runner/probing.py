@@ -17,6 +17,7 @@ from difftest.base import documents
 from difftest.base.errors import BadInput, HarnessError
 from difftest.catalog import releases
 from difftest.catalog.paths import PATHS, Kind, of_kind, vm_of
+from difftest.ir import traces
 from difftest.ir.case import digest
 from difftest.ir.spec import Pass
 from difftest.languages.source import Abilities
@@ -56,11 +57,18 @@ class ProbedInstall:
     def version(self) -> str:
         return self.survey.version
 
+    @property
+    def has_schedules(self) -> bool:
+        """Whether it has the schedules and the calling convention that the other targets need too."""
+        return traces.DIALECT in self.survey.passes
+
     @cached_property
     def paths(self) -> tuple[str, ...]:
         found = []
         for path in PATHS.values():
             lacks_dialect = path.dialect not in self.survey.passes
+            if path.kind is Kind.SCHEDULE and not self.has_schedules:
+                continue
             if not lacks_dialect and (self.survey.converter or not path.in_torch):
                 found.append(path.name)
         return tuple(found)

@@ -10,7 +10,7 @@ from difftest.catalog.paths import Kind, dialect_of, named, vm_of
 from difftest.ir.case import Case, positional_inputs
 from difftest.ir.outcome import Outcome
 from difftest.ir.spec import Spec
-from difftest.languages import settings, support
+from difftest.languages import kernel, settings, support
 from difftest.languages.source import Additions, Source
 from difftest.oracle import precision, reference
 from difftest.oracle.verdicts import Verdict, judge_all
@@ -21,6 +21,8 @@ from difftest.runner.probing import ProbedInstall
 
 
 def source_for(case: Case, path: str, tvm: ProbedInstall) -> Source:
+    if case.spec.one_kernel:
+        return kernel.lower(case.program, case.spec.one_kernel)
     apart = settings.kept_apart(case.program, pipelines.spec_for(path, case.spec))
     return support.lower(case.program, dialect_of(path), tvm.abilities, apart)
 

@@ -19,6 +19,7 @@ import difftest.worker
 from difftest.base.errors import HarnessError
 from difftest.ir.outcome import Outcome
 from difftest.ir.stages import Stage
+from difftest.runner import tools
 from difftest.runner.installs import FINDING_TVM, Install
 from difftest.worker.messages import Done, Request, StageBegan
 from difftest.worker.protocol import Channel, Journal
@@ -91,6 +92,7 @@ class Worker:
         shared = theirs.fileno(), self._journal.file.fileno()
         env = {name: value for name, value in os.environ.items() if name not in FINDING_TVM}
         env |= {**self.install.env, **ENVIRONMENT, "TMPDIR": str(self._scratch), "PYTHONHASHSEED": "0"}
+        env = tools.with_tools(env)
         boot = Path(difftest.worker.__file__).with_name("boot.py")
         self._control, self._ready = Channel(ours), False
         with theirs:

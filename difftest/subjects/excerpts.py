@@ -13,8 +13,17 @@ from pathlib import Path
 import difftest.worker
 from difftest.ir import lazy_annotations
 
+_FILES = (
+    "compat.py", "paths.py", "steps.py", "conventions.py", "entries.py", "fences.py", "children.py", "opencl.py",
+    "targets.py",
+)  # fmt: skip
 _IMPORTS = {
-    "tempfile": "import tempfile",
+    **{
+        name: f"import {name}"
+        for name in ["contextlib", "ctypes", "functools", "mmap", "resource", "signal", "struct", "subprocess", "tempfile", "weakref"]
+    },
+    "ThreadPoolExecutor": "from concurrent.futures import ThreadPoolExecutor",
+    "Path": "from pathlib import Path",
     "TypeVar": "from typing import TypeVar",
     "np": "import numpy as np",
     "tvm": "import tvm",
@@ -31,7 +40,7 @@ class _Plain(ast.NodeTransformer):
 
     def visit_FunctionDef(self, node: ast.FunctionDef) -> ast.AST:
         node.decorator_list, node.returns = [], None
-        for argument in node.args.args:
+        for argument in filter(None, [*node.args.args, node.args.vararg]):
             argument.annotation = None
         return self.generic_visit(node)
 
@@ -46,7 +55,7 @@ class _Plain(ast.NodeTransformer):
 @cache
 def _definitions() -> dict[str, ast.stmt]:
     found: dict[str, ast.stmt] = {}
-    for file in ("compat.py", "paths.py", "steps.py", "conventions.py", "entries.py"):
+    for file in _FILES:
         text = Path(difftest.worker.__file__).with_name(file).read_text(encoding="utf-8")
         for node in ast.parse(text).body:
             if isinstance(node, ast.FunctionDef):
@@ -54,6 +63,13 @@ def _definitions() -> dict[str, ast.stmt]:
             elif isinstance(node, ast.Assign):
                 found[ast.unparse(node.targets[0])] = node
     return found
+
+
+def _written(name: str) -> str:
+    if name == "DRIVER":  # A worker reads it from a file of its own.
+        text = Path(difftest.worker.__file__).with_name("driver.c").read_text(encoding="utf-8")
+        return f'DRIVER = r"""{text}"""'
+    return ast.unparse(_definitions()[name])
 
 
 def _names(tree: ast.AST) -> set[str]:
@@ -77,7 +93,7 @@ def needs(code: Iterable[str]) -> tuple[list[str], list[str]]:
         used |= more
         waiting += more & definitions.keys()
     imports = [line for name, line in _IMPORTS.items() if name in used]
-    return imports, [ast.unparse(node) for name, node in definitions.items() if name in used]
+    return imports, [_written(name) for name in definitions if name in used]
 
 
 def standalone(code: str) -> str:

@@ -107,7 +107,11 @@ class ModuleSubject(Subject):
         inputs = archives.packed(dict(zip(self.names, positional_inputs(self.case)[0])))
         if self.relay_text:
             return {"module.relay": self.relay_text, "inputs.npz": inputs}
-        return {"module.py": excerpts.standalone(self.own_source.code) + "\n", "inputs.npz": inputs}
+        return {
+            "module.py": excerpts.standalone(self.own_source.code) + "\n",
+            "inputs.npz": inputs,
+            **self.spec_file(),
+        }
 
     def notes(self, session: Session, tvm: ProbedInstall, failure: Verdict) -> list[str]:
         whole = "This is the whole module: it no longer fails once it is taken apart and written anew."

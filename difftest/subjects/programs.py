@@ -43,7 +43,8 @@ class ProgramSubject(Subject):
 
     def files(self) -> Files:
         if opaques := self.case.program.opaques():
-            return self.module_files(opaques[0].dialect)  # A case file never holds code.
+            # A case file never holds code.
+            return self.module_files(opaques[0].dialect) | self.spec_file()
         return {CASE_FILE: documents.dumps(self.case.to_json()) + "\n"}
 
     def module_files(self, dialect: str) -> Files:

@@ -8,7 +8,7 @@ from typing import Any
 
 import numpy as np
 
-from difftest.catalog import paths, pipelines
+from difftest.catalog import paths, pipelines, targets
 from difftest.ir import stages
 from difftest.ir.case import Case, positional_inputs
 from difftest.ir.dtypes import Array
@@ -19,6 +19,7 @@ from difftest.languages.source import Source, array_literal, quoted
 from difftest.ops.values import SURE, Value
 from difftest.oracle import precision
 from difftest.oracle.verdicts import StandIn, Verdict, differs
+from difftest.runner import tools
 from difftest.subjects import excerpts
 from difftest.worker.stages import POISON
 
@@ -90,13 +91,16 @@ def _running(
 
     def built(path: str) -> str:
         function = (
-            source.additions.runners.get(path) or paths.named(pipelines.executor_for(path, spec)).function
+            settings.runners(spec, source).get(path)
+            or paths.named(pipelines.executor_for(path, spec)).function
         )
         return f"{function}(mod, target)"
 
     convention = settings.convention(spec)
     index = failure.place[0] if failure.place else len(inputs) - 1
     lines = [f"run = {built(path)}"]
+    if failure.stage == Stage.BUILD and targets.named(spec.target).threads:
+        return ['print("expected: a build")', *lines]  # There may be no device to run it on.
     if convention:
         lines.append(f"run = {convention}(run)")
     # What an earlier run leaves in memory may be part of the cause.
@@ -132,7 +136,8 @@ def script(source: Source, case: Case, failure: Verdict, seconds: float) -> str:
             paths.named(stand_in.path),
         )
     dialect = source.dialect
-    setup = [f"target = tvm.target.Target({settings.target(spec)})"]
+    setup = tools.finding_lines(targets.named(spec.target))
+    setup.append(f"target = tvm.target.Target({settings.target(spec)})")
     if failure.status == "timeout":
         setup.append(f'__import__("signal").alarm({round(seconds)})  # Ends the process if it hangs.')
     body = [
@@ -153,6 +158,9 @@ def script(source: Source, case: Case, failure: Verdict, seconds: float) -> str:
     if record.kind is paths.Kind.ROUND_TRIP:
         executor = str(record.built_on)
         body += ['print("expected: an equal module")', f"mod = checked_copy(mod, {record.function})"]
+    elif record.kind is paths.Kind.SCHEDULE:
+        executor = str(record.built_on)
+        body += [call.code for call in failure.calls]
     if failure.stage not in (Stage.ROUND_TRIP, Stage.COMPARISON):
         body += _running(source, spec, executor, positional_inputs(case), expected, failure)
     return _assembled(source, spec, failure, setup, body)

@@ -5,8 +5,9 @@ from __future__ import annotations
 from abc import ABC, abstractmethod
 from collections.abc import Collection, Iterator, Sequence
 
-from difftest.catalog import pipelines, routing
-from difftest.catalog.paths import dialect_of
+from difftest.base import documents
+from difftest.catalog import pipelines, routing, schedules, targets
+from difftest.catalog.paths import Kind, dialect_of, named
 from difftest.edit import edits
 from difftest.ir.case import Case
 from difftest.languages.source import Source
@@ -45,7 +46,10 @@ class Subject(ABC):
         return routing.paths_for(self.case, tvm.paths)
 
     def paths_beside(self, path: str, tvm: ProbedInstall) -> list[str]:
-        return [other for other in self.paths(tvm) if dialect_of(other) == dialect_of(path)]
+        """Reduction may have taken away what sent the case to `path`, and that is then among them all the same."""
+        beside = [other for other in self.paths(tvm) if dialect_of(other) == dialect_of(path)]
+        is_left_behind = named(path).kind is Kind.SCHEDULE and path not in beside
+        return [*beside, path] if is_left_behind else beside
 
     def passes(self, path: str) -> list[str]:
         """The names of those that it applies on the way to the path."""
@@ -86,6 +90,13 @@ class Subject(ABC):
     @abstractmethod
     def files(self) -> Files:
         """What `difftest run` takes to run it again, by name. The first is the file to name."""
+
+    def spec_file(self) -> Files:
+        """For `--spec`, beside a module's file, which holds neither its schedule nor its target."""
+        spec = self.case.spec
+        if not schedules.is_scheduled(spec) and targets.named(spec.target) is targets.HOST:
+            return {}
+        return {"spec.json": documents.dumps(spec.to_json()) + "\n"}
 
     def notes(self, session: Session, tvm: ProbedInstall, failure: Verdict) -> list[str]:
         """What the reader of a finding must know about this subject."""

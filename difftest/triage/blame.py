@@ -1,4 +1,4 @@
-"""Says where in a reduced subject the fault is: the first wrong op, the fusion that it needs, or a pass of the build."""
+"""Says where in a reduced subject the fault is: the first wrong op, the fusion that it needs, a pass, or a target."""
 
 from __future__ import annotations
 
@@ -7,12 +7,14 @@ from collections.abc import Sequence
 from dataclasses import replace
 from typing import Any
 
-from difftest.catalog import passes, paths, pipelines
+from difftest.catalog import passes, paths, pipelines, schedules, targets
 from difftest.edit import edits
+from difftest.ir.outcome import BY_CHANCE
 from difftest.ir.stages import Stage
 from difftest.ir.types import is_data, tensors_in
 from difftest.oracle import reference
 from difftest.oracle.verdicts import Verdict
+from difftest.runner import tools
 from difftest.runner.probing import ProbedInstall
 from difftest.runner.session import Session
 from difftest.subjects.subject import Subject
@@ -71,6 +73,40 @@ def guilty_pass(session: Session, tvm: ProbedInstall, subject: Subject, failure:
     return None
 
 
+def guilty_targets(session: Session, tvm: ProbedInstall, subject: Subject, failure: Verdict) -> str | None:
+    """Which targets have the failure. One that plain `llvm` has too is tried only on those that the run uses."""
+    case, own = subject.case, targets.named(subject.case.spec.target)
+    others = [name for name in tools.at_hand() if name != own.name]
+    if own is targets.HOST:
+        others = [name for name in others if name in session.targets]
+    if not others or not paths.named(failure.path).any_target or failure.status == "timeout":
+        return None
+    groups = {"affected": [own.name]}
+    for name in others:
+        moved = subject.edited(replace(case, spec=replace(case.spec, target=name)))
+        if moved is None:
+            return None
+        (verdict,) = moved.check(session, tvm, [failure.path], "alone")
+        both_stray = verdict.status in BY_CHANCE and failure.status in BY_CHANCE
+        if verdict.is_like(failure) or both_stray:
+            state = "affected"
+        elif verdict.failed:
+            state = f"fails with {verdict.status}"
+        else:
+            state = {"compared": "not affected", "built": "built, and not run"}.get(
+                verdict.status, "not tried"
+            )
+        groups.setdefault(state, []).append(name)
+    return f"Targets: {'; '.join(f'{state}: ' + ', '.join(names) for state, names in groups.items())}."
+
+
+def _of_the_trace(subject: Subject, failure: Verdict) -> str | None:
+    if not schedules.trace_of(subject.case.spec):
+        return None
+    lines = "; ".join(call.code for call in failure.calls if call.name)
+    return f"It needs each step of this schedule: {lines}"
+
+
 def _may_be_in_the_build(session: Session, tvm: ProbedInstall, subject: Subject, failure: Verdict) -> bool:
     if not paths.named(failure.path).blames_build or failure.status == "timeout":
         return False
@@ -83,13 +119,20 @@ def _some_build_is_right(verdicts: Sequence[Verdict]) -> bool:
     return any(verdict.status == "compared" and verdict.results for verdict in builds)
 
 
+def _needs_more_than_ops(subject: Subject) -> bool:
+    spec = subject.case.spec
+    return schedules.is_scheduled(spec) or targets.named(spec.target) is not targets.HOST
+
+
 def blame(
     session: Session, tvm: ProbedInstall, subject: Subject, verdicts: Sequence[Verdict], first: Verdict
 ) -> list[str]:
     """`verdicts` are those of every path, and `first` is the failure at hand."""
     if not subject.tests_tvm:
         return []
-    notes: list[str | None] = []
+    notes = [_of_the_trace(subject, first), guilty_targets(session, tvm, subject, first)]
+    if schedules.trace_of(subject.case.spec):
+        return [note for note in notes if note]  # The program is right without it, so no op is to blame.
     if _may_be_in_the_build(session, tvm, subject, first):
         notes += [guilty_group(session, tvm, subject, first), guilty_pass(session, tvm, subject, first)]
     if subject.case.spec.pipeline == "target":
@@ -97,7 +140,9 @@ def blame(
             "The script's passes are those of `relax.get_default_pipeline(target)`, which legalizes only once."
         )
     if first.status.startswith("wrong"):
-        notes.append(first_divergence(session, tvm, subject, first))
-        if not _some_build_is_right(verdicts):
+        if not subject.case.spec.one_kernel:  # That has one result.
+            notes.append(first_divergence(session, tvm, subject, first))
+        # Where a target or the one kernel is needed, the plain build is right.
+        if not _some_build_is_right(verdicts) and not _needs_more_than_ops(subject):
             notes += torch_opinions.remarks(subject.case)
     return [note for note in notes if note]

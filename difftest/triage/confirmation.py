@@ -6,7 +6,7 @@ from collections.abc import Sequence
 from dataclasses import replace
 
 from difftest.catalog import paths as known_paths
-from difftest.catalog import pipelines
+from difftest.catalog import pipelines, schedules
 from difftest.oracle import reference
 from difftest.oracle.verdicts import Verdict
 from difftest.runner.probing import ProbedInstall
@@ -85,6 +85,8 @@ def on_every_path(
 def as_filed(subject: Subject, failure: Verdict) -> Subject:
     """The subject with only the settings that reach the failing path."""
     spec = pipelines.spec_for(failure.path, subject.case.spec)
+    if failure.calls:  # Cutting the program renames its blocks.
+        spec = schedules.as_called(spec, failure.calls)
     return subject.edited(reference.retyped(replace(subject.case, spec=spec))) or subject
 
 

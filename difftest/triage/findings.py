@@ -16,6 +16,7 @@ import msgspec
 from difftest.base import documents, durable, records
 from difftest.base.errors import BadInput, at
 from difftest.catalog.paths import dialect_of
+from difftest.catalog.targets import HOST
 
 VERSION = 1
 INHERITED = "inherited/"
@@ -36,6 +37,7 @@ class Finding:
     fixed: it is gone from the install under test.
     inherited: it was met on an own build, and the nearest pinned release fails in the same way.
     conditions: the dtypes, attributes and oddities that reduction could not take away.
+    target: the plainest target that shows it.
     files: the text or bytes of each file in its folder, by name. The first is the subject.
     """
 
@@ -60,6 +62,7 @@ class Finding:
     inherited: bool = False
     conditions: list[str] = field(default_factory=list)
     hits: int = 1
+    target: str = HOST.name
     files: dict[str, Any] = field(default_factory=dict, repr=False)
 
     @property
@@ -81,7 +84,8 @@ class Finding:
         if self.conditions:
             ops += f" ({', '.join(self.conditions)})"
         passes = f" after {', '.join(self.passes)}" if self.passes else ""
-        return f"{self.symptom} on {self.paths[0]}: {ops}{passes}"
+        target = "" if self.target == HOST.name else f" for {self.target}"
+        return f"{self.symptom} on {self.paths[0]}{target}: {ops}{passes}"
 
     def to_json(self) -> dict[str, Any]:
         """An entry of `--json`. File names are relative to the output folder."""

@@ -9,10 +9,11 @@ import re
 from collections.abc import Sequence
 
 from difftest.bugs.matchers import Matcher
-from difftest.catalog import paths, pipelines
+from difftest.catalog import paths, pipelines, schedules, targets
 from difftest.edit import edits
 from difftest.ir import call_patterns
 from difftest.ir.case import Case, digest
+from difftest.ir.outcome import BY_CHANCE
 from difftest.ir.program import STRUCTURAL, Binding
 from difftest.ops.registry import unusual_attrs
 from difftest.oracle import reference
@@ -28,7 +29,20 @@ def finding_id(case: Case, verdict: Verdict, passes: Sequence[str] | None = None
     """A hash of what two reductions of one cause have in common. By default, `passes` are those of the case's spec."""
     if passes is None:
         passes = pipelines.names_on(verdict.path, case.spec)
-    return digest(_cause(case, verdict, sorted(set(passes))))[:6]
+    if schedules.trace_of(case.spec):
+        cause = _cause_in_a_schedule(verdict, sorted(set(passes)))
+    else:
+        cause = _cause(case, verdict, sorted(set(passes)))
+    if (target := targets.named(case.spec.target)) is not targets.HOST:
+        cause.append(target.like or target.name)
+    return digest(cause)[:6]
+
+
+def _cause_in_a_schedule(verdict: Verdict, steps: list[str]) -> list[object]:
+    """A primitive sees loops and buffers, so the ops that made them tell nothing."""
+    if verdict.is_specific:
+        return [verdict.path, verdict.signature]
+    return [verdict.path, steps, "stray" if verdict.status in BY_CHANCE else verdict.signature]
 
 
 def _cause(case: Case, verdict: Verdict, passes: list[str]) -> list[object]:
@@ -116,6 +130,17 @@ def _trigger(case: Case, anchor: Binding, message: str, in_torch: bool) -> str:
     return " ".join([f"op={anchor.op_names[-1]}", *needed])
 
 
+def _matcher_for_a_schedule(case: Case, failure: Verdict, message: str) -> Matcher:
+    """It takes the failures that need just these steps, or that any steps bring to the same check."""
+    steps = tuple(dict.fromkeys(step.name for step in schedules.trace_of(case.spec)))
+    options = {"target": [case.spec.target]} if "target" in case.spec.options() else {}
+    if failure.is_specific:
+        return Matcher((failure.path,), (failure.status,), message=message, options=options)
+    symptoms = BY_CHANCE if failure.status in BY_CHANCE else (failure.status,)
+    no_other = rf"\A(({'|'.join(steps)}) .*\n)+\Z"
+    return Matcher((failure.path,), symptoms, (), message, steps, options, trace=no_other)
+
+
 def matcher_for(case: Case, verdicts: Sequence[Verdict]) -> Matcher | None:
     """`verdicts` are the alike failures of the reduced case. None if nothing narrow can be said."""
     first, anchor = verdicts[0], _anchor(case)
@@ -124,6 +149,8 @@ def matcher_for(case: Case, verdicts: Sequence[Verdict]) -> Matcher | None:
     # A signature leaves out the digits and brackets inside a word, too.
     words = [word for word in first.signature.partition(": ")[2].split() if word in first.message]
     message = ".*".join(map(re.escape, words))
+    if schedules.trace_of(case.spec):
+        return _matcher_for_a_schedule(case, first, message)
     if not (anchor or message or (first.status == "round-trip" and passes)):
         return None
     triggers = (_trigger(case, anchor, message, in_torch),) if anchor else ()

@@ -8,6 +8,7 @@ import numpy as np
 
 from difftest.ir.case import Case
 from difftest.ir.dtypes import Array
+from difftest.ir.outcome import BY_CHANCE
 from difftest.ops import bounds
 from difftest.ops.values import SURE, Value
 from difftest.oracle import precision
@@ -16,7 +17,6 @@ from difftest.runner.session import Route
 
 # Two builds may round a wrong result differently, and the reference's bound is only that of the right one.
 _ROUNDINGS = 32
-_BY_CHANCE = ("wrong-value", "crash")  # What a stray read or write gives.
 
 
 def _same_tensor(ours: Array, theirs: Array, value: Value) -> bool:
@@ -54,8 +54,8 @@ def shares(
     """Whether the install that gave `theirs` on this route has the failure too. `rerun` asks it again."""
     if same_failure(case, failure, theirs):
         return True
-    if failure.status not in _BY_CHANCE or theirs.status not in _BY_CHANCE:
+    if failure.status not in BY_CHANCE or theirs.status not in BY_CHANCE:
         return False
     # A bug that reads stray memory has no values of its own. It shows in a build that disagrees with itself.
     again = rerun("fast" if route == "alone" else "alone")
-    return again.status in _BY_CHANCE and not same_failure(case, theirs, again)
+    return again.status in BY_CHANCE and not same_failure(case, theirs, again)

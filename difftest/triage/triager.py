@@ -20,7 +20,7 @@ from difftest.runner import machine
 from difftest.runner.probing import ProbedInstall
 from difftest.runner.session import Route, Session
 from difftest.subjects.subject import Subject
-from difftest.triage import confirmation, identity, torch_opinions, writeup
+from difftest.triage import confirmation, identity, narrowing, torch_opinions, writeup
 from difftest.triage.confirmation import Failing
 from difftest.triage.contrast import Contrast
 from difftest.triage.events import Event, Hit, Pending, Unconfirmed, describe
@@ -93,7 +93,8 @@ class Triager:
 
     def explain_one(self, tvm: ProbedInstall, subject: Subject, failure: Verdict) -> None:
         """Reduce and report this failure, and look for nothing behind it."""
-        self._investigate(tvm, *rewritten(self.session, tvm, subject, failure), "fast")
+        subject, failure = rewritten(self.session, tvm, subject, failure)
+        self._investigate(tvm, *narrowing.narrowed(self.session, tvm, subject, failure, "fast"), "fast")
 
     def _section(self, tvm: ProbedInstall) -> str:
         """What only the install of reference has, the one under test has fixed."""
@@ -142,7 +143,8 @@ class Triager:
     ) -> None:
         """Put the first failure down to a bug, cut that bug's trigger out, and go on with what still fails."""
         for _ in range(_ROUNDS):
-            first = failures[0]
+            subject, first = narrowing.narrowed(self.session, tvm, subject, failures[0], route)
+            failures = [first, *failures[1:]]
             suspect, culprits = self._suspect(tvm, subject, first, route)
             if suspect is None:
                 if self.defer:

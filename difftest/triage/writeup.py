@@ -7,6 +7,7 @@ from collections.abc import Sequence
 from difftest.base.errors import BadInput, HarnessError
 from difftest.bugs import presence
 from difftest.bugs.known import KnownBug
+from difftest.catalog import targets
 from difftest.ops.registry import calls
 from difftest.oracle.verdicts import Verdict
 from difftest.runner import installs, probing
@@ -82,6 +83,7 @@ def finding(
         blame=[*blame(session, tvm, subject, verdicts, first), *subject.notes(session, tvm, first)],
         conditions=identity.conditions(subject.case),
         rate=rate,
+        target=targets.named(subject.case.spec.target).name,
         matcher=matcher.to_json() if matcher else None,
         files=subject.files() | {"repro.py": script},
     )
@@ -105,5 +107,6 @@ def known_finding(session: Session, tvm: ProbedInstall, bug: KnownBug) -> Findin
         blame=[bug.cause],
         matcher=bug.matcher.to_json(),
         known=bug.name,
+        target=targets.named(bug.case.spec.target).name,
         files=subject.files() | {"repro.py": confirmation.script_for(session, tvm, subject, verdict)},
     )

@@ -12,13 +12,26 @@ import tvm
 from difftest.catalog.paths import Kind, named
 from difftest.ir.outcome import Outcome
 from difftest.ir.stages import Stage, type_check_after
-from difftest.worker import assembly, conventions, failures, kernels, modules, oplist, paths, shortcuts, steps
+from difftest.worker import (
+    assembly,
+    conventions,
+    failures,
+    kernels,
+    modules,
+    oplist,
+    paths,
+    scheduling,
+    shortcuts,
+    steps,
+    targets,
+)
 from difftest.worker.compat import same_structure
 from difftest.worker.messages import Check, PassRan, PathBegan, PathEnded
 from difftest.worker.stages import current, stage
 
 # What the expression of a step may name, besides TVM.
 _STEPS = {f.__name__: f for f in (conventions.mark_weights, steps.unfuse_below, paths.through_json)}
+_last_prepared: dict[str, Any] = {}
 
 
 def tensors_of(result: Any) -> list[Any]:
@@ -34,9 +47,8 @@ def _stock_function(path: str) -> Any:
 
 
 def _runner(path: str, request: Check, names: dict[str, Any]) -> Any:
-    if path in request.runners:
-        return eval(request.runners[path], names)
-    stock = _stock_function(request.executors[path])
+    own = request.runners.get(path)
+    stock = eval(own, names) if own else _stock_function(request.executors[path])
     return shortcuts.STAND_INS.get(stock, stock) if request.fast else stock
 
 
@@ -51,7 +63,11 @@ def _run_path(path: str, mod: Any, target: Any, request: Check, names: dict[str,
         mod, path = paths.checked_copy(mod, _stock_function(path)), str(record.built_on)
         if request.share:
             return Outcome("ok")
+    elif record.kind is Kind.SCHEDULE:
+        mod, path = scheduling.follow(mod, request.trace, target), str(record.built_on)
     run = _runner(path, request, names)(mod, target)
+    if run is None and not request.additions:  # There is no device to run it on.
+        return Outcome("built")
     if request.convention:
         run = getattr(conventions, request.convention)(run)
     stage(Stage.RUN)
@@ -82,6 +98,20 @@ def _take_steps(mod: Any, target: Any, request: Check, names: dict[str, Any]) ->
     return mod, mistyped if request.keeps_type else None
 
 
+def _prepared(target: Any, request: Check, names: dict[str, Any]) -> Generator[object, None, Any]:
+    """As `_take_steps`, from the code. The schedules of one program come in a row, and the fast route prepares it once."""
+    key = repr((request.code, request.steps, request.target, request.context))
+    is_shared = request.fast and request.trace and not request.additions
+    if is_shared and key in _last_prepared:
+        return _last_prepared[key]
+    mod = assembly.construct(request.code) if request.fast else modules.execute(request.code)["mod"]
+    prepared = yield from _take_steps(mod, target, request, names)
+    if is_shared:
+        _last_prepared.clear()
+        _last_prepared[key] = prepared
+    return prepared
+
+
 def check(request: Check) -> Iterator[object]:
     current.builds = {} if request.share else None
     current.runners = [_stock_function(path) for path in request.paths]
@@ -89,10 +119,9 @@ def check(request: Check) -> Iterator[object]:
     target = tvm.target.Target(request.target)
     with tvm.transform.PassContext(**request.context), kernels.cheaply() if request.fast else nullcontext():
         stage(Stage.CONSTRUCT)
-        names = modules.IMPORTS | _STEPS
+        names = modules.IMPORTS | _STEPS | targets.FUNCTIONS
         exec(request.additions, names)
-        mod = assembly.construct(request.code) if request.fast else modules.execute(request.code)["mod"]
-        mod, mistyped = yield from _take_steps(mod, target, request, names)
+        mod, mistyped = yield from _prepared(target, request, names)
         for path in request.paths:
             yield PathBegan(path)
             try:

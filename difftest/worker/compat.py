@@ -53,6 +53,18 @@ def type_of(expr: Any) -> Any:
     return expr.struct_info if hasattr(expr, "struct_info") else expr.ty
 
 
+def buffers_of(kernel: Any) -> list[Any]:
+    """Those of its parameters. A scalar has none."""
+    if hasattr(kernel, "buffer_map"):
+        return [kernel.buffer_map[param] for param in kernel.params if param in kernel.buffer_map]
+    return [param for param in kernel.params if "Buffer" in kind(param.ty)]
+
+
+def buffer_of(access: Any) -> Any:
+    """The buffer of a region, a load or a store."""
+    return access.source if hasattr(access, "source") else access.buffer
+
+
 def same_structure(a: Any, b: Any) -> bool:
     equal = getattr(tvm.ir, "structural_equal", None) or optional("tvm_ffi").structural_equal
     return bool(equal(a, b))

@@ -9,6 +9,15 @@ from difftest.ir.outcome import Outcome
 from difftest.ir.stages import Stage
 from difftest.worker.stages import current
 
+# What `worker.fences` and `worker.children` raise for a kernel that strays, or dies in another process.
+_CRASH = re.compile(r"(?:BufferError: (?=out of bounds)|ChildProcessError: )(.*)", re.DOTALL)
+
+
+def _compilers_complaint(output: str) -> str:
+    """From its first error on. What comes before names scratch files, or is the whole source."""
+    first = re.search(r"\berror\b[^:\n]*: (?:\S+:\d+:\d+: )?|(?=undefined reference)", output)
+    return f"the target's compiler says: {output[first.end() if first else 0 :]}"
+
 
 def describe(error: BaseException) -> str:
     """The exception's type and message, without the stack trace that TVM 0.19 puts in front."""
@@ -18,6 +27,8 @@ def describe(error: BaseException) -> str:
             r"^  (?:File \".*\", line \d+.*|\d+: .*|      at .*)\n", str(error), flags=re.MULTILINE
         )
         message = parts[-1].strip() or text
+    if "Compilation error:\n" in message:
+        message = _compilers_complaint(message.rpartition("Compilation error:\n")[2])
     if not message:
         frame = traceback.extract_tb(error.__traceback__)[-1]
         message = f"in {frame.name}: {frame.line}"
@@ -25,5 +36,8 @@ def describe(error: BaseException) -> str:
 
 
 def outcome_of(error: BaseException) -> Outcome:
+    message = describe(error)
+    if crash := _CRASH.match(message):
+        return Outcome("crash", current.stage, crash[1])
     status = "round-trip" if current.stage == Stage.COMPARISON else "error"
-    return Outcome(status, current.stage, describe(error))
+    return Outcome(status, current.stage, message)

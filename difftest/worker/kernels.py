@@ -27,6 +27,11 @@ _STAND_INS = list(parsing.STAND_INS)
 if hasattr(_LOWERING := optional("tvm.relay.backend.te_compiler"), "libinfo"):
     # Relay asks for TVM's build flags at every op, which takes a third of its time.
     _STAND_INS.append((_LOWERING, "libinfo", functools.cache(_LOWERING.libinfo)))
+if _SCHEDULE := getattr(optional("tvm.s_tir"), "Schedule", None):
+    # Checking the Python types of a primitive's arguments takes several times as long as the primitive.
+    for _name, _method in vars(_SCHEDULE).items():
+        if hasattr(_method, "__wrapped__") and not _name.startswith("_"):
+            _STAND_INS.append((_SCHEDULE, _name, _method.__wrapped__))
 
 
 @contextlib.contextmanager

@@ -12,6 +12,7 @@ from typing import Any
 from difftest.ir.dtypes import Array
 from difftest.ir.outcome import Outcome
 from difftest.ir.stages import Step
+from difftest.ir.traces import Call as Call
 
 EXAMPLE_SIZE = 3  # Of a symbol, or of a dimension that is not known at all, in made-up inputs.
 
@@ -27,6 +28,7 @@ class Check:
     convention: the function of `worker.conventions` that calls main. keeps_type: main's result must keep its type.
     executors: for each path that builds, the path whose executor does the work.
     fast: take `worker.shortcuts`. share: build once for all paths, and do not build an equal copy.
+    trace: the name and arguments of each step of a schedule.
     """
 
     dialect: str
@@ -43,6 +45,7 @@ class Check:
     inputs: Sequence[Sequence[Array]]
     fast: bool
     share: bool
+    trace: Sequence[tuple[str, Mapping[str, Any]]] = ()
 
 
 @dataclass(frozen=True)
@@ -125,8 +128,16 @@ class StageBegan:
 
 @dataclass(frozen=True)
 class PassRan:
+    """`dialect` is empty if it is that of the module."""
+
     name: str
     changed: bool
+    dialect: str = ""
+
+
+@dataclass(frozen=True)
+class Refused:
+    """TVM has refused the last `Call`, and it has been undone."""
 
 
 @dataclass(frozen=True)

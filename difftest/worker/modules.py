@@ -16,9 +16,19 @@ from tvm.script import ir as I
 from tvm.script import relax as R
 
 from difftest.ir import lazy_annotations
-from difftest.worker.compat import T, relay
+from difftest.worker.compat import TIR, T, relay
 
-IMPORTS = {"np": np, "tvm": tvm, "relax": relax, "relay": relay, "I": I, "R": R, "T": T, "TypeVar": TypeVar}
+IMPORTS = {
+    "np": np,
+    "tvm": tvm,
+    "relax": relax,
+    "relay": relay,
+    "I": I,
+    "R": R,
+    "T": T,
+    "TIR": TIR,
+    "TypeVar": TypeVar,
+}
 
 
 def execute(code: str, name: str = "difftest_source") -> dict[str, Any]:

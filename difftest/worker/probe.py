@@ -14,9 +14,10 @@ import numpy as np
 import tvm
 from tvm import relax
 
+from difftest.ir import traces
 from difftest.ir.dtypes import numpy_dtype
 from difftest.ir.stages import Stage
-from difftest.worker import modules, paths, shortcuts, warming
+from difftest.worker import modules, paths, scheduling, shortcuts, warming
 from difftest.worker.compat import optional, relay, tensor
 from difftest.worker.messages import Probe, SelfCheck, Survey
 from difftest.worker.stages import current, stage
@@ -108,6 +109,8 @@ def probe(_: Probe) -> Iterator[object]:
     for dialect, space in (("relax", relax), ("relay", relay)):
         if space:
             passes[dialect] = [name for name in dir(space.transform) if name[0].isupper()]
+    if optional("tvm.s_tir") and optional("tvm.tirx"):
+        passes[traces.DIALECT] = scheduling.offered()
     yield Survey(
         version=version,
         ffi=ffi,

@@ -31,7 +31,8 @@ def _limit_memory(extra_bytes: int) -> None:
     resource.setrlimit(resource.RLIMIT_CORE, (0, 0))
     with contextlib.suppress(OSError, ValueError), open("/proc/self/statm") as sizes:
         cap = int(sizes.read().split()[0]) * resource.getpagesize() + extra_bytes
-        resource.setrlimit(resource.RLIMIT_AS, (cap, cap))
+        # Only the soft limit, so that a sanitizer can be let off it.
+        resource.setrlimit(resource.RLIMIT_AS, (cap, resource.getrlimit(resource.RLIMIT_AS)[1]))
 
 
 def _child(descriptor: int, journal: int, memory: int, serve: Callable[[Channel, Journal], None]) -> None:

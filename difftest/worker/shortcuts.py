@@ -15,7 +15,7 @@ from typing import Any
 from tvm import relax
 
 from difftest.ir.stages import Stage
-from difftest.worker import argument_checks, calibration, kernels, linking, paths, relay_builds
+from difftest.worker import argument_checks, calibration, fences, kernels, linking, paths, relay_builds
 from difftest.worker.compat import imports_of
 from difftest.worker.paths import Runner
 from difftest.worker.stages import current, shared, stage
@@ -74,10 +74,16 @@ def _relay_pyfunc(mod: Any, target: Any) -> Runner:
         return paths.relay_pyfunc(mod, target)
 
 
+def _fenced(mod: Any, target: Any) -> Runner:
+    with kernels.unchecked(None), kernels.linked_at_once():
+        return fences.fenced(mod, target)
+
+
 # By the stock function that each stands in for. A path that is not here runs its stock function on the fast route too.
 STAND_INS: dict[Path, Path] = {
     paths.relay_calibration: calibration.built_by(relay_builds.graph),
     paths.relay_pyfunc: _relay_pyfunc,
+    fences.fenced: _fenced,
     paths.relax_vm: _relax("bytecode", paths.relax_vm),
     paths.relax_vm_compiled: _relax("compiled", paths.relax_vm_compiled),
     paths.relax_reload: _relax("loaded", paths.relax_reload),

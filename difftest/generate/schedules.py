@@ -1,0 +1,135 @@
+"""The strategies for programs with schedules, and seeded batches of them."""
+
+from __future__ import annotations
+
+from collections.abc import Callable, Sequence
+from dataclasses import replace
+
+from hypothesis import HealthCheck, Phase, Verbosity, given, seed, settings
+from hypothesis import strategies as st
+
+from difftest.catalog import schedules
+from difftest.catalog.pipelines import FUSING
+from difftest.catalog.targets import TARGETS, Target
+from difftest.edit import edits
+from difftest.generate import kernels, traces
+from difftest.generate.choices import BASE, Choices
+from difftest.generate.operands import Generator
+from difftest.ir import dtypes
+from difftest.ir.case import Case
+from difftest.ir.dims import Dim, symbol
+from difftest.ir.spec import Pass, Spec
+from difftest.ops.op import Operand
+
+# The schedules of one program follow each other, so a worker fuses its kernels once for them all.
+_PROGRAMS, _TRACES_EACH, _KERNELS = 6, 8, 24
+_BELOW = {count: st.integers(0, count - 1) for count in range(2, BASE + 1)}
+
+# A chain of these fuses into one kernel of several blocks. A choice that is listed twice is drawn twice as often.
+_PLAIN = ("add", "negative", "multiply", "subtract")
+_MOVING = (
+    "reshape", "reshape", "reshape", "permute_dims", "strided_slice", "nn.pad", "concat", "broadcast_to", "flip",
+    "repeat", "tile", "take",
+)  # fmt: skip
+_REDUCING = (
+    "sum", "sum", "matmul", "matmul", "max", "mean", "nn.softmax", "nn.conv1d", "nn.conv2d", "nn.max_pool1d",
+    "nn.avg_pool2d", "nn.layer_norm", "argmax",
+)  # fmt: skip
+# Most of these leave a remainder when they are split. With 16, a tensor ends right at its fence.
+_SIZES = (6, 5, 8, 7, 4, 3, 16, 13, 2, 12, 1)
+_DTYPES = ("float32", "float32", "float32", "int32")
+# FoldConstant would run the kernels of constants before they have a schedule.
+_MAKING_KERNELS = tuple(Pass("relax", name) for name in FUSING if name != "FoldConstant")
+
+
+def _chain(below: Callable[[int], int], ops: Sequence[str]) -> Case:
+    g = Generator(below, ops, ops, dtypes.ALL)
+    g.empty, g.special, g.constant_share = False, False, 0
+    if not g.flag(15):
+        g.main_dtype = g.pick(_DTYPES)
+
+    def size() -> Dim:
+        is_symbolic = g.symbolic and g.flag(50) and all(run.sizes["n"] for run in g.builder.runs)
+        return symbol("n") if is_symbolic else g.pick(_SIZES)
+
+    def extend(x: Operand, usual: Sequence[str]) -> Operand:
+        choices = [op for op in usual if op in ops]
+        if not choices or g.flag(10):
+            choices = list(ops)
+        # An op that does not take the value at hand finds operands of its own.
+        return (
+            g.builder.attempt(lambda: g.call(g.pick(choices), x), tries=4)
+            or g.builder.attempt(lambda: g.call(g.pick(choices)), tries=4)
+            or x
+        )
+
+    x = g.fresh(tuple(size() for _ in range(g.pick([2, 2, 1, 3]))), g.main_dtype)
+    stages = g.pick(
+        [(_PLAIN, _MOVING), (_PLAIN, _REDUCING), (_REDUCING, _PLAIN), (_MOVING, _PLAIN), (_PLAIN, _PLAIN)]
+    )
+    for usual in (*stages, *g.pick([(), (), (_PLAIN,), (_MOVING,), (_REDUCING,)])):
+        x = extend(x, usual)
+    return edits.pruned(g.builder.case(x.name, Spec(_MAKING_KERNELS, check_bounds=True), dataflow=True))
+
+
+def _with_trace(case: Case, trace: Sequence[Pass], target: Target) -> Case:
+    spec = schedules.fitted(case.program, replace(schedules.with_trace(case.spec, trace), target=target.name))
+    return replace(case, spec=spec)
+
+
+@st.composite
+def _programs(draw: st.DrawFn, ops: Sequence[str], targets: Sequence[Target]) -> list[Case]:
+    """One program, with each of several traces."""
+    g = Choices(lambda count: draw(_BELOW[count]))
+    case = _chain(lambda count: draw(_BELOW[count]), ops)
+    chosen = [g.pick(targets) for _ in range(_TRACES_EACH)]
+    return [_with_trace(case, traces.draw_trace(g, target), target) for target in chosen]
+
+
+@st.composite
+def _kernels(draw: st.DrawFn, targets: Sequence[Target]) -> list[Case]:
+    g = Choices(lambda count: draw(_BELOW[count]))
+    case, target = edits.pruned(kernels.draw_kernel(lambda count: draw(_BELOW[count]))), g.pick(targets)
+    return [_with_trace(case, traces.draw_trace_of_loops(g, target), target)]
+
+
+def _examples(strategy: st.SearchStrategy[list[Case]], key: str, count: int) -> list[Case]:
+    found: list[list[Case]] = []
+
+    @seed(key)
+    @settings(
+        max_examples=count + 1,
+        database=None,
+        deadline=None,
+        phases=[Phase.generate],
+        suppress_health_check=list(HealthCheck),
+        verbosity=Verbosity.quiet,
+    )
+    @given(strategy)
+    def collect(cases: list[Case]) -> None:
+        found.append(cases)
+
+    collect()
+    # Hypothesis always begins with the simplest example, which would be the same in every batch.
+    return [case for cases in found[1:] for case in cases]
+
+
+def batch(seed_number: int, index: int, ops: Sequence[str], target_names: Sequence[str]) -> list[Case]:
+    """Programs with schedules, and small kernels. Each is drawn for one of the targets, and has it in its spec."""
+    targets, key = [TARGETS[name] for name in target_names], f"{seed_number}/{index}"
+    cases = _examples(_programs(ops, targets), f"{key}/schedules", _PROGRAMS)
+    for case in _examples(_kernels(targets), f"{key}/kernels", _KERNELS):
+        if all(binding.op in ops for binding in case.program.tensor_ops()):
+            cases.append(case)
+    return cases
+
+
+def under(case: Case, spec: Spec) -> Case:
+    """The case with a user's spec. It keeps what makes its kernels, and its trace unless the spec has one."""
+    variant, _ = next(spec.variants())
+    trace = schedules.trace_of(variant) or schedules.trace_of(case.spec)
+    making = schedules.with_trace(case.spec, ()).passes
+    passes = (*schedules.with_trace(variant, ()).passes, *making, *trace)
+    return replace(
+        case, spec=replace(variant, passes=passes, check_bounds=True, one_kernel=case.spec.one_kernel)
+    )
