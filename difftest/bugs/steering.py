@@ -20,10 +20,11 @@ def _unwanted(
     case: Case, tvm: ProbedInstall, path: str, avoid: Sequence[Matcher]
 ) -> tuple[frozenset[str], bool]:
     """The top-level names to cut for this path, and whether a known bug is among the reasons."""
-    program = case.program
-    blocked = support.obstacles(program, path, tvm.abilities).keys()
-    if lacking := support.target_obstacles(program, targets.named(case.spec.target)):
-        blocked = dict.fromkeys([*blocked, *lacking]).keys()
+    program, target = case.program, targets.named(case.spec.target)
+    blocked = (
+        support.obstacles(program, path, tvm.abilities).keys()
+        | support.target_obstacles(program, target).keys()
+    )
     known = {name for matcher in avoid if matcher.applies(case, path) for name in matcher.culprits(case)}
     if not blocked and not known:
         return frozenset(), False

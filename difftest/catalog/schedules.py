@@ -71,9 +71,9 @@ def _rules(step: Pass) -> list[str]:
 def _misfit(step: Pass, target: Target, program: Program) -> str | None:
     record = PRIMITIVES[step.name]
     device = "gpu" if target.threads else "cpu"
-    is_sound = record.on_gpu if target.threads else record.on_cpu
-    if not is_sound or not all(rule.startswith(device) for rule in _rules(step)):
-        return f"{step.name} is not checked on {target.name}"
+    lacks_threads = not record.on_cpu and not target.threads
+    if lacks_threads or not all(rule.startswith(device) for rule in _rules(step)):
+        return f"this {step.name} is for another kind of target than {target.name}"
     if not target.scalable and any(isinstance(factor, dict) for factor in _factors(step)):
         return f"{target.name} has no scalable vectors"
     if record.narrows:
@@ -97,6 +97,9 @@ def obstacle(program: Program, spec: Spec) -> str | None:
 
 
 def fitted(program: Program, spec: Spec) -> Spec:
-    """The spec less the steps that `obstacle` would name."""
-    target = targets.named(spec.target)
-    return with_trace(spec, (step for step in trace_of(spec) if not _misfit(step, target, program)))
+    """The spec less the steps that `obstacle` would name, and those that only their author could vouch for there."""
+    target, kept = targets.named(spec.target), []
+    for step in trace_of(spec):
+        if not _misfit(step, target, program) and (PRIMITIVES[step.name].on_gpu or not target.threads):
+            kept.append(step)
+    return with_trace(spec, kept)

@@ -32,7 +32,6 @@ class Target:
     threads: its kernels run on a grid of GPU threads. scalable: it has vectors whose length is not fixed.
     lacks: why it cannot take a dtype or an op, by name.
     library_ulps: how much less accurate than glibc its math library may be.
-    refusals: regular expressions for its own errors that mean "not implemented".
     """
 
     name: str
@@ -44,7 +43,6 @@ class Target:
     scalable: bool = False
     lacks: Mapping[str, str] = field(default_factory=dict)
     library_ulps: int = 0
-    refusals: tuple[str, ...] = ()
 
 
 _CXX = Tool("g++", debian=("g++",))

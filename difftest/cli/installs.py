@@ -7,9 +7,12 @@ from typer import Argument, Option
 
 from difftest.base.errors import HarnessError
 from difftest.catalog.releases import RELEASES
+from difftest.catalog.targets import TARGETS
 
 app = typer.Typer(
-    help="Add, list, check and remove TVM installs.", no_args_is_help=True, rich_markup_mode=None
+    help="Add, list, check and remove TVM installs, and get the tools of targets.",
+    no_args_is_help=True,
+    rich_markup_mode=None,
 )
 
 
@@ -54,18 +57,39 @@ def list_() -> None:
 
 @app.command()
 def check(name: Annotated[str | None, Argument(help="Default: every install.")] = None) -> None:
-    """Run the self-check again."""
+    """Run the self-check again, and say which targets work."""
     from difftest.report import terminal
-    from difftest.runner import installs, probing
+    from difftest.runner import installs, probing, target_checks
+    from difftest.runner.session import Session
 
     broken = False
     for install in map(installs.find, [name] if name else installs.names()):
         try:
-            terminal.show(f"{install.name}: ok: {probing.probe(install, again=True).describe()}")
+            tvm = probing.probe(install, again=True)
+            terminal.show(f"{install.name}: ok: {tvm.describe()}")
+            with Session() as session:
+                for target in TARGETS.values():
+                    terminal.show(f"  {target.name}: {target_checks.state_of(session, tvm, target)}")
         except HarnessError as error:
             terminal.say(f"difftest: {error}")
             broken = True
     raise typer.Exit(3 if broken else 0)
+
+
+@app.command("tools")
+def tools_(
+    names: Annotated[list[str] | None, Argument(metavar="[TARGET]...", help="Default: every target.")] = None,
+) -> None:
+    """Get the compilers, emulators and runtimes that targets lack. They go in difftest's home, and need no root."""
+    from difftest.report import terminal
+    from difftest.runner import tools, toolsets
+
+    targets = tools.records_of(names or list(TARGETS))
+    problems = toolsets.install(targets, terminal.say)
+    for problem in problems:
+        terminal.say(f"difftest: {problem}")
+    terminal.show(f"Targets at hand: {', '.join(tools.at_hand())}.")
+    raise typer.Exit(3 if problems else 0)
 
 
 @app.command()

@@ -7,9 +7,10 @@ import re
 from collections.abc import Sequence
 from dataclasses import dataclass, replace
 from pathlib import Path
+from typing import Any
 
 from difftest.base.errors import BadInput
-from difftest.catalog import paths, pipelines
+from difftest.catalog import paths, pipelines, schedules
 from difftest.inputs import readings, userspecs
 from difftest.inputs.modules import subject_of
 from difftest.ir.dtypes import Array
@@ -17,7 +18,7 @@ from difftest.ir.spec import Pass, Spec
 from difftest.runner.probing import ProbedInstall
 from difftest.runner.session import Session
 from difftest.subjects.subject import Subject
-from difftest.worker.messages import Attempt, Fed, Handed, ImporterUsed, Record, ScriptFailed
+from difftest.worker.messages import Attempt, Fed, Handed, ImporterUsed, Record, ScriptFailed, Unchecked
 
 _PATIENCE = 10  # A script may load a framework and trace a model before it first calls TVM.
 _MOST_ATTEMPTS = 20
@@ -34,7 +35,11 @@ class Recording:
 
 def may_drive_tvm(text: str) -> bool:
     """Whether it is worth running as a script. A file that only defines a module is then not run twice."""
-    return bool(re.search(r"__main__|\b(build|compile|create_executor)\b|\btransform\b", text))
+    return bool(
+        re.search(
+            r"__main__|\b(build|compile|create_executor|Schedule|ApplyDefaultSchedule)\b|\btransform\b", text
+        )
+    )
 
 
 def _last_of_each_chain(attempts: Sequence[Attempt]) -> list[Attempt]:
@@ -48,10 +53,18 @@ def _last_of_each_chain(attempts: Sequence[Attempt]) -> list[Attempt]:
     return kept
 
 
+def _step(dialect: str, name: str, args: dict[str, Any]) -> Pass:
+    """A step of a schedule has its own dialect in front of its name."""
+    own, _, name = name.rpartition(".")
+    return Pass(own or dialect, name, args)
+
+
 def _spec(attempt: Attempt, dialect: str) -> Spec:
     spec = Spec(
-        tuple(Pass(dialect, name, args) for name, args in attempt.passes), opt_level=attempt.opt_level
+        tuple(_step(dialect, name, args) for name, args in attempt.passes), opt_level=attempt.opt_level
     )
+    if schedules.trace_of(spec) or paths.named(attempt.path).kind is paths.Kind.SCHEDULE:
+        spec = replace(spec, check_bounds=True)
     with contextlib.suppress(BadInput):
         targeted = replace(spec, target=attempt.target or spec.target)
         pipelines.check(targeted)
@@ -75,8 +88,9 @@ def _subjects(
     given = named | dict(zip([name for name in names if name not in named], positional))
     label = " after ".join(filter(None, ["its module", ", ".join(name for name, _ in attempt.passes)]))
     subject = subject_of(session, tvm, reading, None, given, any_failure=failed)
-    subject = replace(subject, label=label, only=[attempt.path or paths.vm_of(handed.dialect)])
-    return userspecs.compilations(subject, _spec(attempt, handed.dialect))
+    spec = _spec(attempt, handed.dialect)
+    only = None if schedules.is_scheduled(spec) else [attempt.path or paths.vm_of(handed.dialect)]
+    return userspecs.compilations(replace(subject, label=label, only=only), spec)
 
 
 def record(session: Session, tvm: ProbedInstall, file: Path, args: Sequence[str]) -> Recording:
@@ -91,6 +105,7 @@ def record(session: Session, tvm: ProbedInstall, file: Path, args: Sequence[str]
         for note in reply.notes
         if isinstance(note, ImporterUsed)
     ]
+    notes += [note.text for note in reply.notes if isinstance(note, Unchecked)]
     if len(attempts) > _MOST_ATTEMPTS:
         notes.append(f"Only the last {_MOST_ATTEMPTS} of its {len(attempts)} builds are checked.")
     subjects: list[Subject] = []

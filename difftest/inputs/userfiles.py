@@ -117,7 +117,7 @@ def _on_one_install(
     names_a_module = choices.inputs or choices.module or choices.entry
     if form == "script" and file.suffix == ".py" and scripts.may_drive_tvm(text) and not names_a_module:
         recording = scripts.record(session, tvm, file, choices.script_args)
-        for note in recording.notes if recording.subjects else ():
+        for note in recording.notes if recording.subjects or recording.failure else ():
             choices.say(f"{file}: {note}")
         if recording.subjects:
             return Contents(recording.subjects, {tvm.name: recording.failure} if recording.failure else {})

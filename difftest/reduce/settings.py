@@ -60,8 +60,8 @@ def simpler(spec: Spec) -> Iterator[Spec]:
     for fewer in reversed(_each_without_one(spec.passes)):
         yield replace(spec, passes=fewer)
     for place, step in enumerate(spec.passes):
-        for other in _with_an_argument_less(step):
-            yield replace(spec, passes=(*spec.passes[:place], other, *spec.passes[place + 1 :]))
+        for plainer in _with_an_argument_less(step):
+            yield replace(spec, passes=(*spec.passes[:place], plainer, *spec.passes[place + 1 :]))
     if spec.pipeline == "target":
         yield replace(spec, pipeline="fused")
     if spec.opt_level == 3:

@@ -5,7 +5,7 @@ from __future__ import annotations
 import ctypes.util
 import os
 import shutil
-from collections.abc import Iterable
+from collections.abc import Sequence
 from functools import cache
 from pathlib import Path
 
@@ -64,7 +64,7 @@ def at_hand() -> list[str]:
     return [name for name, target in TARGETS.items() if not why_missing(target)]
 
 
-def records_of(names: Iterable[str]) -> list[Target]:
+def records_of(names: Sequence[str]) -> list[Target]:
     """Raises BadInput for a name that is no target's."""
     for name in names:
         if name not in TARGETS:
@@ -72,7 +72,7 @@ def records_of(names: Iterable[str]) -> list[Target]:
     return [TARGETS[name] for name in dict.fromkeys(names)]
 
 
-def require(names: Iterable[str]) -> None:
+def require(names: Sequence[str]) -> None:
     """Raises HarnessError, with the command that gets them, if a target's tools are missing."""
     for target in records_of(names):
         if reason := why_missing(target):

@@ -20,7 +20,18 @@ _FILES = (
 _IMPORTS = {
     **{
         name: f"import {name}"
-        for name in ["contextlib", "ctypes", "functools", "mmap", "resource", "signal", "struct", "subprocess", "tempfile", "weakref"]
+        for name in [
+            "contextlib",
+            "ctypes",
+            "functools",
+            "mmap",
+            "resource",
+            "signal",
+            "struct",
+            "subprocess",
+            "tempfile",
+            "weakref",
+        ]
     },
     "ThreadPoolExecutor": "from concurrent.futures import ThreadPoolExecutor",
     "Path": "from pathlib import Path",

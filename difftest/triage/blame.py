@@ -83,9 +83,13 @@ def guilty_targets(session: Session, tvm: ProbedInstall, subject: Subject, failu
         return None
     groups = {"affected": [own.name]}
     for name in others:
-        moved = subject.edited(replace(case, spec=replace(case.spec, target=name)))
-        if moved is None:
-            return None
+        spec = replace(case.spec, target=name)
+        moved = subject.edited(replace(case, spec=spec))
+        if moved is None or schedules.trace_of(schedules.fitted(case.program, spec)) != schedules.trace_of(
+            spec
+        ):
+            groups.setdefault("not tried", []).append(name)
+            continue
         (verdict,) = moved.check(session, tvm, [failure.path], "alone")
         both_stray = verdict.status in BY_CHANCE and failure.status in BY_CHANCE
         if verdict.is_like(failure) or both_stray:

@@ -47,7 +47,7 @@ def call_in_child(child: Any, log: Path, names: list[str], name: str, *args: Any
         code, said = child.wait(), log.read_text(errors="replace").strip("=\n")
         if code == 3:
             raise RuntimeError(said)
-        raise ChildProcessError(f"{signal.Signals(-code).name} {said}" if code < 0 else said)
+        raise RuntimeError(f"the kernel died: {signal.Signals(-code).name if code < 0 else said}")
     for arg in args:
         if hasattr(arg, "numpy"):
             before = arg.numpy()
@@ -65,7 +65,8 @@ def without_memory_limit() -> None:
 def in_child(mod: Any, target: Any, link: Callable[[Any, Path], list[str]]) -> Runner:
     """`link` joins the kernels with driver.c in a folder, and gives the command that runs the result."""
     builder, kernels = lowered_apart(mod, target)
-    here, there = {}, {}
+    here: dict[Any, Any] = {}
+    there: dict[Any, Any] = {}
     for name, kernel in kernels.functions_items():
         # One that calls back into TVM's runtime, as a sort does, must stay beside that.
         (here if "call_packed" in kernel.script() else there)[name] = kernel
@@ -111,7 +112,11 @@ def under_asan(mod: Any, target: Any) -> Runner:
 
     def link(library: Any, folder: Path) -> list[str]:
         (folder / "kernels.cc").write_text(library.inspect_source())
-        places = [*tvm.libinfo.find_include_path(), *tvm_ffi.libinfo.include_paths()]
+        places = (
+            tvm.libinfo.find_include_path(),
+            tvm_ffi.libinfo.find_include_path(),
+            tvm_ffi.libinfo.find_dlpack_include_path(),
+        )
         files = f"{folder}/kernels.cc", "-x", "c", f"{folder}/driver.c"
         flags = "-fsanitize=address", "-w", *(f"-I{place}" for place in places)
         compile_or_raise("g++", *flags, *files, "-o", f"{folder}/driver")

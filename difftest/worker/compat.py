@@ -65,6 +65,14 @@ def buffer_of(access: Any) -> Any:
     return access.source if hasattr(access, "source") else access.buffer
 
 
+def visit_after_parts(statement: Any, visit: Any) -> None:
+    """Call `visit` on every node of a TIR statement, each after those inside it."""
+    if hasattr(TIR, "stmt_functor"):
+        TIR.stmt_functor.post_order_visit(statement, visit)
+    else:
+        optional("tvm_ffi").structural_walk(statement, visit, order="post")
+
+
 def same_structure(a: Any, b: Any) -> bool:
     equal = getattr(tvm.ir, "structural_equal", None) or optional("tvm_ffi").structural_equal
     return bool(equal(a, b))

@@ -10,7 +10,7 @@ from difftest.ir.stages import Stage
 from difftest.worker.stages import current
 
 # What `worker.fences` and `worker.children` raise for a kernel that strays, or dies in another process.
-_CRASH = re.compile(r"(?:BufferError: (?=out of bounds)|ChildProcessError: )(.*)", re.DOTALL)
+_CRASH = re.compile(r"RuntimeError: (?:(?=out of bounds: the kernel )|the kernel died: )(.*)", re.DOTALL)
 
 
 def _compilers_complaint(output: str) -> str:

@@ -58,7 +58,7 @@ def call_fenced(library: Any, name: str, *args: Any) -> None:
     library[name](*[copies[i][0] if i in copies else arg for i, arg in enumerate(args)])
     for i, (copy, marks) in copies.items():
         if any((side != 0x5A).any() for side in marks):
-            raise BufferError(f"out of bounds: the kernel {name} writes outside its operand {i}")
+            raise RuntimeError(f"out of bounds: the kernel {name} writes outside its operand {i}")
         args[i].copyfrom(copy)
 
 

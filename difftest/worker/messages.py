@@ -268,6 +268,13 @@ class Fed:
 
 
 @dataclass(frozen=True)
+class Unchecked:
+    """A sentence on something that a script does and that cannot be followed."""
+
+    text: str
+
+
+@dataclass(frozen=True)
 class ScriptFailed:
     message: str
 

@@ -25,6 +25,7 @@ from difftest.ir.stages import Stage
 from difftest.worker import failures, modules
 from difftest.worker.compat import name_of, optional, relay, same_structure
 from difftest.worker.messages import Attempt, Fed, Handed, ImporterUsed, Record, ScriptFailed
+from difftest.worker.recording_kernels import KernelRecorder
 from difftest.worker.stages import current, stage
 
 Steps = list[tuple[str, dict[str, Any]]]
@@ -77,6 +78,7 @@ class _Recorder:
     def __init__(self) -> None:
         self._inside = False  # TVM is at work, so any call is its own and not the script's.
         self._count = 0
+        self.kernels = KernelRecorder(self)
         self._built: int | None = None
         # By their hashes, which are their addresses. So each object is kept, and no other can take its place.
         self._made: dict[int, tuple[Any, str, dict[str, Any]]] = {}
@@ -101,7 +103,7 @@ class _Recorder:
 
         setattr(owner, name, watched)
 
-    def _history(self, mod: Any) -> tuple[int, Steps] | None:
+    def history(self, mod: Any) -> tuple[int, Steps] | None:
         """The module that it came from, and the passes since. One that the script has edited is a new start."""
         dialect = _dialect(mod) if isinstance(mod, tvm.IRModule) else None
         if dialect is None:
@@ -110,10 +112,10 @@ class _Recorder:
         if copy is None or not same_structure(copy, mod):
             current.note(_handed(mod, dialect))
             origin, steps, self._count = self._count, [], self._count + 1
-            self._remember(mod, origin, steps)
+            self.remember(mod, origin, steps)
         return origin, steps
 
-    def _remember(self, mod: Any, origin: int, steps: Steps) -> None:
+    def remember(self, mod: Any, origin: int, steps: Steps) -> None:
         self._histories[hash(mod)] = mod, mod.clone(), origin, steps
 
     def make_pass(self, stock: Any, *args: Any, **kwargs: Any) -> Any:
@@ -141,10 +143,12 @@ class _Recorder:
         return steps
 
     def apply_pass(self, stock: Any, transform: Any, mod: Any) -> Any:
+        if (scheduled := self.kernels.transform(stock, transform, mod)) is not None:
+            return scheduled
         steps = self._steps(transform)
         if steps is None or all(name in _COMPLETING for name, _ in steps):
             return stock(transform, mod)
-        history = self._history(mod)
+        history = self.history(mod)
         if history is None:
             return stock(transform, mod)
         origin, steps = history[0], [*history[1], *steps]
@@ -152,13 +156,13 @@ class _Recorder:
         result = stock(transform, mod)
         # With other parameters it takes other inputs, so it is a new start.
         if _parameter_names(result) == _parameter_names(mod):
-            self._remember(result, origin, steps)
+            self.remember(result, origin, steps)
         return result
 
     def _note_build(self, mod: Any, path: str, given: dict[str, Any]) -> None:
         if relay and isinstance(mod, relay.Function):
             mod = tvm.IRModule.from_expr(mod)
-        history = self._history(mod)
+        history = self.history(mod)
         if history is None:
             return
         target = given.get("target")
@@ -172,7 +176,7 @@ class _Recorder:
         if given.get("exec_mode") == "compiled":
             path = "relax.vm-compiled"
         self._note_build(next(iter(given.values())), path, given)
-        return stock(*args, **kwargs)
+        return self.kernels.build(stock, *args, **kwargs)  # `tvm.compile` takes a kernel too.
 
     def create_executor(self, stock: Any, *args: Any, **kwargs: Any) -> Any:
         executor = stock(*args, **kwargs)
@@ -245,6 +249,7 @@ def _watch_tvm(recorder: _Recorder) -> None:
     watch(relax, "build", build("relax.vm"))
     watch(relax.VirtualMachine, "__getitem__", recorder.get_function)
     watch(relax.VirtualMachine, "set_input", recorder.call_by_name)
+    recorder.kernels.watch_tvm()
     if relay is None:
         return
     graph, vm = optional("tvm.contrib.graph_executor").GraphModule, optional("tvm.runtime.vm").VirtualMachine

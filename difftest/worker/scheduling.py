@@ -11,7 +11,8 @@ from difftest.catalog import primitives
 from difftest.ir import traces
 from difftest.ir.stages import Stage
 from difftest.ir.traces import Call
-from difftest.worker.compat import TIR, buffer_of, buffers_of, name_of, same_structure
+from difftest.worker.compat import TIR, buffer_of, name_of, same_structure
+from difftest.worker.kernel_modules import signature
 from difftest.worker.messages import PassRan, Refused
 from difftest.worker.places import Misfit, Places
 from difftest.worker.stages import current, stage
@@ -105,10 +106,6 @@ def _kernel_names(mod: Any) -> list[str]:
     return sorted(with_blocks, key=lambda name: -_count_blocks(kernels[name]))
 
 
-def _signature(kernel: Any) -> list[str]:
-    return [str(list(buffer.shape)) for buffer in buffers_of(kernel)]
-
-
 class _Follower:
     def __init__(self, mod: Any, target: Any) -> None:
         self.names: dict[str, Any] = {"tvm": tvm, "mod": mod, "target": target}
@@ -152,7 +149,7 @@ class _Follower:
         try:
             self._run(code, name, {**args, **arguments.pinned})
             # A new layout for a parameter is a new contract with the caller.
-            if "index_map" not in args or _signature(sch.mod[kernel]) == _signature(spare.mod[kernel]):
+            if "index_map" not in args or signature(sch.mod[kernel]) == signature(spare.mod[kernel]):
                 return True
         except Exception:
             pass

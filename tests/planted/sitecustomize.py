@@ -14,3 +14,8 @@ if os.environ.get("PLANTED_FAULTS"):
     import faults
 
     faults.plant(os.environ["PLANTED_FAULTS"].split())
+
+if os.environ.get("PLANTED_TARGET"):
+    import target_faults
+
+    target_faults.plant(os.environ["PLANTED_TARGET"])
