@@ -287,7 +287,7 @@ def test_a_spec_that_does_not_fit_is_bad_input(cli, tmp_path, fields, message):
             {"groups": [{"input_sets": [[{"shape": [1], "dtype": "float32", "scale": 1}]]}]},
             "quantized input needs",
         ),
-        ({"target": "cuda"}, "must start with llvm"),
+        ({"target": "metal"}, "must start with llvm"),
         ({"target": "llvm -mcpuu=haswell"}, "did you mean 'mcpu'"),
         ({"target": "llvm -mtriple=aarch64-linux-gnu"}, "built for this machine"),
         ({"disabled_passes": ["VMShapeLower"]}, "can do without"),
