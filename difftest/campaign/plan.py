@@ -10,7 +10,9 @@ from difftest.bugs.known import KnownBug
 from difftest.campaign import importing
 from difftest.campaign.checking import PathsByInstall, check_program, for_programs
 from difftest.campaign.tally import Tally
-from difftest.catalog.paths import PATHS, PROGRAMS
+from difftest.catalog.paths import PATHS, PROGRAMS, SCHEDULES
+from difftest.catalog.targets import HOST
+from difftest.generate import schedules
 from difftest.generate.cases import batch
 from difftest.generate.groups import prescribed
 from difftest.generate.pattern_sweep import patterned
@@ -21,6 +23,7 @@ from difftest.ir.case import Case
 from difftest.ir.spec import Spec
 from difftest.languages.source import Additions
 from difftest.ops.registry import COMMON
+from difftest.runner import tools
 from difftest.runner.session import Route
 from difftest.runner.workers import Limits
 from difftest.triage.triager import Triager
@@ -35,6 +38,8 @@ _STOCK_TURNS = len({path.stock_turn for path in PATHS.values()} - {None})
 _STOCK_MODEL_EVERY = 29  # An importer does the same on either route.
 _SAMPLED_EVERY = 3
 _UNSTEERED_EVERY = 8
+# With every target at hand, one case in this many is also built for one of the others, each of which costs ten times as much.
+_ELSEWHERE_EVERY = 8
 
 
 @dataclass(frozen=True)
@@ -62,6 +67,21 @@ class Plan:
     framework_ops: Sequence[str] = ()
     additions: Additions | None = None
 
+    def __post_init__(self) -> None:
+        tools.require(self.targets)
+
+    @cached_property
+    def _other_targets(self) -> list[str]:
+        """Those that take turns, besides the plain one."""
+        if self.targets or not self.everything:
+            return []
+        return [name for name in tools.at_hand() if name != HOST.name]
+
+    def _mix_of_targets(self) -> list[str]:
+        """To draw from, so that the others come up as often as `_ELSEWHERE_EVERY` says."""
+        plain = max(1, (_ELSEWHERE_EVERY - 1) * len(self._other_targets))
+        return [*(HOST.name for _ in range(plain)), *self._other_targets]
+
     @cached_property
     def kinds(self) -> list[str]:
         """The kinds of case that the chosen paths take. Batches take turns among them."""
@@ -75,6 +95,9 @@ class Plan:
     def _batch_of(self, kind: str, index: int) -> list[Case]:
         if kind in frameworks.PREFIXES:
             return importing.batch(self.seed, index, self.paths, kind, self.framework_ops)
+        if kind == SCHEDULES:
+            cases = schedules.batch(self.seed, index, self.ops, self.targets or self._mix_of_targets())
+            return [schedules.under(case, self.spec) for case in cases] if self.spec else cases
         assert kind == PROGRAMS, kind
         return self._programs(index)
 
@@ -107,15 +130,35 @@ class Plan:
         avoid = index % _UNSTEERED_EVERY != _UNSTEERED_EVERY - 1
         # A model is one call or a few, so a cut would leave nothing of it to check.
         trim = not frameworks.of_program(case.program)
+        on = self._targets_at(index, position)
         check_program(
-            triager, tally, where, case, route, stock=stock, trim=trim, avoid=avoid, additions=self.additions
+            triager,
+            tally,
+            where,
+            case,
+            route,
+            stock=stock,
+            trim=trim,
+            avoid=avoid,
+            additions=self.additions,
+            on=on,
         )
+
+    def _targets_at(self, index: int, position: int) -> Sequence[str]:
+        turn, place = divmod(index * 7 + position, _ELSEWHERE_EVERY)
+        is_program = self.kinds[index % len(self.kinds)] == PROGRAMS  # A schedule is drawn for one target.
+        if self._other_targets and not place and is_program:
+            return [HOST.name, self._other_targets[turn % len(self._other_targets)]]
+        return list(dict.fromkeys(self.targets))
 
     def _stock_paths(self, index: int, position: int) -> Sequence[str]:
         """The paths on which this program takes the stock route in place of the fast one."""
         turn, place = divmod(index * 53 + position + 1, _STOCK_EVERY)
         if not self.shortcuts or (place and position != _STOCK_TOUR_AT):
             return ()
+        kind = self.kinds[index % len(self.kinds)]
+        if kind == SCHEDULES:
+            return [path.name for path in PATHS.values() if path.takes == kind]
         chosen = sorted({path for paths in for_programs(self.paths).values() for path in paths})
         if not chosen:
             return ()

@@ -44,6 +44,7 @@ def run(
     spec: options.SpecFile = None,
     tvms: options.Tvms = None,
     paths: options.Paths = None,
+    targets: options.Targets = None,
     no_known: options.NoKnown = False,
     known: options.KnownDirs = None,
     out: options.Out = None,
@@ -68,6 +69,7 @@ def run(
         context.obj or (),
         expected,
         against,
+        targets=targets or (),
     )
     raise typer.Exit(replay.run(files, shared, no_known, known or ()))
 
@@ -84,6 +86,7 @@ def reduce(
     spec: options.SpecFile = None,
     tvms: options.Tvms = None,
     paths: options.Paths = None,
+    targets: options.Targets = None,
     check: Annotated[
         str | None,
         Option(
@@ -116,6 +119,7 @@ def reduce(
         context.obj or (),
         expected,
         against,
+        targets=targets or (),
     )
     raise typer.Exit(replay.reduce(file, shared, check, budget))
 

@@ -11,6 +11,7 @@ from difftest.bugs.known import KnownBug, load
 from difftest.campaign import checking, faults
 from difftest.campaign.checking import Checked, PathsByInstall
 from difftest.campaign.results import Results, default_dir
+from difftest.catalog import targets
 from difftest.catalog.paths import Kind, dialect_of, named
 from difftest.commands import own_passes, setup
 from difftest.commands.user_checks import reduce_by_command
@@ -19,6 +20,7 @@ from difftest.inputs.userfiles import Choices, Contents
 from difftest.ir.stages import Stage
 from difftest.oracle.verdicts import Verdict
 from difftest.report import terminal
+from difftest.runner import tools
 from difftest.runner.installs import DEFAULT
 from difftest.runner.session import Session
 from difftest.runner.workers import Limits
@@ -48,6 +50,7 @@ class Options:
     script_args: Sequence[str] = ()
     expected: Path | None = None
     against: str | None = None
+    targets: Sequence[str] = ()
 
 
 def _begin(options: Options) -> tuple[PathsByInstall, Session]:
@@ -67,6 +70,7 @@ def _begin(options: Options) -> tuple[PathsByInstall, Session]:
 def _subjects(
     session: Session, where: PathsByInstall, file: Path, options: Options, any_failure: bool = False
 ) -> Contents:
+    tools.require(options.targets)
     choices = Choices(
         options.inputs, options.module, options.entry, any_failure, options.script_args, terminal.say
     )
@@ -84,7 +88,7 @@ def _subjects(
     found: dict[object, Subject] = {}
     with at(f"{file} with {options.spec}" if options.spec else file):
         for subject in subjects:
-            for variant in userspecs.configured(subject, spec, built_in, where):
+            for variant in userspecs.configured(subject, spec, built_in, where, options.targets):
                 assert isinstance(variant, ModuleSubject | ProgramSubject)
                 variant = replace(variant, additions=additions)
                 # Installs that read one module alike give the same cases, and a case runs on every install.
@@ -109,9 +113,11 @@ def _unexplained_script(file: Path, contents: Contents, done: Sequence[Checked])
 
 
 def _title(file: Path, subject: Subject) -> str:
+    title = str(file)
     if isinstance(subject, ModuleSubject) and subject.label:
-        return f"{file}: {subject.label}"
-    return str(file)
+        title += f": {subject.label}"
+    target = targets.named(subject.case.spec.target)
+    return title if target is targets.HOST else f"{title}, for {target.name}"
 
 
 def _check(session: Session, results: Results, where: PathsByInstall, subject: Subject) -> list[Checked]:

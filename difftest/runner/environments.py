@@ -19,7 +19,7 @@ from difftest.runner.installs import Install
 _NUMPY = ("numpy==2.4.6", "ml_dtypes==0.6.0")
 
 
-def _run(*command: str | Path) -> None:
+def run_or_raise(*command: str | Path) -> None:
     env = {name: value for name, value in os.environ.items() if name != "PYTHONPATH"}
     done = subprocess.run(command, env=env, stdin=subprocess.DEVNULL, capture_output=True, text=True)
     if done.returncode:
@@ -31,22 +31,22 @@ def _pip(environment: Path) -> tuple[str | Path, ...]:
 
 
 def _build(release: Release, environment: Path) -> None:
-    _run(sys.executable, "-m", "venv", environment)
+    run_or_raise(sys.executable, "-m", "venv", environment)
     pip = _pip(environment)
     if release.third_party:
         pins = environment / "pins.txt"
         pins.write_text(release.hashed_pins)
-        _run(*pip, "--no-deps", "--require-hashes", "-r", pins)
-        _run(*pip, *_NUMPY, *release.requirements)
+        run_or_raise(*pip, "--no-deps", "--require-hashes", "-r", pins)
+        run_or_raise(*pip, *_NUMPY, *release.requirements)
     else:
-        _run(*pip, f"apache-tvm=={release.tvm}", f"apache-tvm-ffi=={release.ffi}", *_NUMPY)
+        run_or_raise(*pip, f"apache-tvm=={release.tvm}", f"apache-tvm-ffi=={release.ffi}", *_NUMPY)
     _add_frameworks(release, environment)
 
 
 def _add_frameworks(release: Release, environment: Path) -> None:
     """What the importers and the converter need."""
     if release.onnx:
-        _run(*_pip(environment), f"onnx=={release.onnx}", *_NUMPY)
+        run_or_raise(*_pip(environment), f"onnx=={release.onnx}", *_NUMPY)
     # torch is large, so borrow ours, and onnx with it. A .pth entry comes after the environment's own packages.
     torch = importlib.util.find_spec("torch")
     if torch and torch.origin:

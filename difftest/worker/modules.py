@@ -16,11 +16,21 @@ from tvm.script import ir as I
 from tvm.script import relax as R
 
 from difftest.ir import lazy_annotations
-from difftest.worker.compat import T, relay
+from difftest.worker.compat import TIR, T, relay
 from difftest.worker.stages import stage
 
-IMPORTS = {"np": np, "tvm": tvm, "relax": relax, "relay": relay, "I": I, "R": R, "T": T, "TypeVar": TypeVar}
-IMPORTS["stage"] = stage  # The source of a model says where the importer starts.
+IMPORTS = {
+    "np": np,
+    "tvm": tvm,
+    "relax": relax,
+    "relay": relay,
+    "I": I,
+    "R": R,
+    "T": T,
+    "TIR": TIR,
+    "TypeVar": TypeVar,
+    "stage": stage,  # The source of a model says where the importer starts.
+}
 
 
 def execute(code: str, name: str = "difftest_source") -> dict[str, Any]:

@@ -25,6 +25,7 @@ from difftest.ir.stages import Stage
 from difftest.worker import failures, handed_models, modules
 from difftest.worker.compat import name_of, optional, relay, same_structure
 from difftest.worker.messages import Attempt, Fed, Handed, ImporterUsed, ModelHanded, Record, ScriptFailed
+from difftest.worker.recording_kernels import KernelRecorder
 from difftest.worker.stages import current, stage
 
 Steps = list[tuple[str, dict[str, Any]]]
@@ -77,6 +78,7 @@ class _Recorder:
     def __init__(self) -> None:
         self._inside = False  # TVM is at work, so any call is its own and not the script's.
         self._count = 0
+        self.kernels = KernelRecorder(self)
         self._built: int | None = None
         # By their hashes, which are their addresses. So each object is kept, and no other can take its place.
         self._made: dict[int, tuple[Any, str, dict[str, Any]]] = {}
@@ -101,7 +103,7 @@ class _Recorder:
 
         setattr(owner, name, watched)
 
-    def _history(self, mod: Any) -> tuple[int, Steps] | None:
+    def history(self, mod: Any) -> tuple[int, Steps] | None:
         """The module that it came from, and the passes since. One that the script has edited is a new start."""
         dialect = _dialect(mod) if isinstance(mod, tvm.IRModule) else None
         if dialect is None:
@@ -110,26 +112,25 @@ class _Recorder:
         if copy is None or not same_structure(copy, mod):
             current.note(_handed(mod, dialect))
             origin, steps, self._count = self._count, [], self._count + 1
-            self._remember(mod, origin, steps)
+            self.remember(mod, origin, steps)
         return origin, steps
 
-    def _remember(self, mod: Any, origin: int, steps: Steps) -> None:
+    def remember(self, mod: Any, origin: int, steps: Steps) -> None:
         self._histories[hash(mod)] = mod, mod.clone(), origin, steps
 
     def import_model(self, dialect: str, form: str, stock: Any, *args: Any, **kwargs: Any) -> Any:
         model, options = handed_models.arguments(stock, args, kwargs)
         try:
             data = handed_models.saved(form, model)
-        except (
-            Exception
-        ):  # It is no model, which the importer will say, or one that its framework cannot save.
+        except Exception:
+            # It is no model, which the importer will say, or one that its framework cannot save.
             return _import_model(stock, *args, **kwargs)
         current.note(ModelHanded(dialect, form, data, handed_models.passed_on(options)))
         origin, self._count = self._count, self._count + 1
         current.note(Attempt(origin, []))
         result = stock(*args, **kwargs)
         if not handed_models.moves_weights(options):
-            self._remember(result[0] if isinstance(result, tuple) else result, origin, [])
+            self.remember(result[0] if isinstance(result, tuple) else result, origin, [])
         return result
 
     def make_pass(self, stock: Any, *args: Any, **kwargs: Any) -> Any:
@@ -157,10 +158,12 @@ class _Recorder:
         return steps
 
     def apply_pass(self, stock: Any, transform: Any, mod: Any) -> Any:
+        if (scheduled := self.kernels.transform(stock, transform, mod)) is not None:
+            return scheduled
         steps = self._steps(transform)
         if steps is None or all(name in _COMPLETING for name, _ in steps):
             return stock(transform, mod)
-        history = self._history(mod)
+        history = self.history(mod)
         if history is None:
             return stock(transform, mod)
         origin, steps = history[0], [*history[1], *steps]
@@ -168,13 +171,13 @@ class _Recorder:
         result = stock(transform, mod)
         # With other parameters it takes other inputs, so it is a new start.
         if _parameter_names(result) == _parameter_names(mod):
-            self._remember(result, origin, steps)
+            self.remember(result, origin, steps)
         return result
 
     def _note_build(self, mod: Any, path: str, given: dict[str, Any]) -> None:
         if relay and isinstance(mod, relay.Function):
             mod = tvm.IRModule.from_expr(mod)
-        history = self._history(mod)
+        history = self.history(mod)
         if history is None:
             return
         target = given.get("target")
@@ -188,7 +191,7 @@ class _Recorder:
         if given.get("exec_mode") == "compiled":
             path = "relax.vm-compiled"
         self._note_build(next(iter(given.values())), path, given)
-        return stock(*args, **kwargs)
+        return self.kernels.build(stock, *args, **kwargs)  # `tvm.compile` takes a kernel too.
 
     def create_executor(self, stock: Any, *args: Any, **kwargs: Any) -> Any:
         executor = stock(*args, **kwargs)
@@ -263,6 +266,7 @@ def _watch_tvm(recorder: _Recorder) -> None:
     watch(relax.VirtualMachine, "set_input", recorder.call_by_name)
     for owner, name, form in handed_models.relax_importers():
         watch(owner, name, functools.partial(recorder.import_model, "relax", form) if form else _import_model)
+    recorder.kernels.watch_tvm()
     if relay is None:
         return
     graph, vm = optional("tvm.contrib.graph_executor").GraphModule, optional("tvm.runtime.vm").VirtualMachine
