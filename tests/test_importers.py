@@ -1,6 +1,7 @@
 """Fuzzing the importers: the models, their reference, and who is blamed."""
 
 import json
+import os
 import subprocess
 import sys
 
@@ -19,6 +20,7 @@ from difftest.ir.case import Case
 from difftest.ir.program import Binding, Block, Param, Program
 from difftest.ops.values import SURE
 from difftest.oracle import reference
+from difftest.oracle.frameworks import apart
 from difftest.oracle.verdicts import mismatch
 
 
@@ -66,7 +68,7 @@ def test_what_a_framework_leaves_open_is_not_judged(op, operand, attrs):
     [
         ("onnx.Div", [np.int32([1]), np.int32([0])], {"opset": 14}, "may trap"),
         ("onnx.Relu", [f32(1)], {"opset": 14, "alpha": 1}, "no attribute alpha"),
-        ("onnx.Flatten", [f32(1)], {"opset": 13, "axis": 5}, "onnx refuses it"),
+        ("onnx.Flatten", [f32(1)], {"opset": 13, "axis": 5}, "its framework refuses it"),
         ("onnx.Relu", [f32(1)], {}, "needs the attribute opset"),
         ("aten.mean", [f32(1)], {}, "with its overload"),
         (
@@ -80,6 +82,12 @@ def test_what_a_framework_leaves_open_is_not_judged(op, operand, attrs):
 def test_a_model_that_is_not_valid_is_bad_input(op, operands, attrs, words):
     with pytest.raises(BadInput, match=words):
         model_of(op, *operands, **attrs)
+
+
+def test_a_framework_that_crashes_costs_only_that_call():
+    with pytest.raises(BadInput, match="crashes"):
+        apart.call(os.abort)
+    assert apart.call(os.getppid) == os.getpid()
 
 
 def test_an_attribute_becomes_an_input_in_a_later_opset_and_back():

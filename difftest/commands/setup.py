@@ -15,6 +15,7 @@ from difftest.campaign.checking import PathsByInstall
 from difftest.campaign.results import Results
 from difftest.catalog.paths import PATHS, Kind, dialect_of
 from difftest.catalog.releases import WITH_RELAY, around
+from difftest.oracle.frameworks import apart
 from difftest.report.terminal import say
 from difftest.runner import installs, machine, obstacles, probing
 from difftest.runner.probing import ProbedInstall
@@ -109,4 +110,5 @@ def cores() -> int:
 def count_cpu(session: Session, results: Results) -> None:
     """Ends the workers first, since a descendant's time is known only once it has ended."""
     session.close()
+    apart.close()
     results.tally.add({"totals": {"cpu_seconds": sum(os.times()[:4])}})

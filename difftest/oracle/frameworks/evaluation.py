@@ -17,7 +17,7 @@ from typing import Any
 
 import numpy as np
 
-from difftest.base.errors import BadInput, Undefined
+from difftest.base.errors import Undefined
 from difftest.base.memo import memo
 from difftest.ir import arrays, dtypes, frameworks
 from difftest.ir.case import digest
@@ -26,6 +26,7 @@ from difftest.ir.program import Binding
 from difftest.ops import bounds
 from difftest.ops.values import UNDEFINED, Value, exact
 from difftest.oracle import recall
+from difftest.oracle.frameworks import apart
 from difftest.oracle.frameworks.answers import Answer, Nested, arrays_in, mapped
 
 _RUNNERS = {frameworks.ONNX: "onnx_nodes", frameworks.TORCH: "torch_calls"}
@@ -93,13 +94,13 @@ def _value(array: Array, precise: Array | None, second: Array | None, operands: 
         noise = _distance(array, precise)
         data = np.where(np.isfinite(noise), precise, data).astype(np.float64)
     # Two implementations that are further apart than rounding explains do not mean the same.
-    apart = noise > _tolerance(data, value.dtype, operands, np.zeros(())) * _NOISE_MARGIN
-    error = _tolerance(data, value.dtype, operands, np.where(apart, 0, noise))
+    disputed = noise > _tolerance(data, value.dtype, operands, np.zeros(())) * _NOISE_MARGIN
+    error = _tolerance(data, value.dtype, operands, np.where(disputed, 0, noise))
     if second is not None and second is not precise:
         half_the_digits = math.sqrt(max(bounds.eps(value.dtype), bounds.eps("float32")))
-        apart = apart | (_distance(array, second) > error + half_the_digits * _size(data))
+        disputed = disputed | (_distance(array, second) > error + half_the_digits * _size(data))
     error = np.where(np.isfinite(data), error, 0)
-    return replace(value, data=np.asarray(data), error=error).doubting(apart)
+    return replace(value, data=np.asarray(data), error=error).doubting(disputed)
 
 
 def _out_of_range(binding: Binding, operands: Sequence[Value], value: Value) -> bool:
@@ -156,7 +157,7 @@ def _with_trials(binding: Binding, args: Sequence[Nested], values: list[Value]) 
         tensors = [value.array() for value in values]
         if inherits:
             moved = mapped(lambda value: _in_trial(value, trial), args)  # noqa: B023
-            tensors = arrays_in(runner_of(binding.op).compute(binding, moved))
+            tensors = arrays_in(apart.call(runner_of(binding.op).compute, binding, moved))
         if [array.shape for array in tensors] != [value.shape for value in values]:
             raise Undefined("the shape of its result depends on rounding")
         trials.append(tensors)
@@ -182,17 +183,11 @@ def _widened(value: Value, trials: Sequence[Array]) -> Value:
 
 
 def _evaluate(binding: Binding, args: Sequence[Nested], with_trials: bool) -> Nested:
-    try:
-        with np.errstate(all="ignore"):
-            answer = runner_of(binding.op).answer(binding, mapped(Value.array, args))
-            values = _values(binding, arrays_in(args), answer)
-            if with_trials:
-                values = _with_trials(binding, args, values)
-    except (BadInput, MemoryError, ImportError):
-        raise
-    except Exception as error:  # Each framework has dozens of ways to refuse a call.
-        said = " ".join(str(error).split())
-        raise Undefined(f"{frameworks.of_op(binding.op)} refuses it: {said[:300]}") from None
+    with np.errstate(all="ignore"):
+        answer = apart.call(runner_of(binding.op).answer, binding, mapped(Value.array, args))
+        values = _values(binding, arrays_in(args), answer)
+        if with_trials:
+            values = _with_trials(binding, args, values)
     return mapped(lambda _: values.pop(0), answer.result)
 
 

@@ -179,7 +179,7 @@ def _check(binding: Binding, operands: Sequence[Nested]) -> list[str]:
 
 
 def _require_no_trap(binding: Binding, operands: Sequence[Nested]) -> None:
-    """onnxruntime would divide in this very process."""
+    """NumPy and onnxruntime may give a number for these, where compiled code dies."""
     if binding.op in ("onnx.Div", "onnx.Mod") and operands[1].dtype.kind != "f":
         least = np.iinfo(operands[0].dtype).min
         if (operands[1] == 0).any() or (least and (operands[0] == least).any()):
