@@ -25,7 +25,7 @@ from difftest.ops.facts import facts
 from difftest.ops.op import Named
 from difftest.ops.registry import OPS
 from difftest.ops.typecheck import type_structure, typed
-from difftest.ops.values import Value
+from difftest.ops.values import SURE, Value
 from difftest.oracle import recall
 from difftest.oracle.frameworks import evaluation
 
@@ -235,6 +235,20 @@ def runs(case: Case) -> list[Run]:
 def expected(case: Case) -> list[list[Value]]:
     """For each input set, the result's tensors, flattened."""
     return [list(leaves(state.values[case.program.main.result])) for state in runs(case)]
+
+
+def is_vouched_for(case: Case) -> bool:
+    """Whether most of a model's result is settled and, for ONNX, both implementations ran each node."""
+    values = runs(case)[0].values
+    for binding in case.program.main.bindings:
+        if frameworks.OPSET in binding.attrs and not evaluation.is_confirmed(
+            next(leaves(values[binding.name]))
+        ):
+            return False
+    result = expected(case)[0]
+    return 2 * sum(int((value.doubt == SURE).sum()) for value in result) >= sum(
+        value.data.size for value in result
+    )
 
 
 def opaque_failures(case: Case) -> list[Evaluation]:

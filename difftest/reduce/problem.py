@@ -108,6 +108,8 @@ class Problem:
         self._size, self._holds, self._budget = size(case), holds, budget
         self._seen = {case.digest: True}
         self._attempts = 0
+        # A framework runs many calls that are not valid, on which an importer may fail in just the same way.
+        self._keeps_valid = bool(frameworks.of_program(case.program)) and reference.is_vouched_for(case)
 
     def consider(self, candidate: Case | None) -> bool:
         """Make the candidate the best case if it is smaller and still fails."""
@@ -122,7 +124,7 @@ class Problem:
         except BadInput:
             return False
         candidate_size = size(candidate)
-        if candidate_size >= self._size:
+        if candidate_size >= self._size or (self._keeps_valid and not reference.is_vouched_for(candidate)):
             return False
         if candidate.digest not in self._seen:
             answer = self._holds(candidate)

@@ -92,6 +92,8 @@ def draw(c: Choices, attribute: Attribute, rank: int, now: Any, seen: Sequence[A
             return _integer(c, attribute.name, rank, [value for value in seen if value is not None])
         case "ints":
             return _integers(c, attribute.name, rank, now)
+        case "float" if attribute.name in ("momentum", "ratio"):
+            return c.pick([0.5, 0.1, 0.0, 1.0])
         case "float":
             return c.pick([1e-5, 0.1, 1.0] if attribute.name.startswith("eps") else _NUMBERS)
         case "number" | "tensor":

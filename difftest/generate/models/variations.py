@@ -20,9 +20,7 @@ from difftest.ir.dtypes import Array
 from difftest.ir.program import Binding, Param
 from difftest.ir.types import TensorType
 from difftest.ops.op import ANY, POSITIVE
-from difftest.ops.values import SURE
 from difftest.oracle import reference
-from difftest.oracle.frameworks import evaluation
 
 Tests = Mapping[str, Sequence[Case]]
 
@@ -41,14 +39,7 @@ def accepted(candidate: Case | None) -> Case | None:
         case = reference.retyped(candidate)
     except BadInput:
         return None
-    values = reference.runs(case)[0].values
-    for call in models.calls(case):
-        results = list(reference.leaves(values[call.name]))
-        if frameworks.OPSET in call.attrs and not evaluation.is_confirmed(results[0]):
-            return None
-    result = reference.expected(case)[0]
-    sure = sum(int((value.doubt == SURE).sum()) for value in result)
-    return case if 2 * sure >= sum(value.data.size for value in result) else None
+    return case if reference.is_vouched_for(case) else None
 
 
 def sources(case: Case) -> dict[str, Array]:
@@ -84,6 +75,11 @@ def _first_array(case: Case) -> Array:
     call, given = _last_call(case), sources(case)
     ordered = [given[name] for name in call.args if name in given] or list(given.values())
     return ordered[0] if ordered else np.zeros(())
+
+
+def _is_a_list(array: Array, case: Case) -> bool:
+    """Of axes, sizes or bounds, whose length is no size of the data."""
+    return array.ndim < 2 and array.dtype.kind == "i" and array.dtype != _first_array(case).dtype
 
 
 def _like_the_first(case: Case) -> dict[str, Array]:
@@ -144,8 +140,7 @@ def other_size(d: Drawing, case: Case) -> Case | None:
     old, new = d.c.pick(first.shape), d.c.pick([1, 2, 3, 5, 0, 4, 7])
     changed = {}
     for name, array in sources(case).items():
-        is_a_list = array.ndim == 1 and array.dtype.kind == "i" and array is not first
-        if old in array.shape and not is_a_list:
+        if old in array.shape and not _is_a_list(array, case):
             changed[name] = np.resize(array, [new if size == old else size for size in array.shape])
     return with_sources(case, changed)
 
@@ -154,6 +149,7 @@ def other_rank(d: Drawing, case: Case) -> Case | None:
     """Of all operands that have the first one's, or of one operand, which tests broadcasting."""
     rank = _first_array(case).ndim
     chosen = {name: array for name, array in sources(case).items() if array.ndim == rank and array.size}
+    chosen = {name: array for name, array in chosen.items() if not _is_a_list(array, case)}
     if chosen and d.c.flag(40):
         chosen = dict([d.c.pick(list(chosen.items()))])
     edit: Callable[[Array], Array] = d.c.pick(

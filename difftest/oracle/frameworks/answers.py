@@ -21,12 +21,14 @@ class Answer:
     precise: the same call in float64, if it can be made.
     second: what another implementation gives, if there is one.
     unspecified: the tensors that the framework leaves open, such as random ones.
+    finest: the dtype beyond whose precision the answer cannot be trusted.
     """
 
     result: Nested
     precise: list[Array] | None = None
     second: list[Array] | None = None
     unspecified: frozenset[int] = frozenset()
+    finest: str = "float64"
 
 
 def arrays_in(nested: Nested) -> list[Any]:

@@ -62,9 +62,9 @@ def _distance(a: Array, b: Array) -> Array:
     return gap
 
 
-def _tolerance(data: Array, dtype: str, operands: Sequence[Value], noise: Array) -> Array:
+def _tolerance(data: Array, dtype: str, finest: str, operands: Sequence[Value]) -> Array:
     floats = [operand for operand in operands if operand.is_float]
-    eps = max(bounds.eps(name) for name in (dtype, *(operand.dtype for operand in floats)))
+    eps = max(bounds.eps(name) for name in (dtype, finest, *(operand.dtype for operand in floats)))
     # An op that keeps the number of elements may still sum a whole row, as softmax does.
     terms = max((operand.data.size for operand in operands), default=1)
     term = max((_mean(np.fmin(operand.scale, _LARGEST_TERM)) for operand in floats), default=0)
@@ -73,7 +73,7 @@ def _tolerance(data: Array, dtype: str, operands: Sequence[Value], noise: Array)
     flushed = np.where(
         own > 0, dtypes.float_info(dtype)[1], 0
     )  # What is below the least normal number may be 0.
-    return np.asarray(own + _NOISE_MARGIN * (noise + _mean(noise)) + flushed)
+    return np.asarray(own + flushed)
 
 
 def _fitting(others: list[Array] | None, tensors: list[Array]) -> list[Any]:
@@ -82,7 +82,9 @@ def _fitting(others: list[Array] | None, tensors: list[Array]) -> list[Any]:
     return others
 
 
-def _value(array: Array, precise: Array | None, second: Array | None, operands: Sequence[Value]) -> Value:
+def _value(
+    array: Array, precise: Array | None, second: Array | None, finest: str, operands: Sequence[Value]
+) -> Value:
     value = exact(array)
     if not value.is_float:
         for other in (precise, second):
@@ -93,9 +95,11 @@ def _value(array: Array, precise: Array | None, second: Array | None, operands: 
     if precise is not None:
         noise = _distance(array, precise)
         data = np.where(np.isfinite(noise), precise, data).astype(np.float64)
+    error = _tolerance(data, value.dtype, finest, operands)
     # Two implementations that are further apart than rounding explains do not mean the same.
-    disputed = noise > _tolerance(data, value.dtype, operands, np.zeros(())) * _NOISE_MARGIN
-    error = _tolerance(data, value.dtype, operands, np.where(disputed, 0, noise))
+    disputed = noise > error * _NOISE_MARGIN
+    noise = np.where(disputed, 0, noise)
+    error = error + _NOISE_MARGIN * (noise + _mean(noise))
     if second is not None and second is not precise:
         half_the_digits = math.sqrt(max(bounds.eps(value.dtype), bounds.eps("float32")))
         disputed = disputed | (_distance(array, second) > error + half_the_digits * _size(data))
@@ -113,16 +117,24 @@ def _out_of_range(binding: Binding, operands: Sequence[Value], value: Value) -> 
     return not all(((data > low - 1) & (data < high + 1)).all() for data in numbers)
 
 
+def _may_overflow(operand: Value) -> bool:
+    """A framework sums the squares of float16 numbers in float32, and TVM need not."""
+    return (
+        operand.dtype == "float16"
+        and float(np.square(_size(operand.data)).sum()) > dtypes.float_info("float16")[2]
+    )
+
+
 def _values(binding: Binding, operands: Sequence[Value], answer: Answer) -> list[Value]:
     tensors, values = arrays_in(answer.result), []
     if not tensors or any(array.dtype.name not in dtypes.ALL for array in tensors):
         raise Undefined("its result is not made of tensors of a dtype that difftest has")
     seconds, precises = _fitting(answer.second, tensors), _fitting(answer.precise, tensors)
     disagree = answer.second is not None and seconds[0] is None
-    in_doubt = disagree or any(operand.doubt.any() for operand in operands)
+    in_doubt = disagree or any(operand.doubt.any() or _may_overflow(operand) for operand in operands)
     for place, array in enumerate(tensors):
         arrays.check_size(arrays.type_of(array))
-        value = _value(array, precises[place], seconds[place], operands)
+        value = _value(array, precises[place], seconds[place], answer.finest, operands)
         if in_doubt or place in answer.unspecified or _out_of_range(binding, operands, value):
             value = value.doubting(True, UNDEFINED)
         memo(value, "answer")["is confirmed"] = answer.second is not None
@@ -141,13 +153,12 @@ def _in_trial(value: Value, trial: int) -> Array:
 
 
 def _moved(array: Array, own: Value, sign: int) -> Array:
-    """By a few roundings. A short binary fraction stays, since nothing was rounded on the way to it."""
+    """To the end of its tolerance. A short binary fraction stays, since nothing was rounded on the way to it."""
     if not own.is_float:
         return array
     signs = sign or np.random.default_rng(array.size).integers(0, 2, array.shape) * 2 - 1
     is_rounded = (own.data * 256) % 1 != 0
-    step = 2 * bounds.eps(own.dtype) * _size(own.data)
-    return np.asarray(array + is_rounded * signs * step).astype(array.dtype)
+    return np.asarray(array + is_rounded * signs * own.error).astype(array.dtype)
 
 
 def _with_trials(binding: Binding, args: Sequence[Nested], values: list[Value]) -> list[Value]:

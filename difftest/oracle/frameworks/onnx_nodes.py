@@ -2,7 +2,6 @@
 
 from __future__ import annotations
 
-import re
 import warnings
 from collections.abc import Callable, Sequence
 from functools import cache
@@ -22,6 +21,7 @@ from difftest.ir import dtypes, frameworks
 from difftest.ir.dtypes import Array
 from difftest.ir.frameworks import OMITTED, OPSET, OUTPUTS
 from difftest.ir.program import Binding
+from difftest.oracle.frameworks import onnx_gaps
 from difftest.oracle.frameworks.answers import Answer, Nested, arrays_in, in_float64, mapped
 
 IR_VERSION = 10  # The onnx of every pinned install reads it.
@@ -32,7 +32,6 @@ DTYPE_ATTRS = ("to", "dtype", "output_dtype", "output_datatype")
 # The evaluator loops in Python. So over more elements than this, as in a real model, onnxruntime alone decides.
 _MOST_FOR_THE_EVALUATOR = 20_000
 _MOST_IN_A_SHAPE = 16
-_RANDOM = re.compile("Random|Bernoulli|Multinomial")
 
 _OPTIONS = onnxruntime.SessionOptions()
 _OPTIONS.intra_op_num_threads = _OPTIONS.inter_op_num_threads = 1
@@ -209,16 +208,10 @@ def _if_possible(
         return None
 
 
-def _unspecified(binding: Binding, operands: Sequence[Nested], count: int) -> frozenset[int]:
-    trains = binding.op == "onnx.Dropout" and len(operands) + len(binding.attrs.get(OMITTED, ())) > 2
-    is_random = _RANDOM.search(binding.op) or (trains and operands[-1].any())
-    if is_random or (binding.op == "onnx.TopK" and binding.attrs.get("sorted") == 0):
-        return frozenset(range(count))
-    if binding.op == "onnx.RoiAlign" and binding.attrs.get("mode") == "max":
-        return frozenset([0])  # onnxruntime says that it is wrong here, and the evaluator follows it.
-    if binding.op == "onnx.Dropout" and binding.attrs[OPSET] < 12:
-        return frozenset([1])  # Nothing is said of the mask outside training.
-    return frozenset()
+def _finest(binding: Binding) -> str:
+    """An attribute is a float32, and its default may be read either way. Both implementations have only a float32 erf."""
+    kinds = {declared.type.name for declared in schema_for(binding).attributes.values()}
+    return "float32" if "FLOAT" in kinds or binding.op in ("onnx.Erf", "onnx.Gelu") else "float64"
 
 
 def answer(binding: Binding, operands: Sequence[Nested]) -> Answer:
@@ -233,13 +226,12 @@ def answer(binding: Binding, operands: Sequence[Nested]) -> Answer:
         if all(declared) and declared != [array.dtype.name for array in arrays_in(result)]:
             raise Undefined("onnx's evaluator gives another dtype than its check infers") from None
     tensors = arrays_in(result)
-    unspecified = _unspecified(binding, operands, len(tensors))
+    unspecified = onnx_gaps.unspecified(binding, operands, tensors)
     if sum(array.size for array in (*arrays_in(operands), *tensors)) > _MOST_FOR_THE_EVALUATOR:
-        return Answer(result, None, second, unspecified)
+        return Answer(result, None, second, unspecified, _finest(binding))
     wide = mapped(in_float64, operands)
     precise = _if_possible(_in_evaluator, binding, wide)
     if not _are_near(tensors, precise) and binding.attrs[OPSET] < versions_of(binding.op)[-1]:
         precise = _if_possible(_in_evaluator_converted, binding, wide) or precise
-    return Answer(
-        result, precise, second or precise or _if_possible(_in_evaluator, binding, operands), unspecified
-    )
+    second = second or precise or _if_possible(_in_evaluator, binding, operands)
+    return Answer(result, precise, second, unspecified, _finest(binding))

@@ -1,0 +1,49 @@
+"""Calls on which both of ONNX's implementations agree, although its specification says nothing or forbids them."""
+
+from __future__ import annotations
+
+import re
+from collections.abc import Sequence
+
+from difftest.ir.dtypes import Array
+from difftest.ir.frameworks import OMITTED, OPSET
+from difftest.ir.program import Binding
+from difftest.oracle.frameworks.answers import Nested
+
+_RANDOM = re.compile("Random|Bernoulli|Multinomial")
+
+
+def _is_open(binding: Binding, operands: Sequence[Nested], results: Sequence[Array]) -> bool:
+    attrs = binding.attrs
+    match binding.op.removeprefix("onnx."):
+        case "Dropout":
+            return len(operands) + len(attrs.get(OMITTED, ())) > 2 and bool(operands[-1].any())  # It trains.
+        case "TopK":
+            return attrs.get("sorted") == 0
+        case "RoiAlign":
+            return (
+                attrs.get("mode") == "max"
+            )  # onnxruntime says that it is wrong here, and the evaluator follows it.
+        case "DynamicQuantizeLinear":
+            return not operands[0].any()  # The scale is zero.
+        case "Shrink":
+            return bool(operands[0].dtype.kind != "f")  # Nothing says how the float attributes are converted.
+        case "Pad":
+            pads = attrs["pads"] if "pads" in attrs else operands[1]
+            return attrs.get("mode", "constant") != "constant" and min(pads, default=0) < 0
+        case "PRelu":
+            return bool(results[0].shape != operands[0].shape)  # Only the slope may be broadcast.
+        case "Expand" | "Reshape" | "Tile":
+            return bool(operands[1].ndim != 1)
+        case "NonMaxSuppression":
+            return any((operand < 0).any() for operand in operands[2:3])
+    return bool(_RANDOM.search(binding.op))
+
+
+def unspecified(binding: Binding, operands: Sequence[Nested], results: Sequence[Array]) -> frozenset[int]:
+    """The places of the results that cannot be judged."""
+    if _is_open(binding, operands, results):
+        return frozenset(range(len(results)))
+    if binding.op == "onnx.Dropout" and binding.attrs[OPSET] < 12:
+        return frozenset([1])  # Nothing is said of the mask outside training.
+    return frozenset()
