@@ -120,7 +120,8 @@ def _model(proto: Any, code: str, given: Given, options: Mapping[str, Any]) -> M
     shapes = options.get("shape_dict") or options.get("shape") or {}
     case, why_whole = _case(proto, given, shapes)
     names = [declared.name for declared in onnx_models.inputs_of(proto)]
-    return Model(case, names, lambda dialect: importing.from_onnx(dialect, code, options), why_whole)
+    trains = any(a.name == "training_mode" and a.i for node in proto.graph.node for a in node.attribute)
+    return Model(case, names, lambda dialect: importing.from_onnx(dialect, code, options, trains), why_whole)
 
 
 def read(file: Path, text: str | None, given: Given) -> Model:

@@ -19,14 +19,17 @@ def _keywords(options: Mapping[str, Any]) -> str:
     return "".join(f", {name}={value!r}" for name, value in options.items())
 
 
-def from_onnx(dialect: str, code: str, options: Mapping[str, Any]) -> Source:
-    """`code` defines `model`, and `options` are more arguments for the importer."""
+def from_onnx(dialect: str, code: str, options: Mapping[str, Any], trains: bool) -> Source:
+    """`code` defines `model`, and `options` are more arguments for the importer. `trains`: a node has a training mode."""
     lines = ["import onnx", code, _TVM_STARTS]
     if dialect == "relay":
         lines.append(f"mod, _ = relay.frontend.from_onnx(model, freeze_params=True{_keywords(options)})")
     else:
         lines.insert(1, "from tvm.relax.frontend.onnx import from_onnx")
         lines.append(f"mod = from_onnx(model{_keywords(options)})")
+        if not trains:
+            # TVM's tutorial has this step, without which a shape that is given at run time cannot be built.
+            lines.append("mod = relax.transform.DecomposeOpsForInference()(mod)")
     return Source(dialect, "\n".join(lines), framework=frameworks.ONNX)
 
 
@@ -51,7 +54,8 @@ def lower(case: Case, dialect: str) -> Source:
     if frameworks.of_program(case.program) == frameworks.ONNX:
         from difftest.languages import onnx_models
 
-        return from_onnx(dialect, onnx_models.lower(case.program), {})
+        trains = any(binding.attrs.get("training_mode") for binding in case.program.walk())
+        return from_onnx(dialect, onnx_models.lower(case.program), {}, trains)
     from difftest.languages import torch_models
 
     if dialect == "relay":

@@ -2,6 +2,7 @@
 
 from __future__ import annotations
 
+import re
 from dataclasses import replace
 
 from difftest.base.errors import BadInput
@@ -73,7 +74,8 @@ def blame(session: Session, tvm: ProbedInstall, subject: Subject, failure: Verdi
     if paths.named(failure.path).kind is not paths.Kind.IMPORTER:
         return None
     if not _is_past_the_importer(failure):
-        return f"The importer is at fault: it fails at {failure.message.splitlines()[-1]}."
+        place = re.search(r"^\w+\.py, line .*", failure.message, re.MULTILINE)
+        return f"The importer is at fault: it fails at {place[0]}." if place else "The importer is at fault."
     is_small = len(subject.case.program.tensor_ops()) <= _MOST_OPS
     imported = _imported(session, tvm, subject, failure.path) if is_small else None
     if imported is None or any(value.doubt.any() for value in reference.expected(imported)[0]):

@@ -35,6 +35,8 @@ def _is_open(binding: Binding, operands: Sequence[Nested], results: Sequence[Arr
             return bool(results[0].shape != operands[0].shape)  # Only the slope may be broadcast.
         case "Expand" | "Reshape" | "Tile":
             return bool(operands[1].ndim != 1)
+        case "SequenceInsert":
+            return any(position.ndim for position in operands[2:])  # onnx's own test breaks this rule.
         case "NonMaxSuppression":
             return any((operand < 0).any() for operand in operands[2:3])
     return bool(_RANDOM.search(binding.op))
