@@ -13,13 +13,15 @@ if TYPE_CHECKING:
     from difftest.generate.cases import programs
     from difftest.testing.checker import Checker
     from difftest.testing.failures import Failure, Untested
+    from difftest.testing.strategies import models
 
-__all__ = ["Checker", "Failure", "Untested", "programs"]
+__all__ = ["Checker", "Failure", "Untested", "models", "programs"]
 
 _HOMES = {
     "Checker": "testing.checker",
     "Failure": "testing.failures",
     "Untested": "testing.failures",
+    "models": "testing.strategies",
     "programs": "generate.cases",
 }
 

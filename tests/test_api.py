@@ -52,7 +52,7 @@ def test_the_public_api_is_pinned():
     def parameters(function):
         return " ".join(inspect.signature(function).parameters)
 
-    assert difftest.__all__ == ["Checker", "Failure", "Untested", "programs"]
+    assert difftest.__all__ == ["Checker", "Failure", "Untested", "models", "programs"]
     assert parameters(difftest.programs) == "ops dtypes min_ops max_ops control_flow"
     assert {name: parameters(method) for name, method in vars(Checker).items() if name[0] != "_"} == {
         "assert_pass": "self case transform args after dialect paths tvm",

@@ -8,7 +8,9 @@ import sys
 import numpy as np
 import pytest
 from handwritten import f32
+from hypothesis import given, settings
 
+from difftest import models as strategy
 from difftest.base.errors import BadInput
 from difftest.bugs import known, presence
 from difftest.campaign import importing
@@ -177,3 +179,20 @@ def test_a_torch_model_is_reduced_to_the_attribute_that_matters(cli, tmp_path):
 def test_an_install_without_the_framework_says_so(cli):
     done = cli("fuzz", "--path", "relax.torch", "--tvm", "bad-onnx", "--programs", 1)
     assert done.returncode == 3 and "pip install torch" in done.stderr
+
+
+def test_ops_and_the_report_say_what_an_importer_compared_and_refused(cli, tmp_path):
+    options = "--path", "relax.onnx", "--op", "onnx.Relu", "--op", "onnx.Det", "--op", "onnx.Loop"
+    wanted = {"compared": ["onnx.Relu"], "refused": ["onnx.Det"], "never tried": ["onnx.Loop"]}
+    listed = json.loads(cli("ops", *options, "--json").stdout)["importers"]
+    assert listed == {"relax.onnx": wanted | {"fails": []}}
+    done = cli("fuzz", *options, "--seed", 0, "--programs", 20, "--jobs", 1, "--out", "out", "--json")
+    assert json.loads(done.stdout)["never_compared"] == ["onnx.Det", "onnx.Loop"]
+    cli("report", "out")
+    assert json.loads((tmp_path / "out/report.json").read_text())["importers"] == {"relax.onnx": wanted}
+
+
+@settings(max_examples=5)
+@given(strategy("onnx", ops=["onnx.Tanh"]))
+def test_a_users_test_takes_models(difftest, case):
+    difftest.assert_agrees(case, tvm="default")

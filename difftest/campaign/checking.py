@@ -9,6 +9,7 @@ from itertools import product
 
 from difftest.base.errors import unknown
 from difftest.bugs import steering
+from difftest.bugs.matchers import Matcher
 from difftest.campaign.tally import Tally, ops_of
 from difftest.catalog import routing, targets
 from difftest.catalog.paths import PATHS, PROGRAMS
@@ -77,6 +78,8 @@ def _count(
             statuses[_target_row(checked.subject.case)].append(status)
             if verdict.failed or verdict.status == "compared":
                 compared_ops[verdict.path] |= ops
+            elif verdict.stage == Stage.IMPORT and len(ops) == 1:
+                tally.counts[f"refused:{verdict.path}"].update(ops)
             ill_typed |= verdict.failed and verdict.stage == Stage.CONSTRUCT
     tally.count_paths(statuses)
     tally.add({f"op:{path}": ops for path, ops in compared_ops.items()})
@@ -104,6 +107,11 @@ def explain_all(triager: Triager, done: Sequence[Checked]) -> None:
         triager.explain(checked.tvm, checked.subject, checked.verdicts, checked.route)
 
 
+def _is_costly(matcher: Matcher) -> bool:
+    """A crash or a hang costs a process, and the converter has a known bug for nearly every program."""
+    return bool({"crash", "timeout"} & set(matcher.symptoms)) or PATHS[matcher.paths[0]].in_torch
+
+
 def check_program(
     triager: Triager,
     tally: Tally,
@@ -114,11 +122,13 @@ def check_program(
     stock: Collection[str] = (),
     trim: bool = False,
     avoid: bool = False,
+    avoid_all: bool = True,
     additions: Additions | None = None,
     on: Sequence[str] = (),
 ) -> None:
     """With `trim`, a path runs the part that it can take; with `avoid`, less the known bugs' triggers.
 
+    Without `avoid_all`, only the costly ones are avoided.
     The paths in `stock` take the stock route, whatever the others take. `on` names the targets to build it for.
     """
     session, done, steered_paths = triager.session, [], set[str]()
@@ -131,6 +141,7 @@ def check_program(
         parts: list[tuple[Case | None, dict[str, bool]]] = [(whole, dict.fromkeys(meant, False))]
         if trim:
             matchers = [bug.matcher for bug in triager.known.get(tvm.name, ())] if avoid else []
+            matchers = [matcher for matcher in matchers if avoid_all or _is_costly(matcher)]
             parts = steering.variants(whole, tvm, meant, matchers)
         for part, steered in parts:
             steered_paths.update(path for path, was_steered in steered.items() if was_steered)

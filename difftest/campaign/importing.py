@@ -76,3 +76,14 @@ def paths_for(names: Sequence[str], where: PathsByInstall) -> PathsByInstall:
     if not chosen:
         raise BadInput(f"none of the chosen paths takes {names[0]}")
     return chosen
+
+
+def entries(where: PathsByInstall, asked: Sequence[str]) -> list[str]:
+    """What a report holds each importer to, as `PATH OP`: the ops asked for, or else those that it lists."""
+    found = set[str]()
+    for tvm, paths in where.items():
+        for path in paths:
+            for op in asked or tvm.survey.importers.get(path, ()):
+                if frameworks.of_op(op) == PATHS[path].takes:
+                    found.add(f"{path} {op}")
+    return sorted(found)

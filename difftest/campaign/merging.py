@@ -113,7 +113,7 @@ def _state(sources: Sequence[Results]) -> dict[str, Any]:
         name: value for name, value in states[0]["options"].items() if name not in ("shard", "baseline")
     }
     state["seconds"] = max(s.get("seconds", 0) for s in states)
-    for key in ("parts", "standing", "passes"):
+    for key in ("parts", "standing", "passes", "importer_ops"):
         state[key] = sorted({item for s in states for item in s.get(key, ())})
     state["unfinished_parts"] = _unfinished_parts(states)
     if any("baseline" in s for s in states):

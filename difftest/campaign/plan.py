@@ -38,6 +38,8 @@ _STOCK_TURNS = len({path.stock_turn for path in PATHS.values()} - {None})
 _STOCK_MODEL_EVERY = 29  # An importer does the same on either route.
 _SAMPLED_EVERY = 3
 _UNSTEERED_EVERY = 8
+# The other programs keep their triggers. A failure then costs a second build, without the trigger.
+_STEERED_EVERY = 4
 # With every target at hand, one case in this many is also built for one of the others, each of which costs ten times as much.
 _ELSEWHERE_EVERY = 8
 
@@ -140,6 +142,7 @@ class Plan:
             stock=stock,
             trim=trim,
             avoid=avoid,
+            avoid_all=(index + position) % _STEERED_EVERY == 0,
             additions=self.additions,
             on=on,
         )

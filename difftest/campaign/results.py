@@ -262,6 +262,7 @@ class _State(msgspec.Struct):
     saved: Annotated[int, msgspec.Meta(ge=0, lt=2**35)] = 0
     unfinished_parts: list[str] = []
     passes: list[str] = []
+    importer_ops: list[str] = []
     no_known: bool = False
     # Of version 1, or of a folder that was converted from it.
     first: int = 0

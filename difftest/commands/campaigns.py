@@ -158,6 +158,7 @@ def _note_request(campaign: Campaign, request: Request, plan: Plan) -> None:
     state |= {"options": request.remembered(), "builds": fingerprints, "against": request.against}
     state["spec"] = plan.spec and plan.spec.to_json()
     state["passes"] = builds.passes(plan.paths)
+    state["importer_ops"] = importing.entries(plan.paths, plan.framework_ops)
     state["parts"] = sorted({*state.get("parts", ()), str(request.part)})
     state["until"] = request.seconds and round(state.get("seconds", 0) + request.seconds, 2)
     campaign.save()

@@ -6,8 +6,11 @@ import json
 from collections.abc import Mapping
 from pathlib import Path
 
-from difftest.commands import setup, support
+from difftest.campaign import importing
+from difftest.catalog.paths import PATHS, PROGRAMS, Kind
+from difftest.commands import importer_ops, setup, support
 from difftest.generate.cases import checked_names
+from difftest.ir import frameworks
 from difftest.ops.registry import OPS
 from difftest.report import terminal
 from difftest.runner import snapshots
@@ -41,13 +44,23 @@ def _show(table: support.Table, missing: Mapping[str, list[str]]) -> None:
 
 
 def run(tvm: str, paths: list[str] | None, only: list[str] | None, write: Path | None, as_json: bool) -> int:
-    names = checked_names("op", only, list(OPS))
-    ((install, chosen),) = setup.choose([tvm], paths).items()
+    ours = [name for name in only or () if not frameworks.of_op(name)]
+    theirs = importing.checked_names([name for name in only or () if frameworks.of_op(name)])
+    names = checked_names("op", ours, list(OPS))
+    where = setup.choose([tvm], paths)
+    if only:
+        where = importing.paths_for(only, where)
+    ((install, chosen),) = setup.with_frameworks(where).items()
+    for_programs = [path for path in chosen if PATHS[path].takes == PROGRAMS]
     table: dict[str, dict[str, dict[str, str]]] = {}
+    importers = {}
     with Session() as session:
-        for name in names:
+        for name in names if for_programs else ():
             terminal.progress(f"{len(table)} of {len(names)} ops")
-            table[name] = support.measure(session, install, name, chosen)
+            table[name] = support.measure(session, install, name, for_programs)
+        for path in chosen:
+            if PATHS[path].kind is Kind.IMPORTER and not write:  # A snapshot holds only our own ops.
+                importers[path] = importer_ops.measure(session, install, path, theirs)
     terminal.progress("")
     if write:
         before = snapshots.read(write) if write.exists() else {}
@@ -57,9 +70,15 @@ def run(tvm: str, paths: list[str] | None, only: list[str] | None, write: Path |
     lost = list(support.regressions(table, snapshots.read(baseline))) if baseline else []
     missing = support.ungenerated(install, support.relay_names())
     if as_json:
-        print(json.dumps({"ops": table, "not_generated": missing, "regressions": lost}))
+        print(
+            json.dumps({"ops": table, "not_generated": missing, "regressions": lost, "importers": importers})
+        )
     else:
-        _show(table, missing)
+        if table:
+            _show(table, missing)
+        for path, states in importers.items():
+            for state, ops in states.items():
+                terminal.show(f"\n{path}, {state} ({len(ops)}): {' '.join(ops)}")
     for line in lost:
         terminal.say(f"Regression: {line}")
     return 1 if lost else 0

@@ -2,6 +2,7 @@
 
 from __future__ import annotations
 
+from dataclasses import replace
 from typing import Any
 
 from difftest.catalog import passes, paths, pipelines, targets
@@ -41,8 +42,17 @@ def pass_step(p: Pass) -> Step:
     return Step(p.name, f"{p.dialect}.transform.{p.name}({args})")
 
 
+def calls_target_pipeline(spec: Spec, source: Source, path: str) -> bool:
+    """Whether `relax.get_default_pipeline` itself is called. Elsewhere its passes are spelled out, to be edited or copied."""
+    is_plain = spec.fuse is None and not (spec.min_group_size or spec.serialize or spec.check_bounds)
+    is_on_the_vm = path == paths.vm_of("relax") and targets.named(spec.target) is targets.HOST
+    return spec.pipeline == "target" and is_plain and is_on_the_vm and not source.additions.passes
+
+
 def steps(spec: Spec, source: Source, path: str) -> list[Step]:
     """What is done to the module on its way to the path. `spec` holds only the settings that reach it."""
+    if calls_target_pipeline(spec, source, path):
+        spec = replace(spec, pipeline="default")
     found = []
     if paths.named(path).kind is not paths.Kind.CONVERTER:  # A converter builds nothing.
         found += [pass_step(Pass(source.dialect, name)) for name in source.prerequisites]
@@ -65,10 +75,12 @@ def convention(spec: Spec) -> str | None:
     return next((record.convention for record in pipelines.conventions(spec)), None)
 
 
-def runners(spec: Spec, source: Source) -> dict[str, str]:
+def runners(spec: Spec, source: Source, path: str) -> dict[str, str]:
     """For each path whose function of `worker.paths` will not do, the expression for the one that will."""
     function = targets.named(spec.target).function or ("fenced" if spec.check_bounds else "")
-    own = {paths.vm_of("relax"): function} if function else {}
+    if calls_target_pipeline(spec, source, path):
+        function = "relax_vm_with_target_pipeline"
+    own = {record.name: function for record in paths.PATHS.values() if function and record.any_target}
     return own | dict(source.additions.runners)
 
 
@@ -79,9 +91,9 @@ def target(spec: Spec) -> dict[str, Any]:
     return described
 
 
-def context(spec: Spec, dialect: str) -> dict[str, Any]:
+def context(spec: Spec, source: Source, path: str) -> dict[str, Any]:
     """The arguments of TVM's PassContext."""
-    config = dict(spec.backend_options)
+    config, dialect = dict(spec.backend_options), source.dialect
     if spec.fuse is False and dialect == "relay":
         # Relay compiles fused functions only, so without fusion each op is a group of its own.
         config["relay.FuseOps.max_depth"] = 1
@@ -90,9 +102,8 @@ def context(spec: Spec, dialect: str) -> dict[str, Any]:
     if dialect == "relay" and pipelines.halves(spec):
         config["relay.ToMixedPrecision.keep_orig_output_dtype"] = True
     disabled = list(spec.disabled_passes)
-    if spec.pipeline == "target":
-        disabled.append(
-            "LegalizeOps"
-        )  # That pipeline legalizes once, in its own step, and not again in the build.
+    if spec.pipeline == "target" and not calls_target_pipeline(spec, source, path):
+        # That pipeline legalizes once, in its own step, and not again in the build.
+        disabled.append("LegalizeOps")
     given = {"opt_level": spec.opt_level, "disabled_pass": disabled or None, "config": config or None}
     return {name: value for name, value in given.items() if value is not None}

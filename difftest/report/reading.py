@@ -12,7 +12,8 @@ from typing import Any
 from difftest.base import documents
 from difftest.base.errors import BadInput
 from difftest.campaign.results import Results
-from difftest.catalog.paths import Kind, named
+from difftest.catalog.paths import PROGRAMS, Kind, named
+from difftest.ir import frameworks
 from difftest.ops.registry import OPS
 from difftest.report import ending, passes
 from difftest.report.entries import GROUPS, Entry
@@ -177,14 +178,42 @@ class Report:
         return table if any(table.values()) else {}
 
     @cached_property
+    def importers(self) -> dict[str, dict[str, list[str]]]:
+        """For each importer, the ops that it compared, those that it only refused, and the rest of those that it lists."""
+        counts, table = self.results.tally.counts, {}
+        awaited = [entry.partition(" ") for entry in self.results.state.get("importer_ops", ())]
+        for path in self.summary["paths"]:
+            if named(path).kind is Kind.IMPORTER:
+                compared = set(counts.get(f"op:{path}", ()))
+                refused = set(counts.get(f"refused:{path}", ())) - compared
+                # Relay lists a torch op without its overloads.
+                met = {name for op in compared | refused for name in (op, op.rpartition(".")[0])}
+                untried = [op for own, _, op in awaited if own == path and op not in met]
+                table[path] = {
+                    "compared": sorted(compared),
+                    "refused": sorted(refused),
+                    "never tried": untried,
+                }
+        return table
+
+    @cached_property
     def missed_ops(self) -> dict[str, list[str]]:
         """The ops that a fuzzing run did not test, by the reason."""
         used = self.summary["ops"]
         compared = {op for ops in self.op_paths.values() for op in ops} if self.op_paths else used
+        made_programs = any(named(path).takes == PROGRAMS for path in self.summary["paths"])
+        is_fuzzing = self.summary["seed"] is not None
         missed = {
-            "In a program, but never compared": [op for op in used if op not in compared],
-            "In no program": [op for op in OPS if op not in used and self.summary["seed"] is not None],
+            "In a program, but never compared": [
+                op for op in used if op not in compared and not frameworks.of_op(op)
+            ],
+            "In no program": [op for op in OPS if op not in used and is_fuzzing and made_programs],
         }
+        for path, states in self.importers.items():
+            missed[f"Refused by {path}"], missed[f"Never compared on {path}"] = (
+                states["refused"],
+                states["never tried"],
+            )
         return {reason: ops for reason, ops in missed.items() if ops}
 
     @cached_property
@@ -207,7 +236,9 @@ class Report:
         noun = "program" if summary["programs"] == 1 else "programs"
         figures = [(f"{summary['programs']:,}", noun + spent)]
         if ops:
-            total = len({*OPS, *summary["ops"]})
+            total = len({*summary["ops"], *(op for missed in self.missed_ops.values() for op in missed)})
+            if summary["seed"] is None and not self.importers:
+                total = len({*OPS, *summary["ops"]})
             figures.append((f"{len(ops)} of {total}", "ops compared" if self.op_paths else "ops used"))
         if paths:
             figures.append(
@@ -246,6 +277,7 @@ class Report:
             **self.summary,
             "groups": groups,
             "op_paths": self.op_paths,
+            "importers": self.importers,
             "passes_never_run": [name for name, row in self.passes.items() if not row["ran"]],
             "timeline": self.results.timeline,
         }

@@ -11,6 +11,7 @@ from rich import box
 from rich.console import Console
 from rich.table import Table
 
+from difftest.ir import frameworks
 from difftest.report import change as change_report
 from difftest.report.text import counted, percent, visible
 
@@ -151,11 +152,30 @@ def _show_findings(results: Results) -> None:
         _describe(finding, results)
 
 
+def _never_compared(results: Results) -> list[str]:
+    """Of the ops that a fuzzing run was asked for, or made."""
+    counts = results.tally.counts
+    compared = {op for group, ops in counts.items() if group.startswith("op:") for op in ops}
+    if results.state.get("seed") is None or not compared:
+        return []
+    compared |= {
+        op.rpartition(".")[0] for op in compared if frameworks.of_op(op)
+    }  # `aten.mean` is any overload.
+    asked = [op.removeprefix("relax.") for op in results.state.get("options", {}).get("op", ())]
+    made = [op for op in sorted(counts.get("ops", ())) if not frameworks.of_op(op)]
+    return [op for op in dict.fromkeys([*asked, *made]) if op not in compared]
+
+
 def conclude(results: Results, as_json: bool, **extra: Any) -> None:
     """The closing summary of a command."""
     results.finish()
     summary = results.to_json() | extra
     _warn(results)
+    if missed := _never_compared(results):
+        summary["never_compared"] = missed
+        say(
+            f"Never compared on any path: {', '.join(missed[:20])}{', and more' if len(missed) > 20 else ''}."
+        )
     if not results.tally.compared_anything() and "reduced" not in extra:
         say("Nothing was compared.")
     if as_json:

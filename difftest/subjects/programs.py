@@ -6,9 +6,9 @@ from collections.abc import Iterator, Sequence
 from dataclasses import dataclass, replace
 
 from difftest.base import documents
-from difftest.ir import archives
+from difftest.ir import archives, frameworks
 from difftest.ir.case import Case
-from difftest.languages import support
+from difftest.languages import importing, support
 from difftest.languages.source import Abilities, Additions, Source, fresh_names
 from difftest.oracle.verdicts import Verdict
 from difftest.runner.probing import ProbedInstall
@@ -56,6 +56,9 @@ class ProgramSubject(Subject):
     def module_files(self, dialect: str) -> Files:
         """The program as Python that builds its module, and its first set of inputs."""
         program, names = self.case.program, fresh_names(self.case.program)
-        code = support.lower(program, dialect, self.home.abilities if self.home else Abilities()).code
+        if frameworks.of_program(program):
+            code = importing.lower(self.case, dialect).code
+        else:
+            code = support.lower(program, dialect, self.home.abilities if self.home else Abilities()).code
         inputs = {names[name]: array for name, array in self.case.inputs[0].items()}
         return {"module.py": excerpts.standalone(code) + "\n", "inputs.npz": archives.packed(inputs)}

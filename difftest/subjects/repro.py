@@ -91,7 +91,7 @@ def _running(
 
     def built(path: str) -> str:
         function = (
-            settings.runners(spec, source).get(path)
+            settings.runners(spec, source, failure.path).get(path)
             or paths.named(pipelines.executor_for(path, spec)).function
         )
         return f"{function}(mod, target)"
@@ -169,7 +169,7 @@ def script(source: Source, case: Case, failure: Verdict, seconds: float) -> str:
 
 
 def _assembled(source: Source, spec: Spec, verdict: Verdict, setup: list[str], body: list[str]) -> str:
-    if context := settings.context(spec, source.dialect):
+    if context := settings.context(spec, source, verdict.path):
         body = [f"with tvm.transform.PassContext({_keywords(context)}):", *(f"    {line}" for line in body)]
     main = "\n".join(filter(None, [source.additions.code, *setup, *body]))
     imports, definitions = excerpts.needs([source.code, main])

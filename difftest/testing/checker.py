@@ -69,7 +69,7 @@ def _compilations(case: Case) -> list[Case]:
 class Checker:
     """What the `difftest` fixture is. Its public part is the three `assert_` methods.
 
-    Each takes a case from `programs()`, or the name of a case file, and raises `Failure`. `tvm` names an
+    Each takes a case from `programs()` or `models()`, or the name of a case file, and raises `Failure`. `tvm` names an
     install, and overrides the options and settings.
     """
 

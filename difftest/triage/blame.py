@@ -12,6 +12,7 @@ from difftest.edit import edits
 from difftest.ir.outcome import BY_CHANCE
 from difftest.ir.stages import Stage
 from difftest.ir.types import is_data, tensors_in
+from difftest.languages import settings
 from difftest.oracle import reference
 from difftest.oracle.verdicts import Verdict
 from difftest.runner import tools
@@ -141,7 +142,9 @@ def blame(
         return [note for note in notes if note]  # No other op can be to blame.
     if _may_be_in_the_build(session, tvm, subject, first):
         notes += [guilty_group(session, tvm, subject, first), guilty_pass(session, tvm, subject, first)]
-    if subject.case.spec.pipeline == "target":
+    source = subject.source(first.path, tvm)
+    spec = pipelines.spec_for(first.path, subject.case.spec)
+    if spec.pipeline == "target" and not settings.calls_target_pipeline(spec, source, first.path):
         notes.append(
             "The script's passes are those of `relax.get_default_pipeline(target)`, which legalizes only once."
         )

@@ -69,6 +69,11 @@ def relax_vm(mod: Any, target: Any) -> Runner:
     return run_relax(relax_build(mod, target))
 
 
+def relax_vm_with_target_pipeline(mod: Any, target: Any) -> Runner:
+    stage(Stage.BUILD)
+    return run_relax(relax.build(mod, target, relax_pipeline=relax.get_default_pipeline(target)))
+
+
 def relax_vm_compiled(mod: Any, target: Any) -> Runner:
     stage(Stage.BUILD)
     return run_relax(relax.build(mod, target, exec_mode="compiled"))

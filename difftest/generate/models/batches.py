@@ -72,6 +72,13 @@ def _composed(d: Drawing, case: Case, ops: Sequence[str]) -> Case:
     return case
 
 
+def _undecomposed(case: Case, wanted: bool) -> Case:
+    """Decomposed, a torch model no longer holds most of the ops that the importer has an entry for."""
+    if not wanted or frameworks.of_program(case.program) != frameworks.TORCH:
+        return case
+    return accepted(models.with_attr(case, models.calls(case)[0], frameworks.UNDECOMPOSED, True)) or case
+
+
 def build_model(d: Drawing, op: str, ops: Sequence[str]) -> Case | None:
     """A model around `op`, whose other ops are among `ops`. With the simplest choices it is the op's own test."""
     case = _start(d, op)
@@ -83,10 +90,15 @@ def build_model(d: Drawing, op: str, ops: Sequence[str]) -> Case | None:
         case = _composed(d, case, ops)
     if d.c.flag(20):
         case = accepted(variations.with_symbol(d, case)) or case
-    # Decomposed, a model no longer holds most of the ops that the importer has an entry for.
-    if frameworks.of_op(op) == frameworks.TORCH and d.c.flag(60):
-        case = accepted(models.with_attr(case, models.calls(case)[0], frameworks.UNDECOMPOSED, True)) or case
-    return case
+    return _undecomposed(case, d.c.flag(60))
+
+
+def plain(tests: Tests, op: str, count: int) -> Iterator[Case]:
+    """Some of the op's own tests, with constant operands where an exporter would have them."""
+    d = Drawing(Choices(random.Random(op).randrange), tests)
+    for _ in range(count):
+        if case := _start(d, op):
+            yield _undecomposed(accepted(variations.with_constants(d, case)) or case, d.c.flag(75))
 
 
 @st.composite
