@@ -54,8 +54,9 @@ def test_the_public_api_is_pinned():
 
     assert difftest.__all__ == ["Checker", "Failure", "Untested", "models", "programs"]
     assert parameters(difftest.programs) == "ops dtypes min_ops max_ops control_flow"
+    assert parameters(difftest.models) == "framework ops"
     assert {name: parameters(method) for name, method in vars(Checker).items() if name[0] != "_"} == {
-        "assert_pass": "self case transform args after dialect paths tvm",
+        "assert_pass": "self case transform args after dialect paths tvm must_fire",
         "assert_path": "self case runner dialect tvm",
         "assert_agrees": "self case paths tvm",
     }

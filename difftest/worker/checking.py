@@ -31,6 +31,7 @@ from difftest.worker.stages import current, stage
 
 # What the expression of a step may name, besides TVM.
 _STEPS = {f.__name__: f for f in (conventions.mark_weights, steps.unfuse_below, paths.through_json)}
+_RUNNERS = targets.FUNCTIONS | {"relax_vm_with_target_pipeline": paths.relax_vm_with_target_pipeline}
 _last_prepared: dict[str, Any] = {}
 
 
@@ -119,7 +120,7 @@ def check(request: Check) -> Iterator[object]:
     target = tvm.target.Target(request.target)
     with tvm.transform.PassContext(**request.context), kernels.cheaply() if request.fast else nullcontext():
         stage(Stage.CONSTRUCT)
-        names = modules.IMPORTS | _STEPS | targets.FUNCTIONS
+        names = modules.IMPORTS | _STEPS | _RUNNERS
         exec(request.additions, names)
         mod, mistyped = yield from _prepared(target, request, names)
         for path in request.paths:

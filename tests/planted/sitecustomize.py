@@ -19,3 +19,8 @@ if os.environ.get("PLANTED_TARGET"):
     import target_faults
 
     target_faults.plant(os.environ["PLANTED_TARGET"])
+
+if os.environ.get("PLANTED_SWITCH"):
+    import switched
+
+    switched.plant()
