@@ -52,7 +52,7 @@ def type_call(name: str, types: Sequence[Type], given: Attrs) -> tuple[Type, dic
     require(not tensors or tensors[0].dtype in op.dtypes, f"{name} does not take this dtype")
     try:
         result = op.infer(Named(**attrs), *tensors)
-    except (TypeError, ValueError, IndexError) as error:
+    except (TypeError, ValueError, IndexError, OverflowError) as error:
         raise IllTyped(f"wrong number of operands, or an attribute of the wrong form ({error})") from None
     for tensor in tensors_in(result):
         require(tensor.rank <= MAX_RANK, f"the rank is above the limit of {MAX_RANK}")

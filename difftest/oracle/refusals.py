@@ -18,6 +18,7 @@ _REFUSALS = {
         r"Check failed: \((IsFloatType\(\w\.ty\(\)\)|\w\.dtype\(\)\.is_float\(\))\) is false",
         r"do not work for local functions",
         r"NotImplementedError: missing support return_",
+        r"the valid momentum range is",
         r"zero_point param datatype should be",
         r"ValueError: [NCDHW]{4,5} layout is not supported",  # Of a resize, once ConvertLayout has changed it.
         # Earlier releases leave dilated transposed convolutions, and symbolic channels, to external back ends.
