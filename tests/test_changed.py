@@ -11,6 +11,7 @@ from edited_tvm import Checkout
 
 from difftest.base.errors import BadInput
 from difftest.campaign.aiming import change as changes
+from difftest.campaign.aiming import scope
 from difftest.campaign.aiming.plan import AimedPlan
 from difftest.catalog import pipelines
 from difftest.ops.registry import OPS
@@ -50,6 +51,7 @@ TVM_FFI_STATIC_INIT_BLOCK() {
 }
 """,
     "src/relax/backend/vm/codegen_vm_tir.cc": "int Emit() { return 6; }\n",
+    "src/target/source/codegen_c.cc": "int Emit() { return 8; }\n",
     "src/backend/vulkan/codegen.cc": "int Emit() { return 7; }\n",
 }
 
@@ -100,6 +102,9 @@ def aims_of(mine, revision=""):
         ("relax/backend/dispatch_sort_scan.py", "te_func = topi.searchsorted", {"bucketize"}),
         ("relax/transform/remove_redundant_reshape.py", "wildcard(", {"relax.RemoveRedundantReshape"}),
         ("relax/transform/transform.py", "_ffi_api.VMShapeLower(", {"relax.vm"}),
+        ("relax/frontend/onnx/onnx_frontend.py", "class Mod(BinaryBase)", {"onnx.Mod"}),
+        ("s_tir/schedule/schedule.py", "_ffi_api.ScheduleComputeAt(", {"compute_at"}),
+        ("s_tir/transform/transform.py", "_ffi_api.HoistIfThenElse(", {"HoistIfThenElse"}),
         ("relax/script/parser/parser.py", "def visit_return(", {"relax.text"}),
     ],
 )
@@ -117,6 +122,7 @@ def test_a_python_function_leads_to_what_it_implements(tree, mine, file, old, wa
         ("src/relax/op/tensor/moving.cc", "true", {"cos"}),
         ("include/tvm/topi/moving.h", "Turn(x, 5)", {"flip"}),
         ("src/relax/backend/vm/codegen_vm_tir.cc", "6", {"relax.vm-compiled"}),
+        ("src/target/source/codegen_c.cc", "8", {"c", "c-asan"}),
         ("src/backend/vulkan/codegen.cc", "7", set()),
     ],
 )
@@ -156,9 +162,8 @@ def test_a_bad_revision_or_an_empty_diff_is_refused(tree, mine, revision, messag
 def test_most_programs_are_for_the_aims(tree, mine):
     tree.edit(LEGALIZE_NN, SLOPE, f"{SLOPE} ")
     tree.edit("relax/transform/remove_redundant_reshape.py", "wildcard(", "wildcard( ")
-    cases = AimedPlan(3, {mine: mine.paths}, tuple(OPS), {}, change=changes.read(mine, "", mine.paths)).batch(
-        0
-    )
+    change = changes.read(mine, "", mine.paths)
+    cases = AimedPlan(3, scope.paths_for(change, {mine: mine.paths}), tuple(OPS), {}, change=change).batch(0)
     with_op = [case for case in cases if any(b.op == "nn.leakyrelu" for b in case.program.walk())]
     with_pass = [case for case in cases if "RemoveRedundantReshape" in pipelines.running(case.spec, "relax")]
     assert min(len(with_op), len(with_pass)) >= 0.35 * len(cases)

@@ -4,9 +4,10 @@ import pytest
 from hypothesis import Phase, given, seed, settings
 
 from difftest import programs
-from difftest.campaign.checking import check_program
+from difftest.campaign.checking import check_program, for_programs
 from difftest.campaign.plan import Plan
 from difftest.campaign.results import Results
+from difftest.generate import variants
 from difftest.ops.registry import OPS
 from difftest.runner.session import Session
 from difftest.triage.triager import Triager
@@ -17,13 +18,13 @@ class Checker:
 
     def __init__(self, session: Session, tvm, known_bugs, out):
         self.tvm, self.results = tvm, Results(out)
+        self.where = for_programs({tvm: tvm.paths})
         self.triager = Triager(session, {tvm.name: known_bugs}, self.results.record)
         # As in a campaign, a known bug is counted and not written up each time. The corpus tests run its reproducer.
         self.triager.made = {f"known/{bug.name}" for bug in known_bugs}
 
     def check(self, case):
-        where = {self.tvm: self.tvm.paths}
-        check_program(self.triager, self.results.tally, where, case, "fast", trim=True, avoid=True)
+        check_program(self.triager, self.results.tally, self.where, case, "fast", trim=True, avoid=True)
         self.assert_nothing_new()
 
     def assert_nothing_new(self):
@@ -32,7 +33,7 @@ class Checker:
 
     def assert_every_path_compared(self):
         counts = self.results.tally.paths()
-        assert [path for path in self.tvm.paths if not counts[path]["compared"]] == []
+        assert [path for path in self.where[self.tvm] if not counts[path]["compared"]] == []
 
 
 @pytest.fixture
@@ -54,9 +55,16 @@ def test_every_path_agrees_with_the_reference(checker, number):
 
 @pytest.mark.parametrize("index", range(2))
 def test_a_fuzzing_batch_with_passes_and_stock_builds(checker, index):
-    plan = Plan(0, {checker.tvm: checker.tvm.paths}, tuple(OPS), {})
+    plan = Plan(0, checker.where, tuple(OPS), {})
     for position, case in enumerate(plan.batch(index)):
         plan.check(checker.triager, checker.results.tally, case, index, position)
         checker.assert_nothing_new()
     assert checker.results.tally.totals["stock"]
     checker.assert_every_path_compared()
+
+
+def test_the_variants_of_the_patterns(checker):
+    for position in range(3):
+        for make in (variants.aliased, variants.stressed, variants.run_twice, variants.among_idle_passes):
+            checker.check(make(0, position, tuple(OPS)))
+    checker.assert_nothing_new()

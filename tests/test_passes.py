@@ -7,8 +7,10 @@ import pytest
 from handwritten import bind, case_of, f32
 
 from difftest.base.errors import BadInput
+from difftest.campaign.broad import BroadPlan
 from difftest.catalog import pipelines
 from difftest.catalog.passes import named
+from difftest.generate import variants
 from difftest.generate.choices import Choices
 from difftest.generate.passes import draw_passes, drawn
 from difftest.generate.pattern_sweep import patterned, planted
@@ -16,6 +18,7 @@ from difftest.generate.patterns import PATTERNS, Pattern
 from difftest.generate.patterns.steps import chain, variable
 from difftest.generate.sweep import single
 from difftest.ir.spec import DIALECTS, Pass, Spec
+from difftest.ops.registry import OPS
 from difftest.oracle import preconditions, reference
 
 DRAWS = 8
@@ -184,3 +187,28 @@ def test_a_constant_fill_value_must_fit_its_dtype(fill, fits):
     steps = bind("k = const", value=np.array(fill, "float32")), bind("y = full_like x k")
     case = case_of(*steps, x=np.zeros(1, "uint8"))
     assert (preconditions.obstacle(case.program, case.spec, "relax") is None) == fits
+
+
+def test_the_opening_batch_has_every_op_and_every_pass_that_has_programs(current):
+    cases = BroadPlan(4, {current: ["relax.vm"]}, tuple(OPS), {}).batch(0)
+    ops = {b.op for case in cases for b in case.program.walk()}
+    running = set().union(*(pipelines.running(case.spec, "relax") for case in cases))
+    assert len(OPS.keys() - ops) <= 2  # A draw may find no operands that fit.
+    assert drawn("relax") - running == set()
+
+
+@pytest.mark.parametrize(
+    "make", [variants.aliased, variants.stressed, variants.run_twice, variants.among_idle_passes]
+)
+def test_the_variants_are_valid_programs(make):
+    cases = list(filter(None, (make(5, position, tuple(OPS)) for position in range(18))))
+    assert len(cases) >= 16
+    assert all(reference.validated(case).digest == case.digest for case in cases)
+
+
+def test_a_pass_is_run_twice_but_the_end_of_the_lowering_is_not():
+    repeated = set()
+    for case in filter(None, (variants.run_twice(0, position, tuple(OPS)) for position in range(40))):
+        names = [step.name for step in case.spec.passes if step.dialect == "relax"]
+        repeated |= {name for name in names if names.count(name) > 1}
+    assert {"FuseTIR", "ConvertLayout"} <= repeated and not repeated & set(pipelines.TO_THE_VM)

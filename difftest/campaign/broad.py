@@ -10,17 +10,27 @@ from itertools import zip_longest
 from difftest.campaign.plan import Plan
 from difftest.catalog import passes
 from difftest.catalog.paths import PATHS, PROGRAMS
-from difftest.generate import aimed, sweep
+from difftest.generate import aimed, sweep, variants
 from difftest.generate.groups import prescribed
 from difftest.generate.passes import drawn
 from difftest.ir.case import Case
 from difftest.ir.spec import DIALECTS
 from difftest.ops.registry import OPS
 
+# The programs of each sweep that are added to a batch.
+_VARIANTS = {
+    variants.lone_calls: 6,
+    variants.aliased: 2,
+    variants.stressed: 3,
+    variants.run_twice: 2,
+    variants.among_idle_passes: 1,
+}
+
 
 @dataclass(frozen=True)
 class BroadPlan(Plan):
     """Batch 0 has every op and every pass once, so that a gross fault anywhere shows within a minute.
+    Each later batch is `Plan`'s, and some programs of `generate.variants`.
 
     A campaign that names its ops goes without, and so keeps the programs that its seed always gave.
     """
@@ -48,10 +58,20 @@ class BroadPlan(Plan):
                 met.update((step.dialect, step.name) for step in case.spec.passes)
         return [case for pair in zip_longest(tours, with_passes) for case in pair if case]
 
+    def _variants(self, index: int) -> list[Case]:
+        cases = []
+        for make, count in _VARIANTS.items():
+            cases += [make(self.seed, count * index + i, self.ops) for i in range(count)]
+        return list(filter(None, cases))
+
+    def _under_the_spec(self, cases: list[Case], key: str) -> list[Case]:
+        return list(prescribed(self.spec, cases, f"{self.seed}/{key}", self.ops)) if self.spec else cases
+
     def _programs(self, index: int) -> list[Case]:
         if len(self.ops) < len(OPS):
             return super()._programs(index)
-        if index > 0:
-            return super()._programs(index - 1)
-        cases = self._opening()
-        return list(prescribed(self.spec, cases, f"{self.seed}/opening", self.ops)) if self.spec else cases
+        if index == 0:
+            return self._under_the_spec(self._opening(), "opening")
+        return super()._programs(index - 1) + self._under_the_spec(
+            self._variants(index - 1), f"{index}/variants"
+        )

@@ -25,6 +25,7 @@ class TvmPass:
     followed_by: the pass that must undo it before a build.
     least_opt_level: below this it is skipped, in part.
     not_drawn: why it is never drawn at random.
+    idle: it finds nothing to rewrite here, but takes any module. A sweep checks that it does no harm.
 
     What it needs:
 
@@ -54,6 +55,7 @@ class TvmPass:
     followed_by: str = ""
     least_opt_level: int | None = None
     not_drawn: str = ""
+    idle: bool = False
     misfit: Callable[[Program], str | None] | None = None
     misuse: Callable[[Program, Pass, Sequence[str]], str | None] | None = None
     after: tuple[str, ...] = ()
@@ -69,8 +71,9 @@ class TvmPass:
     moves_scales: bool = False
 
 
-def _not_drawn(dialect: str, reason: str, names: str) -> list[TvmPass]:
-    return [TvmPass(dialect, name, not_drawn=reason) for name in names.split()]
+def _not_drawn(dialect: str, reason: str, names: str, idle: str = "") -> list[TvmPass]:
+    records = [TvmPass(dialect, name, not_drawn=reason) for name in names.split()]
+    return records + [TvmPass(dialect, name, not_drawn=reason, idle=True) for name in idle.split()]
 
 
 _relax, _relay = partial(TvmPass, "relax"), partial(TvmPass, "relay")
@@ -127,22 +130,26 @@ _RECORDS = (
     *_not_drawn(
         "relax",
         _CHANGES_MAIN,
-        "BindParams BindSymbolicVars Gradient LazyTransformParams UpdateParamStructInfo UpdateParamType",
+        "BindParams BindSymbolicVars Gradient UpdateParamStructInfo UpdateParamType",
+        idle="LazyTransformParams",
     ),
     *_not_drawn(
         "relax",
         "it needs an external back end, or kernels or patterns from its caller",
-        "AllocateWorkspace AlterOpImpl AttachExternModules MergeCompositeFunctions RunCodegen SplitCallTIRByPattern",
+        "AlterOpImpl AttachExternModules MergeCompositeFunctions SplitCallTIRByPattern",
+        idle="AllocateWorkspace RunCodegen",
     ),
     *_not_drawn(
         "relax",
         "it needs a GPU or several devices",
-        "IPCAllReduceRewrite LowerGPUIPCAllocStorage RealizeVDevice RewriteCUDAGraph UpdateVDevice",
+        "IPCAllReduceRewrite UpdateVDevice",
+        idle="LowerGPUIPCAllocStorage RealizeVDevice RewriteCUDAGraph",
     ),
     *_not_drawn(
         "relax",
         "it needs tuning",
-        "FewShotTuning MetaScheduleApplyDatabase MetaScheduleTuneIRMod MetaScheduleTuneTIR SplitLayoutRewritePreproc",
+        "FewShotTuning MetaScheduleApplyDatabase MetaScheduleTuneIRMod MetaScheduleTuneTIR",
+        idle="SplitLayoutRewritePreproc",
     ),
     _relax("ComputePrimValue", not_drawn=_ENDS_THE_BUILD, in_every_build=True),
     _relax("VMShapeLower", not_drawn=_ENDS_THE_BUILD, in_every_build=True),
@@ -236,6 +243,11 @@ def optional(dialect: str, opt_level: int | None = 3) -> tuple[str, ...]:
 @cache
 def added_at_level_3(dialect: str) -> tuple[str, ...]:
     return tuple(record.name for record in of_dialect(dialect) if record.at_level_3)
+
+
+@cache
+def idle(dialect: str) -> tuple[str, ...]:
+    return tuple(record.name for record in of_dialect(dialect) if record.idle)
 
 
 def with_a_convention() -> list[TvmPass]:

@@ -90,8 +90,11 @@ def _narrowed(
     request: Request, where: checking.PathsByInstall, change: Change | None
 ) -> checking.PathsByInstall:
     """The paths that the run does take."""
-    if not (request.path or request.everything or any(map(frameworks.of_op, request.op))):
-        where = scope.paths_for(change, where) if change else checking.for_programs(where)
+    is_free = not request.path and not any(map(frameworks.of_op, request.op))
+    if is_free and change:
+        where = scope.paths_for(change, where)
+    elif is_free and not request.everything:
+        where = checking.for_programs(where)
     if request.op:
         where = importing.paths_for(request.op, where)
     if request.passes:

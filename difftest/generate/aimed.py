@@ -10,7 +10,7 @@ from difftest.catalog import passes, pipelines
 from difftest.generate import specs, sweep
 from difftest.generate.cases import build_case
 from difftest.generate.passes import drawn
-from difftest.generate.pattern_sweep import patterned, planted
+from difftest.generate.pattern_sweep import TRAITS, patterned, planted
 from difftest.generate.patterns import ALL_PATTERNS, Pattern
 from difftest.ir.case import Case
 from difftest.ops.registry import COMMON
@@ -77,7 +77,8 @@ def _candidate(dialect: str, name: str, seed: int, number: int, ops: Sequence[st
         pattern = source.choice(own)
     else:
         pattern = Pattern(source.choice(ALL_PATTERNS).plant, **{dialect: name})
-    return planted(pattern, f"{seed}/{number}/{name}", ops)
+    trait = source.choice(TRAITS) if number >= _TRIES and source.random() < 0.3 else ""
+    return planted(pattern, f"{seed}/{number}/{name}", ops, trait)
 
 
 def for_pass(
@@ -95,9 +96,9 @@ def for_pass(
     return fallback
 
 
-def unaimed(seed: int, position: int, ops: Sequence[str]) -> Case | None:
+def unaimed(key: str, position: int, ops: Sequence[str]) -> Case | None:
     """A tour, a pattern and a random program in turn."""
-    turn, way = divmod(position, 3)
+    seed, (turn, way) = random.Random(key).randrange(10**9), divmod(position, 3)
     if way == 0:
         return sweep.tour(seed, turn, ops, varied=True)
     if way == 1:

@@ -21,6 +21,7 @@ from difftest.ir.program import STRUCTURAL
 from difftest.ir.spec import Spec
 from difftest.ops.registry import OPS
 
+TRAITS = ("empty", "symbolic", "symbolic", "dtype", "dtype", "extreme")
 _TRIES = 8
 # Both dialects take these everywhere. The first is the most likely.
 _USUAL = ("float32", "float32", "float64", "float16", "int32", "int64", "int8", "uint8", "bool")
@@ -48,12 +49,31 @@ def _plant(g: Generator, pattern: Pattern) -> bool:
     return True
 
 
-def planted(pattern: Pattern, seed: str, ops: Sequence[str] = tuple(OPS)) -> Case | None:
-    """The pattern, now and then with a random op before or after it. None if it needs other ops."""
+def _give_trait(g: Generator, trait: str) -> None:
+    match trait:
+        case "empty":
+            g.empty = True
+        case "extreme":
+            g.special, g.builder.least_judged = True, 0.25
+        case "dtype":
+            g.dtypes = dtypes.ALL
+            g.main_dtype = g.pick(dtypes.ALL[1:])
+        case "symbolic":
+            g.symbolic = True
+            for run in g.builder.runs:
+                run.sizes.update({name: g.integer(1, 4) for name in "nm"})
+
+
+def planted(pattern: Pattern, seed: str, ops: Sequence[str] = tuple(OPS), trait: str = "") -> Case | None:
+    """The pattern, now and then with a random op before or after it. None if it needs other ops.
+
+    `trait` is one of `TRAITS`, which the program then has wherever the pattern leaves room for it.
+    """
     source = random.Random(seed)
     for _ in range(_TRIES):
         g = Generator(source.randrange, ops, ops, _USUAL if source.random() < 0.85 else dtypes.ALL)
         g.special, g.constant_share = g.special and g.flag(30), g.pick([0, 0, 20])
+        _give_trait(g, trait)
         if g.flag(15):
             g.builder.attempt(partial(_call_any, g, ops))
         before = len(g.builder.frames[0].bindings)

@@ -4,7 +4,7 @@ from __future__ import annotations
 
 import secrets
 from collections.abc import Callable, Iterator, Mapping
-from itertools import count, islice
+from itertools import islice
 from pathlib import Path
 from typing import Any
 
@@ -15,6 +15,7 @@ from difftest.campaign.aiming import change as changes
 from difftest.campaign.aiming import scope
 from difftest.campaign.aiming.account import Account
 from difftest.campaign.aiming.plan import AimedPlan
+from difftest.campaign.plan import Plan
 from difftest.campaign.tally import Tally
 from difftest.ir.case import Case
 from difftest.ops.registry import OPS
@@ -55,17 +56,15 @@ class ChangeSearch:
         self._programs = settings.get("programs", PROGRAMS[settings["profile"]])
         self._out, self._tally = out, Tally()
         where = where if asked else scope.paths_for(change, where)
-        self._plan = AimedPlan(self.seed, where, tuple(OPS), {tvm.name: bugs}, limits=limits, change=change)
+        self._plan = AimedPlan.of(Plan(self.seed, where, tuple(OPS), {tvm.name: bugs}, limits=limits), change)
 
     def account(self) -> dict[str, Any]:
         return Account(self._plan.change, self._tally).to_json()
 
     def _cases(self) -> Iterator[tuple[Case, int, int]]:
-        for index in count():
-            cases = self._plan.batch(index)
-            if not cases:
-                return
-            for position, case in enumerate(cases):
+        """Each batch has some, unless nothing can be made for an aim. So this many batches are enough."""
+        for index in range(self._programs):
+            for position, case in enumerate(self._plan.batch(index)):
                 yield case, index, position
 
     def run(self) -> None:

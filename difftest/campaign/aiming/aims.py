@@ -8,8 +8,10 @@ from functools import cache
 from typing import NamedTuple
 
 from difftest.campaign.aiming.units import Unit
-from difftest.catalog.paths import PATHS, Kind, vm_of
+from difftest.catalog.paths import PATHS, PROGRAMS, SCHEDULES, Kind, vm_of
+from difftest.catalog.primitives import DLIGHT, PRIMITIVES
 from difftest.generate.sweep import single
+from difftest.ir import frameworks
 from difftest.ir.spec import DIALECTS
 from difftest.languages import support
 from difftest.languages.source import Abilities
@@ -30,6 +32,18 @@ class Sort(StrEnum):
 class Aim(NamedTuple):
     sort: Sort
     name: str
+
+
+def kinds_for(aim: Aim) -> tuple[str, ...]:
+    """The kinds of case that exercise it, as a path's `takes` names them."""
+    match aim.sort:
+        case Sort.PATH:
+            return (PATHS[aim.name].takes,)
+        case Sort.TARGET:
+            return (PROGRAMS, SCHEDULES)
+        case Sort.PRIMITIVE:
+            return (SCHEDULES,)
+    return (frameworks.of_op(aim.name) or PROGRAMS,)
 
 
 class Place(NamedTuple):
@@ -56,7 +70,8 @@ def _ending(*endings: str) -> tuple[Aim, ...]:
 
 
 EVERY_BUILD = tuple(Aim(Sort.PATH, vm_of(dialect)) for dialect in DIALECTS)
-_SCHEDULED = _ending(".schedule")
+_SCHEDULED = _paths(Kind.SCHEDULE)
+_ON_A_GPU = _named(Sort.TARGET, "opencl cuda")
 
 # The first that is found in a file's place decides. These name folders and not ops, so a new file needs no row.
 _PLACES = (
@@ -69,8 +84,10 @@ _PLACES = (
     Place(r"/contrib/"),
     Place(r"opencl", _named(Sort.TARGET, "opencl"), shared=True),
     Place(r"cuda|nvcc|ptx", _named(Sort.TARGET, "cuda"), shared=True),
-    Place(r"/dlight/|/gpu(_generic)?/", _named(Sort.TARGET, "opencl cuda"), shared=True),
-    Place(r"/target/source/", _named(Sort.TARGET, "c c-asan opencl"), shared=True),
+    Place(r"/dlight/gpu/", (Aim(Sort.PRIMITIVE, DLIGHT), *_ON_A_GPU), shared=True),
+    Place(r"/dlight/", (Aim(Sort.PRIMITIVE, DLIGHT),), shared=True),
+    Place(r"/gpu(_generic)?/", _ON_A_GPU, shared=True),
+    Place(r"/target/source/", _named(Sort.TARGET, "c c-asan"), shared=True),
     Place(r"/target/.*(aarch64|arm)", _named(Sort.TARGET, "aarch64 aarch64-sve"), shared=True),
     Place(r"/target/.*riscv", _named(Sort.TARGET, "riscv64"), shared=True),
     Place(r"/runtime/thread(_pool|ing)", _named(Sort.TARGET, "llvm-threads"), shared=True),
@@ -81,6 +98,7 @@ _PLACES = (
     Place(r"/vm/(executable|bytecode|serializ)|/runtime/(library_)?module", _ending("reload"), shared=True),
     Place(r"graph_(executor|plan)", _ending(".graph"), shared=True),
     Place(r"/runtime/vm|/vm_build|/(codegen_vm|exec_builder)", _paths(Kind.EXECUTOR), shared=True),
+    Place(r"/(s_tir|tirx?)/transforms?/", (*EVERY_BUILD, *_SCHEDULED)),
     Place(r"/(arith|sym|s_tir|tirx?|target)/", (*EVERY_BUILD, *_SCHEDULED), shared=True),
     Place(r"/(ir|node|te|runtime|driver|support)/", EVERY_BUILD, shared=True),
     Place(r"/relax/(\w+\.(py|h)$|analysis/(well_formed|type|struct))", EVERY_BUILD, shared=True),
@@ -121,9 +139,19 @@ def _ops_for(registered: str) -> list[str]:
     return [op.name for op in OPS.values() if name in (op.calls or ())] or [name]
 
 
+def _primitive(name: str) -> list[Aim]:
+    """One that only a GPU can take brings such a target with it."""
+    needs_threads = name in PRIMITIVES and not PRIMITIVES[name].on_cpu
+    return [Aim(Sort.PRIMITIVE, name), *(_ON_A_GPU if needs_threads else ())]
+
+
 def _of_label(label: str, place: str, survey: Survey) -> list[Aim]:
     if transform := re.fullmatch(r"(relax|relay)\._?transform\.([A-Z]\w*)", label):
         return [Aim(Sort.PASS, f"{transform[1]}.{transform[2]}")]
+    if (transform := re.fullmatch(r"(?:s_tir|tirx?)\.transform\.(\w+)", label)) and transform[
+        1
+    ] in PRIMITIVES:
+        return _primitive(transform[1])
     # `relax.op.nn.conv2d` makes a call of `relax.nn.conv2d`, and `relay.op.nn._make.conv2d` one of `nn.conv2d`.
     # `relax.run.unique` computes `relax.unique`.
     name = re.sub(r"^relax\.(op|run)\.", "relax.", label).removeprefix("relay.op.").replace("_make.", "")
@@ -148,7 +176,9 @@ def _primitive_named(unit: Unit) -> list[Aim]:
     if found is None or "tir/schedule/" not in unit.place:
         return []
     word = next(filter(None, found.groups()))
-    return [Aim(Sort.PRIMITIVE, re.sub(r"(?<=[a-z])(?=[A-Z])", "_", word).lower())]
+    # C++ and Python do not agree on where the words part: `ReIndex` is `reindex`.
+    by_letters = {name.replace("_", ""): name for name in PRIMITIVES}
+    return _primitive(by_letters.get(word.replace("_", "").lower(), word))
 
 
 def holds_every_primitive(unit: Unit) -> bool:

@@ -14,6 +14,7 @@ from difftest.campaign.aiming.diffs import CPP, PYTHON, Edit, Tree
 from difftest.campaign.aiming.sources import Sources, units_of
 from difftest.campaign.aiming.units import Unit, innermost
 from difftest.catalog import passes
+from difftest.ir import frameworks
 from difftest.ops.registry import OPS
 from difftest.runner import installs
 from difftest.runner.probing import ProbedInstall
@@ -137,11 +138,11 @@ def _aims_and_obstacles(
     distances = _registrations_above(unit, sources, tvm)
     for aim in [aim for aim in distances if _runs_in_every_build(aim)]:
         distances |= dict.fromkeys(aims.EVERY_BUILD, distances.pop(aim))
+    # The narrowest way to the code is the quickest: an op of ours before a framework's, and either before a path.
+    if any(aim.name in OPS for aim in distances) and "/frontend/" not in unit.place:
+        distances = {aim: far for aim, far in distances.items() if not frameworks.of_op(aim.name)}
     reasons = {aim: reach.obstacle(aim, tvm, tree, paths) for aim in distances}
     usable = [aim for aim in distances if reasons[aim] is None]
-    # The narrowest way to the code is the quickest: an op of ours before a framework's, and either before a path.
-    if any(aim.name in OPS for aim in usable) and "/frontend/" not in unit.place:
-        usable = [aim for aim in usable if aim.sort is not Sort.OP or aim.name in OPS]
     usable = [aim for aim in usable if aim.sort is not Sort.PATH] or usable
     if not distances:
         reasons = {aim: reach.obstacle(aim, tvm, tree, paths) for aim in aims.place_of(unit.place).aims}
@@ -166,7 +167,9 @@ def _parts(edit: Edit, sources: Sources, tvm: ProbedInstall, tree: Tree, paths: 
         # An importer makes its whole table for every model, which says nothing of one entry.
         watched = set() if unit.key else {statements[line] for line in lines if line in statements}
         weights, obstacles = _aims_and_obstacles(unit, sources, tvm, tree, paths)
-        parts.append(Part(edit.file, unit.name, weights, obstacles, tuple(sorted(watched))))
+        part = Part(edit.file, unit.name, weights, obstacles, tuple(sorted(watched)))
+        if part not in parts:  # As an overload is.
+            parts.append(part)
     return parts
 
 

@@ -7,18 +7,22 @@ from collections.abc import Iterator
 from contextlib import contextmanager
 from dataclasses import dataclass, field, fields, replace
 from functools import cached_property
+from itertools import zip_longest
 
+from difftest.campaign import importing
 from difftest.campaign.aiming import account
-from difftest.campaign.aiming.aims import Aim, Sort
+from difftest.campaign.aiming.aims import Aim, Sort, kinds_for
 from difftest.campaign.aiming.change import Change
 from difftest.campaign.aiming.watch import Watch, watching_over
 from difftest.campaign.broad import BroadPlan
 from difftest.campaign.checking import PathsByInstall
 from difftest.campaign.plan import Plan
 from difftest.campaign.tally import Tally
-from difftest.catalog.paths import PATHS, PROGRAMS, vm_of
-from difftest.generate import aimed
-from difftest.generate.groups import prescribed
+from difftest.catalog.paths import PATHS, PROGRAMS, SCHEDULES, vm_of
+from difftest.catalog.schedules import trace_of
+from difftest.catalog.targets import HOST
+from difftest.generate import aimed, schedules
+from difftest.generate.targeting import for_target
 from difftest.ir.case import Case
 from difftest.ops.registry import OPS
 from difftest.triage.triager import Triager
@@ -26,6 +30,7 @@ from difftest.triage.triager import Triager
 # The programs in a batch. The unaimed ones reach users of the change that its source does not name.
 _AIMED, _UNAIMED = 24, 3
 _EVERY_PATH_EVERY = 5
+_SIFTED_BATCHES = 4
 _MOST_TURNS = 8  # That one aim has for each of the lightest's.
 
 
@@ -38,7 +43,8 @@ class AimedPlan(BroadPlan):
 
     @staticmethod
     def of(plan: Plan, change: Change) -> AimedPlan:
-        return AimedPlan(**{f.name: getattr(plan, f.name) for f in fields(plan)}, change=change)
+        given = {f.name: getattr(plan, f.name) for f in fields(plan)}
+        return AimedPlan(**given, change=change)
 
     @cached_property
     def weights(self) -> dict[Aim, float]:
@@ -46,13 +52,47 @@ class AimedPlan(BroadPlan):
         weights = self.change.weights()
         return {aim: w for aim, w in weights.items() if aim.name not in OPS or aim.name in self.ops}
 
-    def _names(self, sort: Sort) -> list[str]:
-        return [aim.name for aim in self.weights if aim.sort is sort]
+    def _names(self, sort: Sort, kind: str = PROGRAMS) -> list[str]:
+        return [aim.name for aim in self.weights if aim.sort is sort and kind in kinds_for(aim)]
+
+    def batch(self, index: int) -> list[Case]:
+        """The kinds take turns case by case, since a short run may never get to a second batch."""
+        by_kind = [self._batch_of(kind, index) for kind in self.kinds]
+        return [case for cases in zip_longest(*by_kind) for case in cases if case]
+
+    def _batch_of(self, kind: str, index: int) -> list[Case]:
+        if kind == PROGRAMS:
+            return self._programs(index)
+        narrow = self._names(Sort.PRIMITIVE if kind == SCHEDULES else Sort.OP, kind)
+        # Any case is an aim of its path. If there are narrower aims too, the path gets every other batch.
+        if self._names(Sort.PATH, kind) and index % 2:
+            narrow = []
+        if kind == SCHEDULES:
+            return self._schedules(index, narrow)
+        ops = importing.matching(kind, narrow) if narrow else self.framework_ops
+        return importing.batch(self.seed, index, self.paths, kind, ops)
+
+    def _schedules(self, index: int, primitives: list[str]) -> list[Case]:
+        """A schedule costs far less to draw than to run, so many are drawn and those with an aim are kept."""
+        targets = list(self.targets) or self._names(Sort.TARGET, SCHEDULES)
+        if not self.targets and (primitives or self._names(Sort.PATH, SCHEDULES) or not targets):
+            targets = [*targets, *(HOST.name for _ in range(len(targets) + 1))]
+        with_an_aim, others = [], []
+        for number in range(_SIFTED_BATCHES if primitives else 1):
+            for case in schedules.batch(self.seed, index * _SIFTED_BATCHES + number, self.ops, targets):
+                if not primitives or any(step.name in primitives for step in trace_of(case.spec)):
+                    with_an_aim.append(case)
+                else:
+                    others.append(case)
+        cases = with_an_aim + others[: len(with_an_aim) * _UNAIMED // _AIMED + 1]
+        return [schedules.under(case, self.spec) for case in cases] if self.spec else cases
 
     @cached_property
     def _round(self) -> list[Aim]:
-        """Every aim once, the heaviest first, and then further turns in proportion to weight."""
-        order = sorted(self.weights, key=lambda aim: -self.weights[aim])
+        """The aims of programs: each once, the heaviest first, and then further turns in proportion to weight."""
+        order = sorted((a for a in self.weights if PROGRAMS in kinds_for(a)), key=lambda a: -self.weights[a])
+        if not order:
+            return []
         unit = max(self.weights[order[-1]], self.weights[order[0]] / _MOST_TURNS)
         further = [aim for aim in order for _ in range(round(self.weights[aim] / unit) - 1)]
         return order + random.Random(self.seed).sample(further, len(further))
@@ -66,30 +106,26 @@ class AimedPlan(BroadPlan):
     def _program_for(self, aim: Aim, turn: int) -> Case | None:
         if aim.sort is Sort.OP:
             return aimed.around_op(aim.name, self.seed, turn, self.ops)
-        dialect, _, name = aim.name.partition(".")
-        return aimed.for_pass(dialect, name, self.seed, turn, self.ops, self._names(Sort.OP))
+        if aim.sort is Sort.PASS:
+            dialect, _, name = aim.name.partition(".")
+            return aimed.for_pass(dialect, name, self.seed, turn, self.ops, self._names(Sort.OP))
+        case = aimed.unaimed(f"{self.seed}/{aim.name}", turn, self.ops)
+        return for_target(case, aim.name) if case and aim.sort is Sort.TARGET else case
 
     def _programs(self, index: int) -> list[Case]:
-        if not self.weights:
+        if all(aim.sort is Sort.PATH for aim in self._round):
             return super()._programs(index)
-        turns = [self._turn(position) for position in range(index * _AIMED, (index + 1) * _AIMED)]
-        narrow = [(aim, turn) for aim, turn in turns if aim.sort in (Sort.OP, Sort.PASS)]
-        if not narrow:
-            return super()._programs(index)
-        cases = [self._program_for(aim, turn) for aim, turn in narrow]
-        # Any program will do for a path or a target.
-        count = _UNAIMED + len(turns) - len(narrow)
-        cases += [aimed.unaimed(self.seed, index * _AIMED + i, self.ops) for i in range(count)]
-        made = list(filter(None, cases))
-        return list(prescribed(self.spec, made, f"{self.seed}/{index}", self.ops)) if self.spec else made
+        cases = [self._program_for(*self._turn(index * _AIMED + i)) for i in range(_AIMED)]
+        cases += [aimed.unaimed(str(self.seed), index * _UNAIMED + i, self.ops) for i in range(_UNAIMED)]
+        return self._under_the_spec(list(filter(None, cases)), str(index))
 
     def _paths_at(self, index: int, position: int) -> PathsByInstall:
         """An op or a pass is the same on every executor, so most programs take only the VM and the aimed paths."""
         usual = super()._paths_at(index, position)
-        if not self.weights or (index + position) % _EVERY_PATH_EVERY == _EVERY_PATH_EVERY - 1:
+        if not self._round or (index + position) % _EVERY_PATH_EVERY == _EVERY_PATH_EVERY - 1:
             return usual
         wanted = set(self._names(Sort.PATH))
-        if any(aim.sort is not Sort.PATH for aim in self.weights):
+        if any(aim.sort is not Sort.PATH for aim in self._round):
             wanted.update(vm_of(path.dialect) for path in PATHS.values() if path.takes == PROGRAMS)
         where = {}
         for tvm, paths in usual.items():
@@ -101,12 +137,18 @@ class AimedPlan(BroadPlan):
     def _was_exercised(self, aim: Aim, tally: Tally) -> bool:
         """`tally` is that of one program."""
         compared = [path for path, row in tally.paths().items() if row["compared"]]
-        if aim.sort is Sort.OP:
-            # A converter computes with torch, and runs none of the op's own code.
-            built = [path for path in compared if not PATHS[path].in_torch]
-            return any(tally.counts[f"op:{path}"][aim.name] for path in built)
-        if aim.sort is Sort.PASS:
-            return bool(tally.counts["passes_run"][aim.name])
+        match aim.sort:
+            case Sort.OP:
+                # A converter computes with torch, and runs none of the op's own code.
+                ops = {
+                    op for path in compared if not PATHS[path].in_torch for op in tally.counts[f"op:{path}"]
+                }
+                return aim.name in ops or any(op.startswith(f"{aim.name}.") for op in ops)  # An overload.
+            case Sort.PASS | Sort.PRIMITIVE:
+                return bool(tally.counts["passes_run"][aim.name])
+            case Sort.TARGET:
+                row = tally.targets().get(aim.name)
+                return bool(row and (row["compared"] or row["built"]))
         return aim.name in compared
 
     def check(self, triager: Triager, tally: Tally, case: Case, index: int, position: int) -> None:

@@ -5,14 +5,18 @@ from __future__ import annotations
 import ast
 from collections.abc import Sequence
 
+from difftest.campaign import importing
 from difftest.campaign.aiming import python_units
-from difftest.campaign.aiming.aims import Aim, Sort
+from difftest.campaign.aiming.aims import Aim, Sort, kinds_for
 from difftest.campaign.aiming.diffs import Tree
 from difftest.catalog import passes
-from difftest.catalog.paths import PATHS, PROGRAMS
+from difftest.catalog.paths import PATHS, Kind
+from difftest.catalog.primitives import PRIMITIVES
 from difftest.generate import aimed
+from difftest.ir import frameworks
 from difftest.ops.registry import OPS
 from difftest.ops.ungenerated import why_not_generated
+from difftest.runner import obstacles
 from difftest.runner.probing import ProbedInstall
 
 
@@ -48,14 +52,28 @@ def _of_pass(name: str, tvm: ProbedInstall, tree: Tree) -> str | None:
     return None
 
 
+def _of_op(name: str) -> str | None:
+    if framework := frameworks.of_op(name):
+        return None if importing.matching(framework, [name]) else f"the installed {framework} has no such op"
+    return None if name in OPS else why_not_generated(name)
+
+
 def obstacle(aim: Aim, tvm: ProbedInstall, tree: Tree, paths: Sequence[str]) -> str | None:
     """`paths` are those that the run may take."""
+    takers = [path for path in paths if PATHS[path].takes in kinds_for(aim)]
     if aim.sort is Sort.PATH:
-        return None if aim.name in paths else "the run cannot take this path"
-    if aim.sort in (Sort.TARGET, Sort.PRIMITIVE):
-        return "difftest does not generate it"
-    if not any(PATHS[path].takes == PROGRAMS for path in paths):
-        return "no chosen path takes programs"
-    if aim.sort is Sort.PASS:
-        return _of_pass(aim.name, tvm, tree)
-    return None if aim.name in OPS else why_not_generated(aim.name)
+        takers = [path for path in takers if path == aim.name]
+    if not takers:
+        return "none of the run's paths takes it"
+    if PATHS[takers[0]].kind is Kind.IMPORTER and (lack := obstacles.of_importer(takers[0], tvm)):
+        return lack
+    match aim.sort:
+        case Sort.TARGET:
+            return obstacles.of_target(aim.name, tvm)
+        case Sort.PRIMITIVE:
+            return None if aim.name in PRIMITIVES else "no schedule of difftest's has this step"
+        case Sort.PASS:
+            return _of_pass(aim.name, tvm, tree)
+        case Sort.OP:
+            return _of_op(aim.name)
+    return None

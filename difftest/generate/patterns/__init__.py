@@ -6,10 +6,10 @@ the pass fire and the rest are near misses. A pattern that is listed twice gets 
 
 from __future__ import annotations
 
-from difftest.generate.patterns import arithmetic, functions, images, limits, products, views
+from difftest.generate.patterns import aliases, arithmetic, functions, images, limits, products, views
 from difftest.generate.patterns.steps import Pattern
 
-__all__ = ["ALL_PATTERNS", "FLAT_PATTERNS", "PATTERNS", "Pattern"]
+__all__ = ["ALL_PATTERNS", "FLAT_PATTERNS", "PATTERNS", "Pattern", "aliases"]
 
 FLAT_PATTERNS = (
     *products.PATTERNS,
@@ -19,4 +19,5 @@ FLAT_PATTERNS = (
     *limits.PATTERNS,
 )
 PATTERNS = (*FLAT_PATTERNS, *functions.PATTERNS)
-ALL_PATTERNS = PATTERNS
+# A seed picks among `PATTERNS` by position, so later families have a sweep of their own: see `generate.variants`.
+ALL_PATTERNS = (*PATTERNS, *aliases.PATTERNS)
