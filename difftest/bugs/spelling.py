@@ -94,7 +94,7 @@ def _is_of_a_model(word: str) -> bool:
         return bool(frameworks.of_op(word.partition("=")[2]))
     if key[0].endswith("="):
         return key[0] not in _values_by_key()
-    return key[0] in ("mixed", "attr:", "negative:", "several:", "float:")
+    return key[0] in ("mixed", "attr:", "negative:", "several:", "float:", "empty:")
 
 
 def check(matcher: Matcher, spec: Spec) -> None:

@@ -43,6 +43,8 @@ def _of_framework_call(b: Binding, operands: Sequence[TensorType]) -> Iterator[s
     for key, value in frameworks.optional_attrs(b).items():
         if type(value) is int and value in (0, 1):
             yield f"{key}={value}"  # ONNX has no booleans.
+        if isinstance(value, tuple) and not value:
+            yield f"empty:{key}"
         if isinstance(value, float) and frameworks.of_op(b.op) == frameworks.TORCH:
             yield f"float:{key}"
     for later in range(b.attrs.get(frameworks.OPSET, _LAST_OPSET) + 1, _LAST_OPSET):

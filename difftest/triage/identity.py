@@ -15,6 +15,7 @@ from difftest.ir import call_patterns, frameworks
 from difftest.ir.case import Case, digest
 from difftest.ir.outcome import BY_CHANCE
 from difftest.ir.program import STRUCTURAL, Binding
+from difftest.ir.stages import Stage
 from difftest.ops.registry import unusual_attrs
 from difftest.oracle import reference
 from difftest.oracle.verdicts import Verdict
@@ -61,6 +62,9 @@ def _cause(case: Case, verdict: Verdict, passes: list[str]) -> list[object]:
         # A pass that mishandles a pattern trips over a different check for each shape.
         attrs = {key for b in case.program.walk() for key in unusual_attrs(b)} - {"axis", "axes"}
         return [verdict.path, passes, family, sorted(attrs), verdict.status.startswith("wrong")]
+    if verdict.stage == Stage.IMPORT and verdict.is_specific:
+        # One function of an importer often serves many ops, whose names then differ in the message.
+        return [verdict.path, re.sub(r"\brela[xy]\.\S+", "", verdict.signature)]
     if anchor and frameworks.of_op(anchor.op) and verdict.status.startswith("wrong"):
         # An importer has a function for each op, and a fault in it needs one attribute or another.
         return [verdict.path, family, sorted(unusual_attrs(anchor)), verdict.status]
