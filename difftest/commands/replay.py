@@ -77,7 +77,9 @@ def _subjects(
     contents = userfiles.read(session, list(where), file, choices)
     subjects = contents.subjects
     if options.paths:  # Otherwise a script's module takes only the path that the script took.
-        subjects = [replace(s, only=None) if isinstance(s, ModuleSubject) else s for s in subjects]
+        subjects = [
+            replace(s, only=None) if isinstance(s, ModuleSubject | ProgramSubject) else s for s in subjects
+        ]
     for reason in {s.why_whole for s in subjects if isinstance(s, ModuleSubject) and s.why_whole}:
         terminal.say(f"{file}: it is judged only as a whole, since {reason}.")
     if options.expected:

@@ -6,6 +6,7 @@ import contextlib
 import re
 from collections.abc import Sequence
 from dataclasses import dataclass, replace
+from itertools import takewhile
 from pathlib import Path
 from typing import Any
 
@@ -15,6 +16,7 @@ from difftest.inputs import model_files, userspecs
 from difftest.inputs.model_files import Given
 from difftest.inputs.modules import subject_of
 from difftest.ir.dtypes import Array
+from difftest.ir.outcome import Outcome
 from difftest.ir.spec import Pass, Spec
 from difftest.ir.types import TensorType
 from difftest.runner import readings
@@ -138,9 +140,22 @@ def _model_subjects(
     return userspecs.compilations(replace(subject, label=_label("its model", attempt)), spec)
 
 
+def _imported(
+    tvm: ProbedInstall, handed: ModelHanded, attempt: Attempt, feeds: Sequence[Fed], notes: Sequence[object]
+) -> list[Subject]:
+    """A script may edit the imported module, as `detach_params` does. The next values that it feeds are still the model's."""
+    start = next(place for place, note in enumerate(notes) if note is handed)
+    later = takewhile(lambda note: not isinstance(note, ModelHanded), notes[start + 1 :])
+    if not feeds and (next_fed := [note for note in later if isinstance(note, Fed)]):
+        with contextlib.suppress(BadInput):
+            return _model_subjects(tvm, handed, attempt, next_fed)
+    return _model_subjects(tvm, handed, attempt, feeds)
+
+
 def record(session: Session, tvm: ProbedInstall, file: Path, args: Sequence[str]) -> Recording:
     reply = session.ask(tvm, Record(str(file.absolute()), args, str(Path.cwd())), _PATIENCE)
     failure = failed.message if (failed := reply.find(ScriptFailed)) else ""
+    failure = failure and session.complaint(tvm, Outcome("error", message=failure))
     if reply.ending:
         failure = f"{reply.ending.status}: {session.complaint(tvm, reply.ending)}"
     modules = [note for note in reply.notes if isinstance(note, Handed | ModelHanded)]
@@ -161,7 +176,7 @@ def record(session: Session, tvm: ProbedInstall, file: Path, args: Sequence[str]
         feeds = [note for note in reply.notes if isinstance(note, Fed) and note.module == attempt.module]
         try:
             if isinstance(handed, ModelHanded):
-                subjects += _model_subjects(tvm, handed, attempt, feeds)
+                subjects += _imported(tvm, handed, attempt, feeds, reply.notes)
             else:
                 subjects += _subjects(session, tvm, handed, attempt, feeds, bool(failure))
         except BadInput as error:

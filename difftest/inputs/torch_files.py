@@ -58,7 +58,7 @@ def _case(function: Callable[..., Any], inputs: Sequence[Array]) -> tuple[Case, 
         reason = _said(error)
     try:
         with torch.no_grad():
-            results = _pytree.tree_leaves(function(*map(torch.tensor, inputs)))
+            results = torch_models.leaves(function(*map(torch.tensor, inputs)))
     except Exception as error:
         raise BadInput(f"torch cannot run it on these inputs: {_said(error)}") from None
     return judged_by(

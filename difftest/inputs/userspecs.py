@@ -81,7 +81,8 @@ def compilations(subject: Subject, spec: Spec) -> list[Subject]:
             raise BadInput(
                 f"the spec has {setting}, which takes a reference for every op, and {calls[0]} has none"
             )
-    return [ProgramSubject(case) for case in groups.cases_of(replace(subject.case, spec=spec))]
+    only = subject.only if isinstance(subject, ModuleSubject | ProgramSubject) else None
+    return [ProgramSubject(case, only=only) for case in groups.cases_of(replace(subject.case, spec=spec))]
 
 
 def _named_passes(

@@ -130,6 +130,11 @@ def to_array(tensor: Any) -> Array:
     return array
 
 
+def leaves(result: Any) -> list[Any]:
+    """A model may return None among its results, which holds nothing to compare."""
+    return [leaf for leaf in torch.utils._pytree.tree_leaves(result) if leaf is not None]
+
+
 def _attribute(value: Any) -> Any:
     if isinstance(value, list | tuple):
         return tuple(map(_attribute, value))
@@ -197,7 +202,7 @@ def lift(
     with mode, warnings.catch_warnings(action="ignore"):
         tensors = [torch.tensor(array) for array in inputs]
         with _Recorder(tensors) as recorder:
-            results = torch.utils._pytree.tree_leaves(function(*tensors))
+            results = leaves(function(*tensors))
     if not results or not all(isinstance(result, torch.Tensor) for result in results):
         raise Inseparable("it gives something other than tensors")
     names = [recorder.name_of(result) for result in results]

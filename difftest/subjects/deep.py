@@ -61,7 +61,8 @@ def _is_loose(value: Value) -> bool:
 def is_called_for(subject: Subject, verdict: Verdict) -> bool:
     """`verdict` is that of the subject as a whole."""
     case, count = subject.case, len(subject.case.program.tensor_ops())
-    if count < 2 or precision.lowers_precision(case.spec):
+    has_reference = any(not b.opaque or b.opaque.independent for b in case.program.tensor_ops())
+    if count < 2 or not has_reference or precision.lowers_precision(case.spec):
         return False
     if verdict.status.startswith("wrong"):
         return count > _MANY_OPS

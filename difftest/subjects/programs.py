@@ -2,7 +2,7 @@
 
 from __future__ import annotations
 
-from collections.abc import Iterator, Sequence
+from collections.abc import Collection, Iterator, Sequence
 from dataclasses import dataclass, replace
 
 from difftest.base import documents
@@ -19,13 +19,17 @@ from difftest.subjects.subject import CASE_FILE, Files, Subject
 
 @dataclass(frozen=True, eq=False)
 class ProgramSubject(Subject):
-    """`home` is the install that read it, if it comes from a module. Only that one can take its opaque bindings."""
+    """`home` is the install that read it, if it comes from a module. Only that one can take its opaque bindings.
+
+    only: the paths to try it on, if not all.
+    """
 
     case: Case
     home: ProbedInstall | None = None
     patience: float = 1
     origin: str = ""
     additions: Additions | None = None
+    only: Collection[str] | None = None
 
     def check(
         self, session: Session, tvm: ProbedInstall, paths: Sequence[str], route: Route, patience: float = 1
@@ -35,11 +39,13 @@ class ProgramSubject(Subject):
     def paths(self, tvm: ProbedInstall) -> list[str]:
         if self.home and self.home.name != tvm.name and self.case.program.opaques():
             return []
-        return super().paths(tvm)
+        return [path for path in super().paths(tvm) if self.only is None or path in self.only]
 
     def rewritings(self) -> Iterator[Subject]:
         if self.additions:
-            yield replace(self, additions=None)
+            yield replace(self, additions=None, only=None)
+        if self.only is not None:
+            yield replace(self, only=None)
 
     def edited(self, case: Case) -> Subject:
         return replace(self, case=case)

@@ -29,7 +29,7 @@ def flatten(value: Any) -> list[Any]:
         return [np.array(value, "int64")]
     if hasattr(value, "numpy") or not hasattr(value, "__len__"):
         return [np.array(value.numpy() if hasattr(value, "numpy") else value)]
-    return [array for i in range(len(value)) for array in flatten(value[i])]
+    return [array for i in range(len(value)) if value[i] is not None for array in flatten(value[i])]
 
 
 def reloaded(library: Any) -> Any:

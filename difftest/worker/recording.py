@@ -33,6 +33,7 @@ Steps = list[tuple[str, dict[str, Any]]]
 _USUAL_OPT_LEVEL = 2
 # These only fill in what a module leaves out, so a file that applies them still just defines its module.
 _COMPLETING = ("InferType", "Normalize")
+_FUSING = ("LegalizeOps", "AnnotateTIROpPattern", "FoldConstant", "FuseOps", "FuseTIR")
 _EXECUTORS = {"graph": "relay.graph", "vm": "relay.vm", "debug": "relay.interpreter"}
 
 
@@ -81,7 +82,7 @@ class _Recorder:
         self.kernels = KernelRecorder(self)
         self._built: int | None = None
         # By their hashes, which are their addresses. So each object is kept, and no other can take its place.
-        self._made: dict[int, tuple[Any, str, dict[str, Any]]] = {}
+        self._made: dict[int, tuple[Any, Steps]] = {}
         self._histories: dict[int, tuple[Any, Any, int, Steps]] = {}
 
     def watch(self, owner: Any, name: str, call: Callable[..., Any]) -> None:
@@ -138,13 +139,21 @@ class _Recorder:
         if isinstance(made, tvm.transform.Pass):
             with contextlib.suppress(TypeError):  # Only plain data can stand in a spec.
                 given = json.loads(json.dumps(inspect.signature(stock).bind(*args, **kwargs).arguments))
-                self._made[hash(made)] = made, stock.__name__, given
+                self._made[hash(made)] = made, [(stock.__name__, given)]
+        return made
+
+    def make_pipeline(self, stock: Any, *args: Any, **kwargs: Any) -> Any:
+        """`zero`, and the pipeline of a CPU target, both fuse before they go on as a plain build does."""
+        made = stock(*args, **kwargs)
+        name = inspect.signature(stock).bind(*args, **kwargs).arguments.get("name", "zero")
+        if name == "zero":
+            self._made[hash(made)] = made, [(step, {}) for step in _FUSING]
         return made
 
     def _steps(self, transform: Any) -> Steps | None:
         """None if it is not made of TVM's own passes with plain arguments."""
         if hash(transform) in self._made:
-            return [self._made[hash(transform)][1:]]
+            return self._made[hash(transform)][1]
         if not isinstance(transform, tvm.transform.Sequential):
             return None
         steps, context = [], tvm.transform.PassContext.current()
@@ -182,7 +191,12 @@ class _Recorder:
             return
         target = given.get("target")
         self._built = history[0]
-        current.note(Attempt(*history, path, _opt_level(), target if isinstance(target, str) else ""))
+        pipeline = given.get("relax_pipeline", given.get("pipeline"))
+        inside = self._steps(pipeline) if isinstance(pipeline, tvm.transform.Pass) else None
+        steps = [*history[1], *(inside or ())]
+        current.note(
+            Attempt(history[0], steps, path, _opt_level(), target if isinstance(target, str) else "")
+        )
         if isinstance(given.get("params"), dict):
             self.feed("main", (), given["params"])
 
@@ -260,6 +274,9 @@ def _watch_tvm(recorder: _Recorder) -> None:
             if name[0].isupper():
                 watch(namespace, name, recorder.make_pass)
     watch(tvm.transform.Pass, "__call__", recorder.apply_pass)
+    for owner in (relax, relax.pipeline):
+        watch(owner, "get_pipeline", recorder.make_pipeline)
+        watch(owner, "get_default_pipeline", recorder.make_pipeline)
     watch(tvm, "compile", build("relax.vm"))
     watch(relax, "build", build("relax.vm"))
     watch(relax.VirtualMachine, "__getitem__", recorder.get_function)
