@@ -137,8 +137,16 @@ def test_a_damaged_finding_is_set_aside_and_its_case_is_queued_if_whole(tmp_path
     campaign, said = resumed(tmp_path)
     assert str(file) in said[-1] and "set aside" in said[-1]
     assert (campaign.findings, len(campaign.pending)) == ({}, int(name != "case.json"))
+    assert campaign.tally.totals["harness_errors"] == int(name == "case.json")
     assert (tmp_path / "damaged/1/findings/999253/issue.md").exists()
     assert (tmp_path / "findings/my-notes").exists()
+
+
+def test_a_finding_that_was_promoted_stays_in_the_next_nights_report(cli, tmp_path):
+    assert cli("promote", FINDING, "--corpus", "mine", "--name", "promoted").returncode == 0
+    options = "--tvm", "quick", "--path", "relax.vm", "--programs", 0, "--known", "mine", "--json"
+    summary = json.loads(cli("fuzz", *options, "--baseline", FINDING.parent.parent).stdout)
+    assert {finding["id"]: finding["known"] for finding in summary["findings"]}["999253"] == "promoted"
 
 
 def test_a_number_that_could_not_be_saved_again_is_damage(tmp_path):

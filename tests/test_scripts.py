@@ -142,3 +142,9 @@ def test_a_pasted_module_is_read(request, session, tmp_path, install, text):
 def test_what_cannot_be_read_is_refused_before_anything_runs(tmp_path, name, text, said):
     with pytest.raises(BadInput, match=said):
         subjects_in(None, [], written(tmp_path / name, text))
+
+
+def test_an_infinite_constant_is_read_as_tvm_prints_it(session, current, tmp_path):
+    text = module("M", "maximum").replace("(x)", '(x, R.const("-inf", "float32"))')
+    (subject,) = subjects_in(session, [current], written(tmp_path / "m.py", text))
+    assert subject.check(session, current, ["relax.vm"], "stock")[0].status == "compared"

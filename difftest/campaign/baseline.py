@@ -57,9 +57,9 @@ def _fails(session: Session, tvm: ProbedInstall, finding: Finding, case: Case | 
     return False
 
 
-def _is_known(finding: Finding, case: Case | None, bugs: Sequence[KnownBug]) -> bool:
+def _as_known(finding: Finding, case: Case | None, bugs: Sequence[KnownBug]) -> KnownBug | None:
     verdict = Verdict(finding.paths[0], finding.symptom, message=finding.message)
-    return case is not None and any(bug.matcher.recognises(case, verdict) for bug in bugs)
+    return next((bug for bug in bugs if case is not None and bug.matcher.recognises(case, verdict)), None)
 
 
 def _install_for(finding: Finding, where: PathsByInstall, baseline: Results) -> ProbedInstall | None:
@@ -89,7 +89,7 @@ def carry_over(
     known: Mapping[str, Sequence[KnownBug]],
     say: Callable[[str], None],
 ) -> None:
-    """A finding that cannot be run here stays as it was. One that has become a known bug is left to that list."""
+    """A finding that cannot be run here stays as it was. One that has become a known bug stays in the report as that."""
     history = _history(baseline)
     results.state["baseline"] = {f.id: "fixed" if f.fixed else "open" for f in history}
     results.save()
@@ -107,7 +107,8 @@ def carry_over(
                 fails = _fails(session, tvm, finding, case)
         if fails is None:
             say(f"{finding.id} cannot be run on these installs, so it stays as it was.")
-        elif fails and tvm and _is_known(finding, case, known.get(tvm.name, ())):
+        elif fails and tvm and (bug := _as_known(finding, case, known.get(tvm.name, ()))):
+            results.add(replace(finding, known=bug.name, fixed=False, blame=[bug.cause]), quietly=True)
             continue
         if fails:
             results.state["standing"] = sorted({*results.state.get("standing", ()), finding.id})

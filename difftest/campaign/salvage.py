@@ -2,7 +2,6 @@
 
 from __future__ import annotations
 
-import contextlib
 from collections.abc import Callable
 from itertools import count
 from pathlib import Path
@@ -41,18 +40,24 @@ def _check_finding(folder: Path) -> None:
             Case.from_json(documents.parse(finding.files[CASE_FILE]))
 
 
-def _queue_again(out: Path, folder: Path, say: Callable[[str], None]) -> None:
-    """Its batch is over, so nothing else would bring the finding back, and the run could end green."""
-    with contextlib.suppress(BadInput):
+def _queue_again(out: Path, folder: Path, say: Callable[[str], None]) -> bool:
+    """Its batch is over, so nothing else would bring the finding back. False if its case is damaged too."""
+    try:
         text = documents.read_text(folder / CASE_FILE)
         case = reference.validated(Case.from_json(documents.parse(text)))
-        durable.write(out / "pending" / f"{case.digest}.json", text)
-        say(f"The case of {folder} is whole, and will be run again.")
+    except BadInput:
+        return False
+    durable.write(out / "pending" / f"{case.digest}.json", text)
+    say(f"The case of {folder} is whole, and will be run again.")
+    return True
 
 
-def set_aside_damage(out: Path, say: Callable[[str], None]) -> None:
-    """Only for the process that holds the lock. It touches only what belongs to the campaign."""
-    record = read_record(out)
+def set_aside_damage(out: Path, say: Callable[[str], None]) -> list[str]:
+    """Gives the ids of the findings that are lost. Only for the process that holds the lock.
+
+    It touches only what belongs to the campaign.
+    """
+    record, lost = read_record(out), []
     own = set(saved_folders(out)) - set(record["state"].get("older", ()))
     own.update(record["hits"])
     for name in shards.names(out):
@@ -67,6 +72,7 @@ def set_aside_damage(out: Path, say: Callable[[str], None]) -> None:
             try:
                 _check_finding(folder)
             except BadInput as error:
-                if section == "findings":
-                    _queue_again(out, folder, say)
+                if section == "findings" and not _queue_again(out, folder, say):
+                    lost.append(folder.name)
                 set_aside(out, folder, error, say)
+    return lost

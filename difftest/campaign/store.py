@@ -55,7 +55,7 @@ class Campaign(Results):
         self.save()
 
     def resume(self, seed: int) -> None:
-        salvage.set_aside_damage(self.out, self.say)
+        lost = salvage.set_aside_damage(self.out, self.say)
         self.load()
         self.interrupted, self.timeline = False, timeline.complete(self.timeline)
         self._sweep()
@@ -63,6 +63,14 @@ class Campaign(Results):
             self._migrate(seed)
         if self.state.get("seed") != seed:
             raise BadInput(f"{self.out}: another run has just begun in this folder")
+        for name in lost:  # The run must not end green without them.
+            with self.outside_batches():
+                self.keep(
+                    "harness_errors",
+                    name,
+                    None,
+                    f"The finding {name} was damaged, case and all: see damaged/.",
+                )
 
     def _take(self, shard: Shard) -> None:
         super()._take(shard)

@@ -29,6 +29,11 @@ def whole_relay(text: str) -> str:
     return _RELAY_VERSION + re.sub(r"\A\s*fn\s*\(", "def @main(", text)
 
 
+def with_numbers(script: str) -> str:
+    """TVM prints an infinite constant as `R.const("-inf", ...)`, which it cannot read."""
+    return re.sub(r'\bR\.const\(("(?:-?inf|nan)")', r"R.const(float(\1)", script)
+
+
 def require_metadata(script: str) -> None:
     uses, defines = re.search(r"\bmetadata\[", script), re.search(r"(?m)^\s*metadata\s*=", script)
     require(

@@ -167,6 +167,7 @@ def read(session: Session, installs: Sequence[ProbedInstall], file: Path, choice
                 file.suffix.lower() not in _DATA_SUFFIXES, "this is not valid data, and is not run as Python"
             )
             pasted.require_metadata(text)
+            text = pasted.with_numbers(text)
         if form == "relay":
             text = pasted.whole_relay(text)
         oplist = oplists.read(file, data) if form == "oplist" else None

@@ -137,7 +137,7 @@ def _values(binding: Binding, operands: Sequence[Value], answer: Answer) -> list
         value = _value(array, precises[place], seconds[place], answer.finest, operands)
         if in_doubt or place in answer.unspecified or _out_of_range(binding, operands, value):
             value = value.doubting(True, UNDEFINED)
-        memo(value, "answer")["is confirmed"] = answer.second is not None
+        memo(value, "answer")["is confirmed"] = answer.second is not None and place not in answer.unspecified
         values.append(value)
     return values
 

@@ -15,15 +15,17 @@ _RANDOM = re.compile("Random|Bernoulli|Multinomial")
 
 def _is_open(binding: Binding, operands: Sequence[Nested], results: Sequence[Array]) -> bool:
     attrs = binding.attrs
+    if "pads" in attrs and attrs.get("auto_pad", "NOTSET") != "NOTSET":
+        return True  # The two must not be given together.
     match binding.op.removeprefix("onnx."):
         case "Dropout":
             return len(operands) + len(attrs.get(OMITTED, ())) > 2 and bool(operands[-1].any())  # It trains.
         case "TopK":
             return attrs.get("sorted") == 0
         case "RoiAlign":
-            return (
-                attrs.get("mode") == "max"
-            )  # onnxruntime says that it is wrong here, and the evaluator follows it.
+            is_inside_out = (operands[1][:, 2:] < operands[1][:, :2]).any()
+            # onnxruntime says that its `max` is wrong, and the evaluator follows it.
+            return bool(is_inside_out) or attrs.get("mode") == "max"
         case "DynamicQuantizeLinear":
             return not operands[0].any()  # The scale is zero.
         case "Shrink":
@@ -38,7 +40,7 @@ def _is_open(binding: Binding, operands: Sequence[Nested], results: Sequence[Arr
         case "SequenceInsert":
             return any(position.ndim for position in operands[2:])  # onnx's own test breaks this rule.
         case "NonMaxSuppression":
-            return any((operand < 0).any() for operand in operands[2:3])
+            return any(limit.size != 1 or (limit.dtype.kind == "i" and limit < 0) for limit in operands[2:])
     return bool(_RANDOM.search(binding.op))
 
 
