@@ -145,7 +145,7 @@ def test_a_damaged_finding_is_set_aside_and_its_case_is_queued_if_whole(tmp_path
 def test_a_finding_that_was_promoted_stays_in_the_next_nights_report(cli, tmp_path):
     assert cli("promote", FINDING, "--corpus", "mine", "--name", "promoted").returncode == 0
     options = "--tvm", "quick", "--path", "relax.vm", "--programs", 0, "--known", "mine", "--json"
-    summary = json.loads(cli("fuzz", *options, "--baseline", FINDING.parent.parent).stdout)
+    summary = json.loads(cli("fuzz", *options, "--baseline", RELEASED / "campaign-2/shard-1").stdout)
     assert {finding["id"]: finding["known"] for finding in summary["findings"]}["999253"] == "promoted"
 
 

@@ -110,16 +110,16 @@ def is_undecomposed(case: Case) -> bool:
     return any(binding.attrs.get(UNDECOMPOSED) for binding in case.program.walk())
 
 
-def decomposed_results(case: Case) -> list[Array]:
-    """What the model gives once torch has exported and decomposed it. Empty if the importer gets it whole."""
-    if is_undecomposed(case):
-        return []
+def decomposed(case: Case) -> tuple[Case, list[Array]]:
+    """The model as torch hands it to the importer by default, with its types yet to be found, and what that gives."""
     names: dict[str, Any] = {"np": np, "torch": torch}
-    inputs = [torch.tensor(array) for array in positional_inputs(case)[0]]
-    with warnings.catch_warnings(action="ignore"):
-        exec(exported(case), names)  # It is our own, as a worker would run it.
-        results = names["program"].run_decompositions().module()(*inputs)
-    return [np.asarray(result) for result in arrays_in(results)]
+    try:
+        with warnings.catch_warnings(action="ignore"):
+            exec(exported(case), names)  # It is our own code, as a worker would run it.
+            module = names["program"].run_decompositions().module()
+        return lift(module, positional_inputs(case)[0])
+    except Exception as error:
+        raise Inseparable(f"torch cannot decompose it: {error}") from None
 
 
 def to_array(tensor: Any) -> Array:

@@ -7,7 +7,10 @@ from dataclasses import replace
 
 from difftest.base.errors import BadInput
 from difftest.catalog import paths
+from difftest.edit import isolation, models
+from difftest.ir import frameworks
 from difftest.ir.case import Case, positional_inputs
+from difftest.ir.dtypes import Array
 from difftest.ir.outcome import Outcome
 from difftest.ir.stages import Stage
 from difftest.ops.registry import calls
@@ -90,18 +93,42 @@ def blame(session: Session, tvm: ProbedInstall, subject: Subject, failure: Verdi
     return f"The importer is at fault: its module ({made}) is wrong by difftest's own reference too."
 
 
-def is_torchs_own(subject: Subject, failure: Verdict) -> bool:
-    """Whether torch's decomposition of the model already differs from the model, before TVM sees it."""
-    if (
-        failure.path != "relax.torch"
-        or not failure.status.startswith("wrong")
-        or subject.case.program.opaques()
-    ):
-        return False
+def _decomposed(subject: Subject, failure: Verdict) -> tuple[Case, list[Array]] | None:
+    """None unless it is a small model that torch decomposes before the importer gets it."""
+    case, record = subject.case, paths.named(failure.path)
+    if (record.dialect, record.takes) != ("relax", frameworks.TORCH) or case.program.opaques():
+        return None
     from difftest.languages import torch_models  # Importing torch takes seconds.
 
-    results = torch_models.decomposed_results(subject.case)
-    return (
-        bool(results)
-        and judge(failure.path, Outcome("ok", results=[results]), reference.expected(subject.case)).failed
-    )
+    if torch_models.is_undecomposed(case) or len(case.program.tensor_ops()) > _MOST_OPS:
+        return None
+    try:
+        return torch_models.decomposed(isolation.with_weights_as_inputs(case))
+    except BadInput:
+        return None
+
+
+def decomposed_part(
+    session: Session, tvm: ProbedInstall, subject: Subject, failure: Verdict
+) -> Failing | None:
+    """The failure as one of the ops that the importer really got. Many of torch's ops come to the same few."""
+    found = _decomposed(subject, failure)
+    if found is None or not (made := models.calls(found[0])) or not subject.tests_tvm:
+        return None
+    try:
+        whole = models.with_attr(
+            replace(found[0], spec=subject.case.spec), made[0], frameworks.UNDECOMPOSED, True
+        )
+        part = ProgramSubject(reference.retyped(whole), origin=subject.origin)
+    except BadInput:
+        return None
+    (verdict,) = confirmation.check(session, tvm, part, [failure.path], "fast")
+    return (part, verdict) if verdict.signature == failure.signature else None
+
+
+def is_torchs_own(subject: Subject, failure: Verdict) -> bool:
+    """Whether torch's decomposition of the model already differs from the model, before TVM sees it."""
+    found = _decomposed(subject, failure) if failure.status.startswith("wrong") else None
+    if found is None:
+        return False
+    return judge(failure.path, Outcome("ok", results=[found[1]]), reference.expected(subject.case)).failed

@@ -193,9 +193,10 @@ class Triager:
         self, tvm: ProbedInstall, subject: Subject, failure: Verdict, route: Route, depth: int = 0
     ) -> Subject | None:
         """Reduce, confirm and report one failure. Returns the reduced subject, or None if it was not confirmed."""
-        if compiled := imports.compilers_part(self.session, tvm, subject, failure):
-            self._explain_in_turn(tvm, compiled[0], [compiled[1]], "stock", depth + 1)
-            return subject
+        for part_of in (imports.decomposed_part, imports.compilers_part):
+            if part := part_of(self.session, tvm, subject, failure):
+                self._explain_in_turn(tvm, part[0], [part[1]], "fast", depth)
+                return subject
         key, start = subject.case.digest, self.session.compiles
 
         def note(so_far: Subject, verdict: Verdict) -> None:
