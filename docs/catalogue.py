@@ -54,6 +54,8 @@ def _in_converter(cause: Cause) -> bool:
 def _section(cause: Cause) -> str:
     if _in_converter(cause):
         return "The Relax converter"
+    if paths.named(cause[0].matcher.paths[0]).kind is paths.Kind.IMPORTER:
+        return "The importers"
     if CURRENT in _versions(cause):
         return "In the current release"
     return "Only in earlier releases, Relay among them"

@@ -2,6 +2,7 @@
 
 import pytest
 
+from difftest.catalog.paths import Kind, named
 from difftest.base import documents
 from difftest.bugs import known, presence
 from difftest.commands import support
@@ -58,6 +59,8 @@ def of_other_releases(tvm):
     for bug in BUGS:
         if bug.name in left_out or not set(bug.matcher.paths) & set(tvm.paths):
             continue
+        if named(bug.matcher.paths[0]).kind is Kind.IMPORTER:
+            continue  # An earlier importer mostly lacks the op, or gets it wrong in another way.
         if not obstacles.of_case(bug.case, presence.path_for(tvm, bug), tvm):
             found[bug.name] = bug
     return found
