@@ -41,10 +41,7 @@ def product(*trace, rows=13, check_bounds=True):
 # A bug of TVM 0.25 to 0.27: the block that rfactor adds lacks the condition of an uneven split.
 SPLIT = step("split", loop=loop(0), factors=[None, 4])
 RFACTOR = step("rfactor", loop=loop(-1), factor_axis=0)
-BYSTANDERS = (
-    step("cache_read", block={"block": 0}, read_buffer_index=0, storage_scope="local"),
-    step("fuse", loops=[loop(0), loop(0)]),
-)
+BYSTANDERS = (step("unroll", loop=loop(1)), step("fuse", loops=[loop(0), loop(0)]))
 
 
 def test_a_refused_primitive_is_no_failure(session, current):

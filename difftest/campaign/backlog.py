@@ -12,6 +12,7 @@ from difftest.campaign import shards
 from difftest.campaign.shards import PendingFailure
 from difftest.campaign.store import Campaign
 from difftest.catalog import paths
+from difftest.catalog.primitives import PRIMITIVES
 
 _HEAD_START_SECONDS = 30
 _FRUITFUL_RATE = 0.25
@@ -79,8 +80,11 @@ class Backlog:
         def hangs(key: str) -> bool:
             return key in failures and failures[key].verdicts[0].status == "timeout"
 
-        def rank(key: str) -> tuple[bool, bool]:
-            return self._is_familiar(failures.get(key)), _kind(failures.get(key)) in under_way
+        def rank(key: str) -> tuple[bool, bool, int]:
+            """The finding from a short schedule may explain longer ones too."""
+            failure = failures.get(key)
+            steps = sum(name in PRIMITIVES for name in failure.ops) if failure else 0
+            return self._is_familiar(failure), _kind(failure) in under_way, steps
 
         keys = self._candidates()
         if not idle and any(map(hangs, self._busy)):

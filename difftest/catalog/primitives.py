@@ -16,6 +16,7 @@ class Primitive:
     threads that share it, and TVM leaves that to the caller.
     optional: the arguments that reduction may drop.
     unchecked: the arguments with which TVM takes the caller's word, so that no result is promised.
+    enables: it is mostly needed only to make the loop or the block that another step goes wrong on.
     lowered: it is a pass that takes loops and not blocks, so the start of the build comes before it.
     narrows: it takes it that no int64 needs more than 32 bits.
     """
@@ -25,6 +26,7 @@ class Primitive:
     on_gpu: bool = False
     optional: tuple[str, ...] = ()
     unchecked: tuple[str, ...] = ()
+    enables: bool = False
     lowered: bool = False
     narrows: bool = False
 
@@ -42,18 +44,18 @@ TO_LOOPS = (
 
 _UNIT_ITERS = ("preserve_unit_iters",)
 _RECORDS = (
-    Primitive("split", on_gpu=True, optional=_UNIT_ITERS, unchecked=("disable_predication",)),
-    Primitive("fuse", on_gpu=True, optional=_UNIT_ITERS),
+    Primitive("split", on_gpu=True, optional=_UNIT_ITERS, unchecked=("disable_predication",), enables=True),
+    Primitive("fuse", on_gpu=True, optional=_UNIT_ITERS, enables=True),
     Primitive("reorder", on_gpu=True),
     Primitive("loop_partition", optional=_UNIT_ITERS),
     Primitive("merge"),
-    Primitive("add_unit_loop", on_gpu=True),
+    Primitive("add_unit_loop", on_gpu=True, enables=True),
     Primitive("compute_at", optional=("preserve_unit_loops",)),
     Primitive("reverse_compute_at", optional=("preserve_unit_loops",)),
     Primitive("compute_inline", on_gpu=True),
     Primitive("reverse_compute_inline", on_gpu=True),
-    Primitive("cache_read"),
-    Primitive("cache_write"),
+    Primitive("cache_read", enables=True),
+    Primitive("cache_write", enables=True),
     Primitive("cache_inplace"),
     Primitive("cache_index"),
     Primitive("reindex"),

@@ -28,12 +28,15 @@ _BELOW = {count: st.integers(0, count - 1) for count in range(2, BASE + 1)}
 # A chain of these fuses into one kernel of several blocks. A choice that is listed twice is drawn twice as often.
 _PLAIN = ("add", "negative", "multiply", "subtract")
 _MOVING = (
-    "reshape", "reshape", "reshape", "permute_dims", "strided_slice", "nn.pad", "concat", "broadcast_to", "flip",
+    "reshape", "reshape", "reshape", "reshape", "reshape", "permute_dims", "strided_slice", "nn.pad", "concat", "broadcast_to", "flip",
     "repeat", "tile", "take",
 )  # fmt: skip
 _REDUCING = (
     "sum", "sum", "matmul", "matmul", "max", "mean", "nn.softmax", "nn.conv1d", "nn.conv2d", "nn.max_pool1d",
     "nn.avg_pool2d", "nn.layer_norm", "argmax",
+)  # fmt: skip
+_STARTS = (
+    (_PLAIN, _MOVING), (_PLAIN, _MOVING), (_PLAIN, _REDUCING), (_REDUCING, _PLAIN), (_MOVING, _PLAIN), (_PLAIN, _PLAIN),
 )  # fmt: skip
 # Most of these leave a remainder when they are split. With 16, a tensor ends right at its fence.
 _SIZES = (6, 5, 8, 7, 4, 3, 16, 13, 2, 12, 1)
@@ -64,10 +67,7 @@ def _chain(below: Callable[[int], int], ops: Sequence[str]) -> Case:
         )
 
     x = g.fresh(tuple(size() for _ in range(g.pick([2, 2, 1, 3]))), g.main_dtype)
-    stages = g.pick(
-        [(_PLAIN, _MOVING), (_PLAIN, _REDUCING), (_REDUCING, _PLAIN), (_MOVING, _PLAIN), (_PLAIN, _PLAIN)]
-    )
-    for usual in (*stages, *g.pick([(), (), (_PLAIN,), (_MOVING,), (_REDUCING,)])):
+    for usual in (*g.pick(_STARTS), *g.pick([(), (), (_PLAIN,), (_MOVING,), (_REDUCING,)])):
         x = extend(x, usual)
     return edits.pruned(g.builder.case(x.name, Spec(_MAKING_KERNELS, check_bounds=True), dataflow=True))
 
@@ -83,7 +83,8 @@ def _programs(draw: st.DrawFn, ops: Sequence[str], targets: Sequence[Target]) ->
     g = Choices(lambda count: draw(_BELOW[count]))
     case = _chain(lambda count: draw(_BELOW[count]), ops)
     chosen = [g.pick(targets) for _ in range(_TRACES_EACH)]
-    return [_with_trace(case, traces.draw_trace(g, target), target) for target in chosen]
+    reduces = any(binding.op not in (*_PLAIN, *_MOVING) for binding in case.program.tensor_ops())
+    return [_with_trace(case, traces.draw_trace(g, target, reduces), target) for target in chosen]
 
 
 @st.composite

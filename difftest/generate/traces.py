@@ -16,7 +16,7 @@ Move = Callable[[Choices], list[Pass]]  # One primitive, or a few that are of li
 
 # A choice that is listed twice is drawn twice as often.
 _FACTORS = (2, 3, 4, 4, 2, 3, 5, 8)
-_LAYOUTS = (*LAYOUTS, "flatten", "interleave", "interleave", "tile")
+_LAYOUTS = (*LAYOUTS, "flatten", "flatten", "interleave", "interleave")
 
 
 def _step(name: str, **args: Any) -> Pass:
@@ -221,9 +221,9 @@ _OF_LOOPS: Sequence[Move] = (_split, _split, _fuse, _reorder)
 _ON_A_GPU: Sequence[Move] = (*_OF_LOOPS, _inline, _inline, _transform_layout)
 _ON_A_CPU: Sequence[Move] = (
     *_OF_LOOPS, *_OF_LOOPS, _compute_at, _compute_at, _reverse_compute_at, _reverse_compute_at, _inline, _cache,
-    _cache, _rfactor, _rfactor, _decompose_reduction, _transform_layout, _transform_block_layout, _change_and_move,
-    _change_and_move, _storage, _rare,
+    _cache, _transform_layout, _transform_block_layout, _change_and_move, _storage, _rare,
 )  # fmt: skip
+_OF_REDUCTIONS: Sequence[Move] = (_rfactor, _rfactor, _rfactor, _decompose_reduction, _decompose_reduction)
 
 
 def _finish(g: Choices, target: Target) -> list[Pass]:
@@ -247,13 +247,18 @@ def _with_narrow_indices_if_needed(steps: list[Pass]) -> list[Pass]:
     return [_step("ForceNarrowIndexToInt32"), *steps] if is_scalable else steps
 
 
-def draw_trace(g: Choices, target: Target) -> list[Pass]:
-    """A trace for the kernels of a program. Most of it is for the kernel with the most blocks."""
-    if g.flag(30 if target.threads else 4):
-        return [_dlight(g, "gpu" if target.threads else "cpu")]
+def draw_trace(g: Choices, target: Target, reduces: bool) -> list[Pass]:
+    """A trace, mostly for the kernel with the most blocks. `reduces`: the program may well have a reduction."""
+    if target.threads and g.flag(30):
+        return [_dlight(g, "gpu")]
+    if reduces and not target.threads and g.flag(6):
+        return [_dlight(g, "cpu")]
+    if not target.threads and g.flag(20):
+        return _change_and_move(g)  # Alone, since TVM refuses it more often once other steps have come first.
+    moves = _ON_A_GPU if target.threads else [*_ON_A_CPU, *(_OF_REDUCTIONS if reduces else ())]
     steps = []
     for _ in range(g.integer(1, 4)):
-        steps += g.pick(_ON_A_GPU if target.threads else _ON_A_CPU)(g)
+        steps += g.pick(moves)(g)
     if g.flag(15):
         steps = [Pass(DIALECT, step.name, {**step.args, KERNEL: 1}) for step in steps]
     return _with_narrow_indices_if_needed(steps + _finish(g, target))

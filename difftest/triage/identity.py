@@ -10,6 +10,7 @@ from collections.abc import Sequence
 
 from difftest.bugs.matchers import Matcher
 from difftest.catalog import paths, pipelines, schedules, targets
+from difftest.catalog.primitives import PRIMITIVES
 from difftest.edit import edits, models
 from difftest.ir import call_patterns, frameworks
 from difftest.ir.case import Case, digest
@@ -150,13 +151,16 @@ def _trigger(case: Case, anchor: Binding, message: str, in_torch: bool) -> str:
 
 
 def _matcher_for_a_schedule(case: Case, failure: Verdict, message: str) -> Matcher:
-    """It takes the failures that need just these steps, or that any steps bring to the same check."""
+    """It takes the failures that need these steps and hardly another, or that any steps bring to the same check."""
     steps = tuple(dict.fromkeys(step.name for step in schedules.trace_of(case.spec)))
     options = {"target": [case.spec.target]} if "target" in case.spec.options() else {}
     if failure.is_specific:
         return Matcher((failure.path,), (failure.status,), message=message, options=options)
     symptoms = BY_CHANCE if failure.status in BY_CHANCE else (failure.status,)
-    no_other = rf"\A(({'|'.join(steps)}) .*\n)+\Z"
+    allowed = list(steps)
+    if len(steps) > 1:  # One step alone says too little of the cause to stand for longer traces.
+        allowed += [name for name, record in PRIMITIVES.items() if record.enables and name not in steps]
+    no_other = rf"\A(({'|'.join(allowed)}) .*\n)+\Z"
     return Matcher((failure.path,), symptoms, (), message, steps, options, trace=no_other)
 
 

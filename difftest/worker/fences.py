@@ -19,6 +19,8 @@ from difftest.ir.stages import Stage
 from difftest.worker.paths import Runner, run_relax
 from difftest.worker.stages import stage
 
+LIBC = ctypes.CDLL(None)
+
 
 def lowered_apart(mod: Any, target: Any) -> tuple[Any, Any]:
     """The first half of `relax.build`: the VM's code, and the kernels that it calls."""
@@ -45,7 +47,7 @@ def fenced_copy(operand: Any) -> tuple[Any, list[Any]]:
     room = (len(data) // mmap.PAGESIZE + 1) * mmap.PAGESIZE
     pages = np.frombuffer(mmap.mmap(-1, room + 2 * fence), "uint8")
     for place in (0, fence + room):
-        ctypes.CDLL(None).mprotect(ctypes.c_void_p(pages.ctypes.data + place), ctypes.c_size_t(fence), 0)
+        LIBC.mprotect(ctypes.c_void_p(pages.ctypes.data + place), ctypes.c_size_t(fence), 0)
     inside, start = pages[fence:-fence], (room - max(len(data), 1)) // 64 * 64
     inside[:] = 0x5A
     inside[start : start + len(data)] = np.frombuffer(data, "uint8")

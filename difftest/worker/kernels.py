@@ -13,7 +13,7 @@ from typing import Any
 import tvm
 
 from difftest.worker import argument_checks, linking, parsing
-from difftest.worker.compat import optional, same_structure
+from difftest.worker.compat import TIR, optional, same_structure
 from difftest.worker.stages import current
 
 _MOST_KERNELS = 300
@@ -95,6 +95,17 @@ def _wrapped(name: str, wrapper: Callable[..., Any]) -> Iterator[None]:
 def linked_at_once() -> contextlib.AbstractContextManager[None]:
     """For a path that compiles kernels only to call them."""
     return _wrapped("target.build.llvm", _callable)
+
+
+@contextlib.contextmanager
+def built_once() -> Iterator[None]:
+    """For a path that calls `tirx.build` from Python. Many schedules of one program come to the same kernels."""
+    stock = TIR.build
+    TIR.build = functools.partial(_remembered, stock)
+    try:
+        yield
+    finally:
+        TIR.build = stock
 
 
 @contextlib.contextmanager

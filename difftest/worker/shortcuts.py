@@ -18,7 +18,7 @@ from difftest.ir.stages import Stage
 from difftest.worker import argument_checks, calibration, fences, kernels, linking, paths, relay_builds
 from difftest.worker.compat import imports_of
 from difftest.worker.paths import Runner
-from difftest.worker.stages import current, shared, stage
+from difftest.worker.stages import current, keep_freed_memory, shared, stage
 
 Path = Callable[[Any, Any], Runner]
 
@@ -75,7 +75,8 @@ def _relay_pyfunc(mod: Any, target: Any) -> Runner:
 
 
 def _fenced(mod: Any, target: Any) -> Runner:
-    with kernels.unchecked(None), kernels.linked_at_once():
+    keep_freed_memory()
+    with kernels.unchecked(None), kernels.built_once():
         return fences.fenced(mod, target)
 
 

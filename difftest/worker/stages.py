@@ -13,6 +13,7 @@ from difftest.worker.messages import StageBegan
 # While a program runs, glibc fills new memory with one byte, so a kernel that reads it is wrong every time.
 POISON = (-6, 63)
 _MALLOPT = getattr(ctypes.CDLL(None), "mallopt", None)
+_M_TRIM_THRESHOLD, _M_MMAP_THRESHOLD = -1, -3
 _RUNNING = (Stage.LOAD, Stage.RUN)
 
 
@@ -31,6 +32,13 @@ def fill_new_memory(byte: int) -> None:
     """With 0, it is left as it comes."""
     if _MALLOPT:
         _MALLOPT(POISON[0], byte)
+
+
+def keep_freed_memory() -> None:
+    """Each proof by Z3 takes megabytes and frees them, and fetching them from the system again is a tenth of a check."""
+    if _MALLOPT:
+        _MALLOPT(_M_TRIM_THRESHOLD, 2**28)
+        _MALLOPT(_M_MMAP_THRESHOLD, 2**25)
 
 
 def stage(name: str) -> None:
