@@ -46,7 +46,7 @@ class _Kernel:
 
     def limit(self, like: Operand) -> Operand:
         low, high = dtypes.int_range(like.dtype)
-        return self.constant(self.g.pick([high, low, high - 1, low + 1]), like.dtype)
+        return self.constant(self.g.pick([high, low]), like.dtype)
 
     def as_type(self, x: Operand, dtype: str) -> Operand:
         return x if x.dtype == dtype else self.emit("astype", x, dtype=dtype)

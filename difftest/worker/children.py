@@ -47,7 +47,9 @@ def call_in_child(child: Any, log: Path, names: list[str], name: str, *args: Any
         code, said = child.wait(), log.read_text(errors="replace").strip("=\n")
         if code == 3:
             raise RuntimeError(said)
-        raise RuntimeError(f"the kernel died: {signal.Signals(-code).name if code < 0 else said}")
+        if code < 0:
+            raise RuntimeError(f"the emulator itself died of {signal.Signals(-code).name}")
+        raise RuntimeError(f"the kernel died: {signal.Signals(code - 128).name if code > 128 else said}")
     for arg in args:
         if hasattr(arg, "numpy"):
             before = arg.numpy()

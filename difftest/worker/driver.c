@@ -1,10 +1,12 @@
 /* Calls TVM's kernels for a VM in another process. The lines that define KERNELS come before this text.
    A call is 64-bit words: the kernel's number, the count of arguments, and for each its type and value.
    A tensor's value is its dtype, rank, shape and size, and then its bytes. The answer is each tensor's bytes. */
+#include <signal.h>
 #include <stdint.h>
 #include <stdio.h>
 #include <stdlib.h>
 #include <string.h>
+#include <unistd.h>
 
 enum { TENSOR = 7, MOST_ARGUMENTS = 1024, MOST_AXES = 32 };
 typedef struct { int32_t type, padding; int64_t value; } Any;
@@ -36,10 +38,20 @@ static int64_t word(void) {
   return value;
 }
 
+/* With this, a process that dies of a signal all the same is an emulator that has itself crashed. */
+static void leave(int signal) { _exit(128 + signal); }
+static void catch_signals(void) {
+  static char stack[1 << 17];
+  sigaltstack(&(stack_t){.ss_sp = stack, .ss_size = sizeof stack}, NULL);
+  int signals[] = {SIGSEGV, SIGBUS, SIGILL, SIGFPE, SIGTRAP, SIGABRT};
+  for (int i = 0; i < 6; i++) sigaction(signals[i], &(struct sigaction){.sa_handler = leave, .sa_flags = SA_ONSTACK}, NULL);
+}
+
 int main(void) {
   static Any args[MOST_ARGUMENTS], result;
   static Tensor tensors[MOST_ARGUMENTS];
   static int64_t shapes[MOST_ARGUMENTS][MOST_AXES], sizes[MOST_ARGUMENTS];
+  catch_signals();
   for (;;) {
     int64_t kernel = word(), count = word();
     for (int i = 0; i < count; i++) {
