@@ -34,6 +34,9 @@ _RANDOM, _SINGLES, _ELEMENTWISE, _VARIATIONS, _CHAINS, _PATTERNS, _DEMANDING = 1
 _STOCK_TOUR_AT = 5
 # One other program in this many takes it too: a prime, so that every kind gets its turn.
 _STOCK_EVERY = 7
+_STOCK_SCHEDULE_TURNS = (
+    5  # A schedule does the same on either route, so it takes only one such turn in this many.
+)
 _STOCK_TURNS = len({path.stock_turn for path in PATHS.values()} - {None})
 _STOCK_MODEL_EVERY = 29  # An importer does the same on either route.
 _SAMPLED_EVERY = 3
@@ -159,9 +162,9 @@ class Plan:
         turn, place = divmod(index * 53 + position + 1, _STOCK_EVERY)
         if not self.shortcuts or (place and position != _STOCK_TOUR_AT):
             return ()
-        kind = self.kinds[index % len(self.kinds)]
-        if kind == SCHEDULES:
-            return [path.name for path in PATHS.values() if path.takes == kind]
+        if self.kinds[index % len(self.kinds)] == SCHEDULES:
+            is_its_turn = turn % _STOCK_SCHEDULE_TURNS == 0
+            return [path.name for path in PATHS.values() if path.takes == SCHEDULES and is_its_turn]
         chosen = sorted({path for paths in for_programs(self.paths).values() for path in paths})
         if not chosen:
             return ()

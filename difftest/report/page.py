@@ -52,6 +52,8 @@ def _passes(report: Report) -> dict[str, dict[str, Any]]:
     by_dialect: dict[str, dict[str, Any]] = {}
     for full, row in report.passes.items():
         dialect, _, name = full.partition(".")
+        if not name:  # A primitive goes by its bare name.
+            dialect, name = "schedule primitives", full
         by_dialect.setdefault(dialect, {})[name] = row
     return by_dialect
 

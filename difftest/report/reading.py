@@ -13,6 +13,7 @@ from difftest.base import documents
 from difftest.base.errors import BadInput
 from difftest.campaign.results import Results
 from difftest.catalog.paths import PROGRAMS, Kind, named
+from difftest.catalog.targets import HOST
 from difftest.ir import frameworks
 from difftest.ops.registry import OPS
 from difftest.report import ending, passes
@@ -146,6 +147,9 @@ class Report:
         """What a reader must know before trusting the rest."""
         totals, pending = self.results.tally.totals, len(self.results.pending)
         idle = [path for path, row in self.summary["paths"].items() if not row["compared"]]
+        for target, row in self.summary["targets"].items():
+            if not row["compared"] and not row["built"] and target != HOST.name:
+                idle.append(target)
         unchecked = sum(entry.is_unchecked for entry in self.entries)
         notices = list(self.unfinished)
         if faults := totals["harness_errors"]:
