@@ -132,7 +132,7 @@ def test_a_case_keeps_only_the_steps_that_its_new_target_can_follow():
         Pass("tir", "parallel", {"loop": loop}),
         Pass("tir", "bind", {"loop": loop, "thread_axis": "blockIdx.x"}),
     )
-    case = replace(difference(), spec=Spec(trace))
+    case = replace(difference(), spec=Spec(trace, target="cuda"))
     kept = {name: [step.name for step in for_target(case, name).spec.passes] for name in ("llvm", "opencl")}
     assert kept == {"llvm": ["parallel"], "opencl": ["bind"]}
 

@@ -30,6 +30,7 @@ class Target:
     function: its function in `worker.targets`, which stands in for that of the Relax VM.
     like: the target whose code generator it shares. One cause has one id on both.
     threads: its kernels run on a grid of GPU threads. scalable: it has vectors whose length is not fixed.
+    compiles_at_launch: its runtime does, at any length. So a run that takes too long says nothing of TVM.
     lacks: why it cannot take a dtype or an op, by name.
     library_ulps: how much less accurate than glibc its math library may be.
     """
@@ -41,6 +42,7 @@ class Target:
     like: str = ""
     threads: bool = False
     scalable: bool = False
+    compiles_at_launch: bool = False
     lacks: Mapping[str, str] = field(default_factory=dict)
     library_ulps: int = 0
 
@@ -101,6 +103,7 @@ _RECORDS = (
         "on_pocl",
         (_POCL,),
         threads=True,
+        compiles_at_launch=True,
         lacks=_NOT_ON_A_GPU | {"float16": "PoCL has no float16"},
         library_ulps=_GPU_ULPS,
     ),

@@ -12,9 +12,7 @@ def for_target(case: Case, name: str) -> Case:
     """The case less the settings that were drawn for another kind of machine."""
     target, spec = targets.TARGETS[name], case.spec
     if target is targets.HOST and targets.named(spec.target) is target:
-        return (
-            replace(case, spec=fitted) if (fitted := schedules.fitted(case.program, spec)) != spec else case
-        )
+        return case  # It keeps any options that it has for this CPU.
     spec = schedules.fitted(case.program, replace(spec, target=name))
     if pipelines.conventions(spec) or (target.threads and not schedules.is_scheduled(spec)):
         # A GPU's build has passes of its own, which take a module that is not yet lowered.

@@ -13,6 +13,7 @@ from difftest.catalog import pipelines, schedules, targets
 from difftest.ir.dtypes import Array
 from difftest.ir.outcome import Outcome
 from difftest.ir.spec import Spec
+from difftest.ir.stages import Stage
 from difftest.ir.traces import Call
 from difftest.languages import settings
 from difftest.languages.source import Source
@@ -128,6 +129,13 @@ class Dispatcher:
             reply = self.worker(tvm).request(request, patience)
             if source.foreign:
                 self.worker(tvm).retire()
+            ending = reply.ending
+            if (
+                ending
+                and target.compiles_at_launch
+                and (ending.status, ending.stage) == ("timeout", Stage.RUN)
+            ):
+                reply = replace(reply, ending=replace(ending, status="skipped"))
             outcomes |= self._outcomes(reply, source.dialect, group, tvm)
         return outcomes
 

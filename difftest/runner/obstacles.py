@@ -120,7 +120,10 @@ def _below_the_graph(case: Case) -> str | None:
     program, spec = case.program, case.spec
     if spec.one_kernel and (reason := kernel.obstacle(program)):
         return reason
-    lacking = support.target_obstacles(program, targets.named(spec.target))
+    target = targets.named(spec.target)
+    if pipelines.halves(spec) and "float16" in target.lacks:
+        return f"{target.name} cannot take float16: {target.lacks['float16']}"
+    lacking = support.target_obstacles(program, target)
     return next(iter(lacking.values()), None) or schedules.obstacle(program, spec)
 
 

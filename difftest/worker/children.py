@@ -59,7 +59,7 @@ def call_in_child(child: Any, log: Path, names: list[str], name: str, *args: Any
 
 
 def without_memory_limit() -> None:
-    """A sanitizer reserves terabytes of addresses."""
+    """A sanitizer reserves terabytes of addresses, and so does a GPU's driver."""
     most = resource.getrlimit(resource.RLIMIT_AS)[1]
     resource.setrlimit(resource.RLIMIT_AS, (most, most))
 

@@ -8,6 +8,7 @@ from __future__ import annotations
 import ctypes
 import functools
 import os
+import tempfile
 from typing import Any
 
 import numpy as np
@@ -16,7 +17,8 @@ import tvm
 
 @functools.cache
 def opencl_library() -> Any:
-    os.environ.update(POCL_KERNEL_CACHE="0", POCL_DEVICES="basic")  # One thread, and no files left behind.
+    scratch = tempfile.mkdtemp(dir=os.environ.get("TMPDIR"))  # It must outlast a worker's request.
+    os.environ.update(POCL_CACHE_DIR=scratch, POCL_DEVICES="basic")  # That device has one thread.
     return ctypes.CDLL(os.environ.get("OPENCL_LIBRARY", "libOpenCL.so.1"))
 
 

@@ -111,6 +111,7 @@ class _Follower:
         self.names: dict[str, Any] = {"tvm": tvm, "mod": mod, "target": target}
         self._kernels = _kernel_names(mod)
         self._kernel: str | None = None  # The one that `sch` works on, while there is a schedule.
+        self._scheduled: dict[str, None] = {}  # The kernels that a primitive has changed.
         self._is_lowered = False
 
     def _run(self, code: str, name: str = "", args: Mapping[str, Any] | None = None) -> None:
@@ -150,6 +151,7 @@ class _Follower:
             self._run(code, name, {**args, **arguments.pinned})
             # A new layout for a parameter is a new contract with the caller.
             if "index_map" not in args or signature(sch.mod[kernel]) == signature(spare.mod[kernel]):
+                self._scheduled[kernel] = None
                 return True
         except Exception:
             pass
@@ -178,9 +180,25 @@ class _Follower:
         self._run(f"with {scope}: mod = {made}(mod)", name, args)
         return not same_structure(before, self.names["mod"])
 
+    def _bind_to_one_thread(self, kernel: str) -> None:
+        """That is right for any loops, where TVM's own schedules take only those that nothing has changed."""
+        self._work_on(kernel)
+        sch = self.names["sch"]
+        for place, block in enumerate(sch.get_child_blocks(sch.get_sblock("root"))):
+            loops = sch.get_loops(block)
+            if not any(sch.get(loop).thread_binding is not None for loop in loops):
+                code = f"sch.get_child_blocks(sch.get_sblock('root'))[{place}]"
+                outermost = f"sch.get_loops({code})[0]" if loops else code
+                self._run(f"sch.bind(sch.add_unit_loop({outermost}), 'blockIdx.x')")
+        self.close()
+        self._run(f"mod[{kernel!r}] = mod[{kernel!r}].with_attr('tirx.is_scheduled', True)")
+
     def bind_the_rest(self) -> None:
-        """On a GPU every block must run in threads. TVM's plainest schedule binds those that the trace has not."""
-        self._run("with target: mod = tvm.s_tir.transform.DefaultGPUSchedule()(mod)")
+        """On a GPU every block must run in threads, also those that the trace has not bound."""
+        for kernel in self._scheduled:
+            self._bind_to_one_thread(kernel)
+        self._run("from tvm.s_tir import dlight")
+        self._run("with target: mod = dlight.ApplyDefaultSchedule(dlight.gpu.Fallback())(mod)")
 
 
 def follow(mod: Any, trace: Sequence[Step], target: Any) -> Any:

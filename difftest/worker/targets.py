@@ -90,7 +90,8 @@ def on_cuda(mod: Any, target: Any) -> Runner | None:
     from tvm.support import nvcc
 
     os.environ["TVM_CUDA_COMPILE_MODE"] = "nvcc"
-    without_memory_limit()
+    if os.path.exists("/dev/nvidiactl"):
+        without_memory_limit()
     executable = gpu_build(mod, target)
     if tvm.cuda().exist:
         with target:
