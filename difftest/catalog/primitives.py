@@ -17,6 +17,7 @@ class Primitive:
     optional: the arguments that reduction may drop.
     unchecked: the arguments with which TVM takes the caller's word, so that no result is promised.
     enables: it is mostly needed only to make the loop or the block that another step goes wrong on.
+    makes_vectors: it needs a target with vector types.
     lowered: it is a pass that takes loops and not blocks, so the start of the build comes before it.
     narrows: it takes it that no int64 needs more than 32 bits.
     """
@@ -27,6 +28,7 @@ class Primitive:
     optional: tuple[str, ...] = ()
     unchecked: tuple[str, ...] = ()
     enables: bool = False
+    makes_vectors: bool = False
     lowered: bool = False
     narrows: bool = False
 
@@ -74,7 +76,7 @@ _RECORDS = (
     Primitive("blockize", optional=_UNIT_ITERS),
     Primitive("storage_align"),
     Primitive("set_scope"),
-    Primitive("vectorize", on_gpu=True),
+    Primitive("vectorize", on_gpu=True, makes_vectors=True),
     Primitive("unroll", on_gpu=True),
     Primitive("parallel"),
     Primitive("bind", on_cpu=False, on_gpu=True),

@@ -74,6 +74,8 @@ def _misfit(step: Pass, target: Target, program: Program) -> str | None:
     lacks_threads = not record.on_cpu and not target.threads
     if lacks_threads or not all(rule.startswith(device) for rule in _rules(step)):
         return f"this {step.name} is for another kind of target than {target.name}"
+    if record.makes_vectors and not target.vectors:
+        return f"{target.name} has no vector types"
     if not target.scalable and any(isinstance(factor, dict) for factor in _factors(step)):
         return f"{target.name} has no scalable vectors"
     if record.narrows:

@@ -29,7 +29,7 @@ class Target:
     """settings: those of TVM's Target.
     function: its function in `worker.targets`, which stands in for that of the Relax VM.
     like: the target whose code generator it shares. One cause has one id on both.
-    threads: its kernels run on a grid of GPU threads. scalable: it has vectors whose length is not fixed.
+    threads: its kernels run on a grid of GPU threads. vectors: it has vector types. scalable: it has some whose length is not fixed.
     compiles_at_launch: its runtime does, at any length. So a run that takes too long says nothing of TVM.
     lacks: why it cannot take a dtype or an op, by name.
     library_ulps: how much less accurate than glibc its math library may be.
@@ -41,6 +41,7 @@ class Target:
     tools: tuple[Tool, ...] = ()
     like: str = ""
     threads: bool = False
+    vectors: bool = True
     scalable: bool = False
     compiles_at_launch: bool = False
     lacks: Mapping[str, str] = field(default_factory=dict)
@@ -90,8 +91,8 @@ HOST = Target("llvm", {"kind": "llvm"})
 _RECORDS = (
     HOST,
     Target("llvm-threads", {"kind": "llvm", "num-cores": 3}, "on_threads"),
-    Target("c", {"kind": "c"}, "through_c", (_CXX,), lacks=_NOT_IN_C),
-    Target("c-asan", {"kind": "c"}, "under_asan", (_CXX,), like="c", lacks=_NOT_IN_C),
+    Target("c", {"kind": "c"}, "through_c", (_CXX,), vectors=False, lacks=_NOT_IN_C),
+    Target("c-asan", {"kind": "c"}, "under_asan", (_CXX,), like="c", vectors=False, lacks=_NOT_IN_C),
     Target("aarch64", _ARM | {"mattr": ["+neon"]}, "on_aarch64", _ARM_TOOLS),
     Target(
         "aarch64-sve", _ARM | {"mattr": ["+sve"]}, "on_aarch64", _ARM_TOOLS, like="aarch64", scalable=True
