@@ -22,19 +22,20 @@ from difftest.ir.spec import Pass, Spec
 from difftest.ops.op import Operand
 
 # The schedules of one program follow each other, so a worker fuses its kernels once for them all.
-_PROGRAMS, _TRACES_EACH, _KERNELS = 6, 8, 24
+_PROGRAMS, _REGROUPINGS, _TRACES_EACH, _KERNELS = 6, 2, 8, 24
 _BELOW = {count: st.integers(0, count - 1) for count in range(2, BASE + 1)}
 
 # A chain of these fuses into one kernel of several blocks. A choice that is listed twice is drawn twice as often.
 _PLAIN = ("add", "negative", "multiply", "subtract")
 _MOVING = (
-    "reshape", "reshape", "reshape", "reshape", "reshape", "permute_dims", "strided_slice", "nn.pad", "concat", "broadcast_to", "flip",
+    "reshape", "reshape", "permute_dims", "strided_slice", "nn.pad", "concat", "broadcast_to", "flip",
     "repeat", "tile", "take",
 )  # fmt: skip
 _REDUCING = (
     "sum", "sum", "matmul", "matmul", "max", "mean", "nn.softmax", "nn.conv1d", "nn.conv2d", "nn.max_pool1d",
     "nn.avg_pool2d", "nn.layer_norm", "argmax",
 )  # fmt: skip
+_REGROUPING = ("negative", "reshape")
 _STARTS = (
     (_PLAIN, _MOVING), (_PLAIN, _MOVING), (_PLAIN, _REDUCING), (_REDUCING, _PLAIN), (_MOVING, _PLAIN), (_PLAIN, _PLAIN),
 )  # fmt: skip
@@ -72,6 +73,16 @@ def _chain(below: Callable[[int], int], ops: Sequence[str]) -> Case:
     return edits.pruned(g.builder.case(x.name, Spec(_MAKING_KERNELS, check_bounds=True), dataflow=True))
 
 
+def _regrouped(below: Callable[[int], int]) -> Case:
+    """A matrix that is read in rows of another length. There it is hardest to tell which part a loop needs."""
+    g = Generator(below, _REGROUPING, _REGROUPING, dtypes.FLOATS[:1])
+    g.special = False
+    old, new, groups = g.pick(_SIZES), g.pick(_SIZES), g.integer(1, 2)
+    x = g.emit("negative", g.fresh((groups * new, old), g.main_dtype, constant=False))
+    y = g.emit("reshape", x, shape=g.pick([(groups * old, new), (groups, old, new)]))
+    return g.builder.case(y.name, Spec(_MAKING_KERNELS, check_bounds=True), dataflow=True)
+
+
 def _with_trace(case: Case, trace: Sequence[Pass], target: Target) -> Case:
     spec = schedules.fitted(case.program, replace(schedules.with_trace(case.spec, trace), target=target.name))
     return replace(case, spec=spec)
@@ -85,6 +96,14 @@ def _programs(draw: st.DrawFn, ops: Sequence[str], targets: Sequence[Target]) ->
     chosen = [g.pick(targets) for _ in range(_TRACES_EACH)]
     reduces = any(binding.op not in (*_PLAIN, *_MOVING) for binding in case.program.tensor_ops())
     return [_with_trace(case, traces.draw_trace(g, target, reduces), target) for target in chosen]
+
+
+@st.composite
+def _regroupings(draw: st.DrawFn, targets: Sequence[Target]) -> list[Case]:
+    """A producer and a consumer that regroups it, with several ways of moving one into the other's loops."""
+    g = Choices(lambda count: draw(_BELOW[count]))
+    case = _regrouped(lambda count: draw(_BELOW[count]))
+    return [_with_trace(case, traces.change_and_move(g), g.pick(targets)) for _ in range(_TRACES_EACH)]
 
 
 @st.composite
@@ -119,6 +138,9 @@ def batch(seed_number: int, index: int, ops: Sequence[str], target_names: Sequen
     """Programs with schedules, and small kernels. Each is drawn for one of the targets, and has it in its spec."""
     targets, key = [TARGETS[name] for name in target_names], f"{seed_number}/{index}"
     cases = _examples(_programs(ops, targets), f"{key}/schedules", _PROGRAMS)
+    on_cpus = [target for target in targets if not target.threads]
+    if on_cpus and set(_REGROUPING) <= set(ops):
+        cases += _examples(_regroupings(on_cpus), f"{key}/regroupings", _REGROUPINGS)
     for case in _examples(_kernels(targets), f"{key}/kernels", _KERNELS):
         if all(binding.op in ops for binding in case.program.tensor_ops()):
             cases.append(case)

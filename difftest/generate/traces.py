@@ -126,7 +126,7 @@ def _transform_block_layout(g: Choices) -> list[Pass]:
     return [_step("transform_block_layout", block=_block(g), index_map=_layout(g))]
 
 
-def _change_and_move(g: Choices) -> list[Pass]:
+def change_and_move(g: Choices) -> list[Pass]:
     """Moving a block takes an analysis of what it touches, which is hardest once its loops or buffer have changed."""
     producer = _block(g, "producers")
     change = _transform_layout_of(g, producer) if g.flag(70) else _split_of(g, _loop(g, producer))
@@ -221,7 +221,7 @@ _OF_LOOPS: Sequence[Move] = (_split, _split, _fuse, _reorder)
 _ON_A_GPU: Sequence[Move] = (*_OF_LOOPS, _inline, _inline, _transform_layout)
 _ON_A_CPU: Sequence[Move] = (
     *_OF_LOOPS, *_OF_LOOPS, _compute_at, _compute_at, _reverse_compute_at, _reverse_compute_at, _inline, _cache,
-    _cache, _transform_layout, _transform_block_layout, _change_and_move, _storage, _rare,
+    _cache, _transform_layout, _transform_block_layout, change_and_move, _storage, _rare,
 )  # fmt: skip
 _OF_REDUCTIONS: Sequence[Move] = (_rfactor, _rfactor, _rfactor, _decompose_reduction, _decompose_reduction)
 
@@ -253,8 +253,8 @@ def draw_trace(g: Choices, target: Target, reduces: bool) -> list[Pass]:
         return [_dlight(g, "gpu")]
     if reduces and not target.threads and g.flag(6):
         return [_dlight(g, "cpu")]
-    if not target.threads and g.flag(20):
-        return _change_and_move(g)  # Alone, since TVM refuses it more often once other steps have come first.
+    if not target.threads and g.flag(10):
+        return change_and_move(g)  # Alone, since TVM refuses it more often once other steps have come first.
     moves = _ON_A_GPU if target.threads else [*_ON_A_CPU, *(_OF_REDUCTIONS if reduces else ())]
     steps = []
     for _ in range(g.integer(1, 4)):
