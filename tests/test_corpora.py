@@ -2,9 +2,9 @@
 
 import pytest
 
-from difftest.catalog.paths import Kind, named
 from difftest.base import documents
 from difftest.bugs import known, presence
+from difftest.catalog.paths import Kind, named
 from difftest.commands import support
 from difftest.inputs.userfiles import read_case
 from difftest.ops.registry import OPS
