@@ -53,7 +53,7 @@ def test_the_public_api_is_pinned():
         return " ".join(inspect.signature(function).parameters)
 
     assert difftest.__all__ == ["Checker", "Failure", "Untested", "models", "programs"]
-    assert parameters(difftest.programs) == "ops dtypes min_ops max_ops control_flow"
+    assert parameters(difftest.programs) == "ops dtypes min_ops max_ops control_flow chain like"
     assert parameters(difftest.models) == "framework ops"
     assert {name: parameters(method) for name, method in vars(Checker).items() if name[0] != "_"} == {
         "assert_pass": "self case transform args after dialect paths tvm must_fire",
@@ -146,7 +146,7 @@ def test_a_known_bug_of_a_pass_that_the_users_calls_is_not_the_users(checker, tm
 
 
 def test_a_pass_that_changes_nothing_says_so(checker):
-    checker.assert_pass(SUM, "FoldConstant")
+    checker.assert_pass(SUM, "FoldConstant", must_fire=False)
     with pytest.warns(Untested, match="changed no module: 1 left unchanged"):
         checker._conclude()
 

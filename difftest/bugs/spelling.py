@@ -18,7 +18,7 @@ from difftest.ops.registry import OPS
 # The words that `ops.facts` gives. A test holds the two together.
 _FLAGS = (
     "scalar", "empty", "symbolic", "large", "single", "tuple", "infinite", "by-single", "vector", "shared",
-    "broadcast", "repeated", "extreme", "unused", "captures", "plain",
+    "broadcast", "repeated", "extreme", "unused", "captures", "plain", "mixed",
 )  # fmt: skip
 _OF_OPERANDS = ("negative", "limit", "beyond-exp")
 _OF_STRUCTURE = {"index": 0, "function": "", "inline": False, "value": None}
@@ -94,7 +94,7 @@ def _is_of_a_model(word: str) -> bool:
         return bool(frameworks.of_op(word.partition("=")[2]))
     if key[0].endswith("="):
         return key[0] not in _values_by_key()
-    return key[0] in ("mixed", "attr:", "negative:", "several:", "float:", "empty:")
+    return key[0] in ("attr:", "negative:", "several:", "float:", "empty:")
 
 
 def check(matcher: Matcher, spec: Spec) -> None:

@@ -129,7 +129,10 @@ def _below_the_graph(case: Case) -> str | None:
 
 def of_case(case: Case, path: str, tvm: ProbedInstall, written: bool = True) -> str | None:
     """Why the path cannot take the case, if it cannot. Without `written`, TVM gets a user's own text for it."""
-    if paths.named(path).kind is paths.Kind.IMPORTER:
+    record, framework = paths.named(path), frameworks.of_program(case.program)
+    if (framework or record.kind is paths.Kind.IMPORTER) and record.takes != framework:
+        return f"it is a model of {framework}" if framework else "an importer takes only a model"
+    if framework:
         return (
             of_importer(path, tvm)
             or of_spec(case.spec, path, tvm)
