@@ -85,6 +85,8 @@ _UNLOWERED_SCHEDULES = (
     "Nested parallel loop is not supported",
     "Failed to vectorize loop with extent",
     "Cannot unroll non-constant loop",
+    "Cross-thread reduction requires all the reduction-related loops to be the deepest",
+    "TVM refuses to bind a block that the trace has left",  # From `worker.scheduling`.
 )
 
 # A finding is filed under the first path that shows it, so the most ordinary ones come first.

@@ -195,8 +195,11 @@ class _Follower:
 
     def bind_the_rest(self) -> None:
         """On a GPU every block must run in threads, also those that the trace has not bound."""
-        for kernel in self._scheduled:
-            self._bind_to_one_thread(kernel)
+        try:
+            for kernel in self._scheduled:
+                self._bind_to_one_thread(kernel)
+        except tvm.s_tir.ScheduleError:
+            raise RuntimeError("TVM refuses to bind a block that the trace has left") from None
         self._run("from tvm.s_tir import dlight")
         self._run("with target: mod = dlight.ApplyDefaultSchedule(dlight.gpu.Fallback())(mod)")
 
