@@ -10,6 +10,7 @@ from pathlib import Path
 import pytest
 from processes import marked_processes, wait_until
 
+from difftest.campaign.checking import for_programs
 from difftest.campaign.results import Results
 from difftest.runner import installs
 
@@ -44,7 +45,7 @@ def test_help_imports_nothing_heavy():
         (["--tvm", "0.26"], "difftest tvm add 0.26"),
         (["--time", "soon"], "not a duration"),
         (["--resume"], "needs --out"),
-        (["--timeout", "nan"], "not a number of seconds"),
+        (["--timeout", "nan"], "Invalid value for '--timeout'"),
         (["--shard", "3/2", "--seed", 1], "not a share"),
         (["--shard", "1/2"], "needs --seed"),
         (["--profile", "nightyl"], "did you mean 'nightly'"),
@@ -74,7 +75,9 @@ def test_without_relay_the_relax_paths_run_and_one_line_says_why(cli):
 def test_one_program_runs_on_both_dialects(cli, legacy):
     done = cli("fuzz", "--programs", 8, "--op", "add", "--seed", 0, home=installs.home(), torch=True)
     assert done.returncode == 0, done.stdout
-    assert all(path in done.stdout for path in (*legacy.paths, "relax.pyfunc"))
+    assert all(
+        path in done.stdout for path in (*for_programs({legacy: legacy.paths})[legacy], "relax.pyfunc")
+    )
 
 
 def test_ctrl_c_keeps_the_findings_and_leaves_no_process(cli, tmp_path):

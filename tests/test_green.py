@@ -20,6 +20,7 @@ from difftest.ir.spec import Pass, Spec
 from difftest.ir.types import TensorType
 from difftest.ops.values import make
 from difftest.oracle import reference
+from difftest.oracle.verdicts import Verdict
 from difftest.report import reading, writing
 from difftest.runner import probing, wheels
 from difftest.runner.installs import Install
@@ -155,14 +156,22 @@ def test_a_product_of_halves_is_judged_on_made_up_inputs(read, current):
     assert reference.expected(subject.case)[0][0].judged().all()
 
 
-def test_a_slight_fault_behind_loose_bounds_shows_op_by_op(run, own, current):
+def test_a_slight_fault_behind_loose_bounds_shows_op_by_op(session, run, own, current):
     rng = np.random.default_rng(0)
     x, w = rng.normal(size=(2, 96)).astype("float32"), rng.normal(size=(96, 96)).astype("float32") / 10
     steps = bind("a = matmul x w"), bind("b = matmul a w"), bind("c = matmul b w"), bind("y = sin c")
     whole = ProgramSubject(case_of(*steps, x=x, w=w))
-    assert run(own, whole).exit_code() == run(current, deep.op_by_op(whole)).exit_code() == 0
-    assert [f.ops for f in run(own, deep.op_by_op(whole)).new_findings()] == [["sin"]]
-    assert deep.op_by_op(ProgramSubject(case_of(bind("a = exp x"), bind("y = sin a"), x=x))) is None
+    assert run(own, whole).exit_code() == 0
+
+    def inspected(tvm):
+        (verdict,) = whole.check(session, tvm, ["relax.vm"], "stock")
+        assert deep.is_called_for(whole, verdict)
+        return deep.inspect(session, tvm, whole, verdict)
+
+    assert (inspected(current).judged_ops, inspected(current).suspects) == (4, [])
+    assert [f.ops for f in run(own, inspected(own).suspects[0]).new_findings()] == [["sin"]]
+    tight = ProgramSubject(case_of(bind("a = exp x"), bind("y = sin a"), x=x))
+    assert not deep.is_called_for(tight, Verdict("relax.vm", "compared"))
 
 
 def test_a_bound_counts_against_the_size_of_the_tensor():
