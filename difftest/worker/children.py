@@ -47,8 +47,8 @@ def call_in_child(child: Any, log: Path, names: list[str], name: str, *args: Any
         code, said = child.wait(), log.read_text(errors="replace").strip("=\n")
         if code == 3:
             raise RuntimeError(said)
-        if code < 0:
-            raise RuntimeError(f"the emulator itself died of {signal.Signals(-code).name}")
+        if code < 0 or said.startswith("qemu-"):  # It puts its name before a failed assertion of its own.
+            raise RuntimeError(f"the emulator itself died: {said or code}")
         raise RuntimeError(f"the kernel died: {signal.Signals(code - 128).name if code > 128 else said}")
     for arg in args:
         if hasattr(arg, "numpy"):
