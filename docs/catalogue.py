@@ -26,7 +26,7 @@ converter, a missing mechanism is one cause, and so is each wrong row of its op 
 attributes it does not read. Ops whose attributes one new branch would read, such as argmax and
 argmin, share a cause.
 
-Each reproducer was run on all four releases. The causes, kinds and sources are model-written, from the
+Each reproducer was run on every release that has its path and its target. The causes, kinds and sources are model-written, from the
 reduced case, TVM's message and its source; they are not TVM's maintainers' diagnoses, and no fix was tried.
 A source is the file in TVM's tree and the function that would have to change. Python names are those of
 {CURRENT}, and C++ names those of TVM's main branch on 2026-08-22. An empty source means that the place is not known.

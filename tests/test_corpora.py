@@ -33,6 +33,8 @@ def test_known_bug(request, session, tvm, bug):
 
 # These releases do not have the bug, but cannot get its reproducer right either.
 OUT_OF_REACH = {
+    "0.26": {"partition-hint-mixes-widths": "it fails in other words"},
+    "0.25": dict.fromkeys(["partition-hint-mixes-widths", "c-packed-call-stack"], "it fails in other words"),
     "0.27": {
         "adaptive-pool-narrow-count": "it meets adaptive-pool-narrow-integer",
         "convert-layout-rms-norm": "it meets convert-layout-norm-weights",

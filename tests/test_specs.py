@@ -76,7 +76,7 @@ def machine_code(session, on):
         code = [
             source.code,
             f"target = tvm.target.Target({settings.target(spec)})",
-            f"with tvm.transform.PassContext(**{settings.context(spec, source.dialect)}):",
+            f"with tvm.transform.PassContext(**{settings.context(spec, source, path)}):",
             *(f"    {line}" for line in (*steps, f"library = {library}")),
             f"print((getattr(library, 'get_source', None) or library.inspect_source)({form!r}))",
         ]

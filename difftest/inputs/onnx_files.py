@@ -23,6 +23,7 @@ from difftest.ir.case import Case
 from difftest.ir.dtypes import Array
 from difftest.ir.types import TensorType
 from difftest.languages import importing, onnx_models
+from difftest.ops.registry import calls
 from difftest.oracle import reference
 from difftest.oracle.frameworks import onnx_nodes
 from difftest.oracle.frameworks.answers import arrays_in
@@ -92,8 +93,8 @@ def _as_a_whole(model: Any, inputs: Mapping[str, Array]) -> Case:
         require(
             result.dtype.name in dtypes.ALL, f"it gives a tensor of {result.dtype.name}, which difftest lacks"
         )
-    calls = [f"onnx.{node.op_type}" for node in model.graph.node] or ["onnx.Identity"]
-    return judged_by("relax", calls, list(inputs.values()), results)
+    ops = [f"onnx.{node.op_type}" for node in model.graph.node] or ["onnx.Identity"]
+    return judged_by("relax", ops, list(inputs.values()), results)
 
 
 def _case(model: Any, given: Given, shapes: Mapping[str, Any]) -> tuple[Case, str]:
@@ -121,7 +122,12 @@ def _model(proto: Any, code: str, given: Given, options: Mapping[str, Any]) -> M
     case, why_whole = _case(proto, given, shapes)
     names = [declared.name for declared in onnx_models.inputs_of(proto)]
     trains = any(a.name == "training_mode" and a.i for node in proto.graph.node for a in node.attribute)
-    return Model(case, names, lambda dialect: importing.from_onnx(dialect, code, options, trains), why_whole)
+    return Model(
+        case,
+        names,
+        lambda dialect: importing.from_onnx(dialect, code, options, calls(case.program), trains),
+        why_whole,
+    )
 
 
 def read(file: Path, text: str | None, given: Given) -> Model:

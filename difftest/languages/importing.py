@@ -2,7 +2,7 @@
 
 from __future__ import annotations
 
-from collections.abc import Mapping
+from collections.abc import Collection, Mapping
 from typing import Any
 
 from difftest.ir import frameworks
@@ -10,6 +10,7 @@ from difftest.ir.case import Case
 from difftest.ir.stages import Stage
 from difftest.ir.types import TensorType
 from difftest.languages.source import Source
+from difftest.ops.registry import calls
 
 # What fails before this line is no fault of TVM's. A repro script leaves it out.
 _TVM_STARTS = f'stage("{Stage.IMPORT}")'
@@ -19,8 +20,13 @@ def _keywords(options: Mapping[str, Any]) -> str:
     return "".join(f", {name}={value!r}" for name, value in options.items())
 
 
-def from_onnx(dialect: str, code: str, options: Mapping[str, Any], trains: bool) -> Source:
-    """`code` defines `model`, and `options` are more arguments for the importer. `trains`: a node has a training mode."""
+def from_onnx(
+    dialect: str, code: str, options: Mapping[str, Any], ops: Collection[str], trains: bool
+) -> Source:
+    """`code` defines `model`, which has these ops, and `options` are more arguments for the importer.
+
+    trains: a node is in training mode.
+    """
     lines = ["import onnx", code, _TVM_STARTS]
     if dialect == "relay":
         lines.append(f"mod, _ = relay.frontend.from_onnx(model, freeze_params=True{_keywords(options)})")
@@ -28,9 +34,9 @@ def from_onnx(dialect: str, code: str, options: Mapping[str, Any], trains: bool)
         lines.insert(1, "from tvm.relax.frontend.onnx import from_onnx")
         lines.append(f"mod = from_onnx(model{_keywords(options)})")
         if not trains:
-            # TVM's tutorial has this step, without which a shape that is given at run time cannot be built.
+            # TVM's own tutorial has this step. It would take a node out of its training mode.
             lines.append("mod = relax.transform.DecomposeOpsForInference()(mod)")
-    return Source(dialect, "\n".join(lines), framework=frameworks.ONNX)
+    return Source(dialect, "\n".join(lines), framework=frameworks.ONNX, gives_shapes="onnx.Shape" in ops)
 
 
 def from_exported(code: str, options: Mapping[str, Any]) -> Source:
@@ -55,7 +61,7 @@ def lower(case: Case, dialect: str) -> Source:
         from difftest.languages import onnx_models
 
         trains = any(binding.attrs.get("training_mode") for binding in case.program.walk())
-        return from_onnx(dialect, onnx_models.lower(case.program), {}, trains)
+        return from_onnx(dialect, onnx_models.lower(case.program), {}, calls(case.program), trains)
     from difftest.languages import torch_models
 
     if dialect == "relay":

@@ -70,9 +70,10 @@ def steps(spec: Spec, source: Source, path: str) -> list[Step]:
     return found
 
 
-def convention(spec: Spec) -> str | None:
+def convention(spec: Spec, source: Source) -> str | None:
     """The function of `worker.conventions` by which main must be called, if it is not called as it was written."""
-    return next((record.convention for record in pipelines.conventions(spec)), None)
+    own = "with_shapes_as_vectors" if source.gives_shapes else None
+    return next((record.convention for record in pipelines.conventions(spec)), own)
 
 
 def runners(spec: Spec, source: Source, path: str) -> dict[str, str]:

@@ -61,7 +61,7 @@ class Source:
     prerequisites: passes without which it cannot be built.
     foreign: it holds a user's code, which must not meet what an earlier request left in the process.
     inputs: an expression for its inputs, if the code makes them itself.
-    framework: the one that its code imports a model from.
+    framework: the one that its code imports a model from. gives_shapes: a result may be a shape, for a vector.
     """
 
     dialect: str
@@ -71,6 +71,7 @@ class Source:
     foreign: bool = False
     inputs: str = ""
     framework: str = ""
+    gives_shapes: bool = False
 
 
 def fresh_names(program: Program) -> dict[str, str]:

@@ -11,6 +11,7 @@ from rich import box
 from rich.console import Console
 from rich.table import Table
 
+from difftest.catalog.targets import HOST
 from difftest.ir import frameworks
 from difftest.report import change as change_report
 from difftest.report.text import counted, percent, visible
@@ -113,6 +114,13 @@ def _warn(results: Results) -> None:
 def _show_paths(summary: dict[str, Any]) -> None:
     columns = ["compared", "failed", "inconclusive", "unsupported", "avoided"]
     table(["path", *columns], [[path, *(row[c] for c in columns)] for path, row in summary["paths"].items()])
+    if summary["targets"].keys() - {HOST.name}:
+        show()
+        columns.append("built")
+        table(
+            ["target", *columns],
+            [[name, *(row[c] for c in columns)] for name, row in summary["targets"].items()],
+        )
     parts = [f"{counted(summary['programs'], 'program')}, {summary['cpu_seconds']:g} CPU-seconds"]
     if summary["judged_share"] is not None:
         parts.append(f"{percent(summary['judged_share'])} of output elements judged")

@@ -46,7 +46,7 @@ def _request(
         steps=settings.steps(spec, source, paths[0]),
         target=settings.target(replace(spec, llvm_opt_level=0) if fast else spec),
         context=settings.context(spec, source, paths[0]),
-        convention=settings.convention(spec),
+        convention=settings.convention(spec, source),
         keeps_type=not any(record.drops_result for record in pipelines.conventions(spec)),
         executors={path: pipelines.executor_for(path, spec) for path in builders},
         paths=paths,

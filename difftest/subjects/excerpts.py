@@ -36,6 +36,7 @@ _IMPORTS = {
     },
     "ThreadPoolExecutor": "from concurrent.futures import ThreadPoolExecutor",
     "Path": "from pathlib import Path",
+    "types": "import types",
     "TypeVar": "from typing import TypeVar",
     "np": "import numpy as np",
     "tvm": "import tvm",

@@ -96,7 +96,7 @@ def _running(
         )
         return f"{function}(mod, target)"
 
-    convention = settings.convention(spec)
+    convention = settings.convention(spec, source)
     index = failure.place[0] if failure.place else len(inputs) - 1
     lines = [f"run = {built(path)}"]
     if failure.stage == Stage.BUILD and targets.named(spec.target).threads:

@@ -5,7 +5,10 @@ The first parameter is the model's input, and the others are its weights.
 
 from __future__ import annotations
 
+import types
 from typing import Any
+
+import numpy as np
 
 from difftest.worker.compat import tensor
 from difftest.worker.paths import Runner, flatten
@@ -43,3 +46,18 @@ def with_lazy_outputs(run: Any) -> Runner:
         return [outputs[index] for index in sorted(outputs)]
 
     return collect
+
+
+def with_shapes_as_vectors(run: Runner) -> Runner:
+    """Relax gives the result of ONNX's Shape as a shape, where ONNX has a tensor."""
+
+    def plain(value: Any) -> Any:
+        if type(value).__name__ in ("Shape", "ShapeTuple"):
+            return types.SimpleNamespace(numpy=lambda: np.array(value, "int64"))
+        return (
+            value
+            if hasattr(value, "numpy") or not hasattr(value, "__len__")
+            else [plain(part) for part in value]
+        )
+
+    return lambda inputs: plain(run(inputs))

@@ -25,8 +25,6 @@ Runner = Callable[[list[Any]], Any]
 def flatten(value: Any) -> list[Any]:
     if isinstance(value, str):
         raise TypeError(f"the result is a string: {value[:200]}")
-    if type(value).__name__ in ("Shape", "ShapeTuple"):
-        return [np.array(value, "int64")]
     if hasattr(value, "numpy") or not hasattr(value, "__len__"):
         return [np.array(value.numpy() if hasattr(value, "numpy") else value)]
     return [array for i in range(len(value)) if value[i] is not None for array in flatten(value[i])]
