@@ -8,6 +8,7 @@ import pytest
 from handwritten import bind, block, case_of, f32
 
 from difftest.base.errors import BadInput
+from difftest.commands.support import ungenerated
 from difftest.edit import edits
 from difftest.generate.sweep import RANKS, single
 from difftest.ir import arrays
@@ -18,6 +19,7 @@ from difftest.ir.types import parse_type, tensors_in
 from difftest.languages import support
 from difftest.languages.lifting import Lifting, lift
 from difftest.ops.registry import OPS
+from difftest.ops.ungenerated import stated_reason
 from difftest.oracle import reference
 from difftest.oracle.verdicts import mismatch
 from difftest.runner.readings import Reading
@@ -72,11 +74,24 @@ NOT_IN_RELAY = [
     "square", "nn.gelu", "nn.gelu_tanh", "nn.selu", "nn.silu", "nn.softplus", "atan2", "log_add_exp",
     "nn.pixel_shuffle", "slice_scatter", "index_put", "eye", "eye_like", "hamming_window", "outer",
     "median", "nn.attention", "nn.attention_bias", "nn.rms_norm", "call_tir", "call_dps_packed",
+    "image.grid_sample", "image.affine_grid", "vision.roi_align", "vision.roi_pool", "grad.no_grad",
+    "grad.start_checkpoint", "grad.end_checkpoint", "grad.max_pool2d_backward", "grad.avg_pool2d_backward",
+    "grad.take_backward", "grad.nll_loss_backward", "vision.get_valid_counts", "vision.multibox_transform_loc",
+    "memory.view", "call_inspect", "erased",
 ]  # fmt: skip
 # The size of the result depends on the values.
 SIZED_BY_THE_RUN = ["dynamic_strided_slice", "unique", "nonzero", "tensor_to_shape"]
 # As we spell these, they come back with an opaque binding.
-OPAQUE_IN_RELAX = ["layout_transform", "shape_of", "call_tir", "call_dps_packed", *SIZED_BY_THE_RUN]
+OPAQUE_IN_RELAX = [
+    "layout_transform",
+    "shape_of",
+    "call_tir",
+    "call_dps_packed",
+    "memory.view",
+    "call_inspect",
+    "erased",
+    *SIZED_BY_THE_RUN,
+]
 OPAQUE_IN_RELAY = [
     "round", "variance", "std", "collapse_sum_to", "layout_transform", "meshgrid",
     "tril", "triu", "dynamic_strided_slice", "gather_nd", "scatter_nd", "index_tensor", "one_hot",
@@ -186,3 +201,8 @@ def test_a_large_constant_is_kept_from_the_parser(session, tvm, route, branching
     case = case_of(bind("k = const", value=values), last, flag=True)
     assert len(source_for(case, "relax.vm", tvm).code.partition("class Module")[2]) < 1000
     assert session.check(tvm, case, ["relax.vm"], route)[0].status == "compared"
+
+
+def test_every_op_of_relax_is_generated_or_has_a_reason_why_not(current):
+    missing = ungenerated(current, set())["relax"]
+    assert [op for op in missing if not stated_reason(op)] == []

@@ -24,7 +24,7 @@ from difftest.languages.source import (
 )
 
 _TAKES_A_TUPLE = ("concat", "stack", "meshgrid", "einsum")
-_OWN_SPELLING = ("match_cast", "call_tir")
+_OWN_SPELLING = ("match_cast", "call_tir", "erased")
 # In characters. TVMScript's parser evaluates a literal number by number, at each use, which can look like a hang.
 _LONGEST_INLINE = 2000
 _KERNEL_STEPS = {
@@ -51,6 +51,14 @@ def _attrs(binding: Binding, abilities: Abilities) -> dict[str, Any]:
         return attrs
     if binding.op == "nn.batch_norm" and "training" not in accepted and attrs["training"]:
         del attrs["training"]  # Before there was a choice, the op always trained.
+    if binding.op == "image.affine_grid" and "align_corners" not in accepted:
+        is_aligned = attrs.pop("align_corners")
+        if not is_aligned or len(attrs["shape"]) != 2:
+            raise Unsupported("here image.affine_grid is for images with aligned corners only")
+    # Both ops learnt of volumes in one release, and only the other's signature shows it.
+    knows_volumes = "align_corners" in (abilities.signatures.get("image.affine_grid") or ())
+    if binding.op == "image.grid_sample" and attrs["layout"] == "NCDHW" and not knows_volumes:
+        raise Unsupported("here image.grid_sample is for images only")
     for key in ("mode", "training"):
         if key in attrs and key not in accepted:
             raise Unsupported(f"{binding.op} has no {key} here")
@@ -107,6 +115,7 @@ def check(binding: Binding, types: Mapping[str, Type], abilities: Abilities) -> 
     if binding.op == "reshape" and 0 in binding.attrs["shape"]:
         raise Unsupported("to Relax's reshape, a 0 means the operand's own dimension")
     if binding.op not in (*STRUCTURAL, *_OWN_SPELLING):
+        # Probing lists `R`, `R.nn` and `R.image`. An install has any other op if its support snapshot says so.
         if abilities.signatures and _function(binding.op, abilities) not in abilities.signatures:
             raise Unsupported(f"this TVM has no {binding.op}")
         _attrs(binding, abilities)
@@ -225,6 +234,13 @@ class _Writer:
                 dims = ", ".join(map(self.dim, b.attrs["shape"]))
                 yield f"{name}_ = R.match_cast(R.tensor_to_shape({args[1]}), R.Shape([{dims}]))"
                 yield f"{name} = R.reshape({args[0]}, R.shape([{dims}]))"
+            case "grad.start_checkpoint" | "grad.end_checkpoint" if not args[0].isidentifier():
+                yield f"{name}_ = {args[0]}"  # These take no constant.
+                yield f"{name} = R.{b.op}({name}_)"
+            case "erased":
+                yield from self.erased(b, args[0])
+            case "call_inspect":
+                yield from self.inspected(b, args[0])
             case "unique" | "nonzero" | "dynamic_strided_slice":
                 attrs = {key: value for key, value in b.attrs.items() if key not in ("count", "shape")}
                 yield f"{name} = R.match_cast({call(f'R.{b.op}', *args, **attrs)}, {self.type(b.type)})"
@@ -234,6 +250,30 @@ class _Writer:
                 yield f"{name} = R.match_cast({name}__, {self.type(b.type)})"
             case _:
                 yield f"{name} = {self.expression(b, args)}"
+
+    def erased(self, b: Binding, operand: str) -> Iterator[str]:
+        name, (tensor,) = self.names[b.name], tensors_in(b.type)
+        rank = f", ndim={tensor.rank}" if b.attrs["forget"] == "shape" else ""
+        loose = f"R.Tensor(dtype={quoted(tensor.dtype)}{rank})"
+        yield f"{name}_: {loose} = R.match_cast({operand}, {loose})"
+        match b.attrs["through"]:
+            case "tuple":
+                yield f"{name}_pair = ({operand}, {name}_)"
+                yield f"{name}__ = {name}_pair[1]"
+            case "twice":
+                yield f"{name}__ = R.match_cast({name}_, R.Tensor())"
+            case _:
+                yield f"{name}__ = {name}_"
+        yield f"{name} = R.match_cast({name}__, {self.type(b.type)})"
+
+    def inspected(self, b: Binding, operand: str) -> Iterator[str]:
+        name, field = self.names[b.name], b.attrs["field"]
+        operands = [operand, f"R.prim_value({b.attrs['axis']:d})"] if field.endswith("_i") else [operand]
+        yield f'{name}_ = relax.Call(tvm.ir.Op.get("relax.inspect.tensor_{field}"), [{", ".join(operands)}])'
+        store = _registered("store", "number, out", 'np.array(number, "int64")')
+        if store not in self.preamble:
+            self.preamble.append(store)
+        yield f'{name} = R.call_dps_packed("store", ({name}_,), {self.type(b.type)})'
 
     def opaque(self, b: Binding, args: list[str]) -> list[str]:
         opaque, name = b.attrs["code"], self.names[b.name]
@@ -285,6 +325,10 @@ class _Writer:
                 ]
             case "nn.attention" | "nn.attention_bias" if attrs["scale"] is not None:
                 args.append(f"scale=T.float32({literal(attrs.pop('scale'))})")
+            case "image.grid_sample":
+                args.append(
+                    f"layout={quoted(attrs.pop('layout'))}"
+                )  # Unlike others, it does not go by the rank.
             case "full":
                 args = [self.shape(attrs.pop("shape")), *args]
         if "shape" in attrs:
@@ -310,11 +354,16 @@ class _Writer:
                 f"def {name}(a, b):\n    return tvm.te.compute(a.shape, lambda *i: {formula})\n"
             )
             return call("R.emit_te", name, *args)
-        self.preamble.append(
-            f'@(getattr(tvm, "register_global_func", None) or tvm.register_func)("{name}", override=True)\n'
-            f"def {name}(a, b, out):\n    out.copyfrom(np.asarray({formula}))\n"
-        )
+        self.preamble.append(_registered(name, "a, b, out", f"np.asarray({formula})"))
         return call("R.call_dps_packed", quoted(name), tuple_of(args), self.type(b.type))
+
+
+def _registered(name: str, params: str, result: str) -> str:
+    """An external function that writes this array to its parameter `out`."""
+    return (
+        f'@(getattr(tvm, "register_global_func", None) or tvm.register_func)("{name}", override=True)\n'
+        f"def {name}({params}):\n    out.copyfrom({result})\n"
+    )
 
 
 def _dtype(binding: Binding) -> str:

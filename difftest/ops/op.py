@@ -115,6 +115,7 @@ class Op:
     dtypes: those allowed for the first operand.
     attrs: the default of each attribute, or REQUIRED.
     calls: the Relax calls that it stands for, if not the one of its name.
+    chosen_by: it stands for only one of them, that whose name ends with this attribute's value.
     """
 
     name: str
@@ -124,3 +125,4 @@ class Op:
     dtypes: tuple[str, ...] = dtypes.ALL
     attrs: Mapping[str, Any] = field(default_factory=dict)
     calls: tuple[str, ...] | None = None
+    chosen_by: str = ""

@@ -19,7 +19,7 @@ from difftest.ops.unsized import with_unsized
 from difftest.ops.values import UNSETTLED, Value, exact, make, select
 
 
-def _counts(a: Named, sizes: Sequence[int]) -> list[int]:
+def window_counts(a: Named, sizes: Sequence[int]) -> list[int]:
     """The number of windows along each axis."""
     counts = []
     for size, w in zip(sizes, spatial.windows(a, whole(a.pool_size, 1, len(sizes)))):
@@ -81,13 +81,13 @@ def pooling(rank: int, average: bool) -> Op:
         spatial.require_plain(a, "layout", image)
         spatial.require_plain(a, "out_layout", image)
         batch, channels, sizes = spatial.split(x, a.layout)
-        return spatial.join(batch, channels, _counts(a, sizes), a.out_layout or a.layout, x.dtype)
+        return spatial.join(batch, channels, window_counts(a, sizes), a.out_layout or a.layout, x.dtype)
 
     def evaluate(a: Named, x: Value) -> Value:
         x = spatial.relaid(x, a.layout, image)
         taps, counted = [], []
         sizes = x.shape[2:]
-        for size, count, w in zip(sizes, _counts(a, sizes), spatial.windows(a, a.pool_size)):
+        for size, count, w in zip(sizes, window_counts(a, sizes), spatial.windows(a, a.pool_size)):
             tap = np.arange(count)[:, None] * w.stride + np.arange(0, w.span, w.dilation) - w.before
             taps.append(tap)
             if average and a.count_include_pad:

@@ -14,6 +14,8 @@ from difftest.ops import (
     binary,
     convolution,
     creation,
+    detection,
+    gradients,
     indexing,
     layout,
     normalization,
@@ -25,13 +27,15 @@ from difftest.ops import (
     resizing,
     runtime,
     sorting,
+    storage,
     unary,
+    warping,
 )
 from difftest.ops.op import REQUIRED, Op
 
 _FAMILIES = (
     unary, binary, reductions, layout, indexing, creation, products, sorting, probabilities, pooling,
-    convolution, normalization, resizing, quantization, runtime,
+    convolution, normalization, resizing, quantization, runtime, warping, gradients, detection, storage,
 )  # fmt: skip
 
 # In order of simplicity, roughly: generation shrinks towards the front.
@@ -68,6 +72,8 @@ def calls(program: Program) -> list[str]:
     names: list[str] = []
     for binding in program.tensor_ops():
         stands_for = OPS[binding.op].calls if binding.op in OPS else None
+        if stands_for and (key := OPS[binding.op].chosen_by):
+            stands_for = tuple(name for name in stands_for if name.endswith(binding.attrs[key]))
         names += binding.op_names if stands_for is None else stands_for
     return names
 

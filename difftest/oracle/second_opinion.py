@@ -5,6 +5,7 @@ Floats are computed in float64 and integers in int64, so the answer is the mathe
 
 from __future__ import annotations
 
+import math
 from collections.abc import Callable, Sequence
 from typing import Any
 
@@ -261,7 +262,84 @@ _ALIKE = """
 """
 _RESHAPES = "reshape flatten nn.batch_flatten expand_dims squeeze match_cast tensor_to_shape astype"
 
+
 # Each result is then given the binding's own shape, so `keepdims` and reshapes need no spelling.
+def _backward(forward: str, **more: Any) -> Callable[..., Any]:
+    """Torch differentiates its own form of the forward op."""
+
+    def backward(a: Named, gradient: Any, x: Any, *others: Any) -> Any:
+        result = _OPS[forward](Named(**vars(a), **more), x.requires_grad_(), *others)
+        return torch.autograd.grad(result, x, gradient.reshape(result.shape))[0]
+
+    return backward
+
+
+def _roi_align(a: Named, x: Any, regions: Any) -> Any:
+    """Torch has no such op outside torchvision, so each region is sampled on a grid."""
+    x, results = x.permute(order(a.layout, "NCHW")), []
+    for image, *corners in regions.tolist():
+        left, top, right, bottom = (corner * a.spatial_scale for corner in corners)
+        axes, insides, counts = [], [], []
+        for start, end, bins, size in zip((top, left), (bottom, right), a.pooled_size, x.shape[2:]):
+            length = end - start if a.aligned else max(end - start, 1)
+            counts.append(a.sample_ratio if a.sample_ratio > 0 else math.ceil(length / bins))
+            places = start + (torch.arange(bins * counts[-1], dtype=x.dtype) + 0.5) * length / (
+                bins * counts[-1]
+            )
+            axes.append((2 * places + 1) / size - 1)
+            insides.append((places >= -1) & (places <= size))
+        grid = torch.stack(torch.meshgrid(*axes, indexing="ij")[::-1], -1)[None]
+        samples = F.grid_sample(x[int(image)][None], grid, "bilinear", "border", False) * torch.outer(
+            *insides
+        )
+        results.append((F.avg_pool2d if a.mode == "avg" else F.max_pool2d)(samples, counts))
+    return torch.cat(results).permute(order("NCHW", a.layout))
+
+
+def _roi_pool(a: Named, x: Any, regions: Any) -> Any:
+    """The bins are those of adaptive pooling. What lies outside the image never wins."""
+    results = []
+    for image, *corners in regions.tolist():
+        left, top, right, bottom = (math.floor(corner * a.spatial_scale + 0.5) for corner in corners)
+        margin = max(map(abs, (left, top, right, bottom))) + 1
+        padded = F.pad(x[int(image)], [margin] * 4, value=-math.inf).roll(
+            (-margin - top, -margin - left), (1, 2)
+        )
+        region = padded[:, : max(bottom - top + 1, 1), : max(right - left + 1, 1)]
+        results.append(F.adaptive_max_pool2d(region, a.pooled_size).nan_to_num(math.nan, math.inf, 0))
+    return torch.stack(results)
+
+
+def _valid_counts(a: Named, boxes: Any) -> Any:
+    passes = boxes[..., a.score_index] > a.score_threshold
+    if a.id_index >= 0:
+        passes &= boxes[..., a.id_index] >= 0
+    kept, indices = torch.full_like(boxes, -1), torch.full(passes.shape, -1)
+    for i, row in enumerate(passes):
+        kept[i, : row.sum()], indices[i, : row.sum()] = boxes[i, row], row.nonzero()[:, 0]
+    return passes.sum(1), kept, indices
+
+
+def _decoded_boxes(a: Named, classes: Any, offsets: Any, anchors: Any) -> Any:
+    offsets = offsets.reshape(len(classes), -1, 4) * torch.tensor(a.variances, dtype=offsets.dtype)
+    size = anchors[..., 2:] - anchors[..., :2]
+    middle, half = anchors[..., :2] + size * (0.5 + offsets[..., :2]), size * offsets[..., 2:].exp() / 2
+    boxes = torch.cat([(middle - half).flip(-1), (middle + half).flip(-1)], -1)
+    scores = classes.softmax(1) if a.apply_softmax else classes
+    scores = scores * (scores >= a.threshold)
+    if not a.keep_background:
+        scores[:, 0] = 0
+    return boxes.clamp(0, 1) if a.clip else boxes, scores
+
+
+def _inspected(a: Named, x: Any) -> Any:
+    """The operand has been widened, so its dtype is lost."""
+    _only(not a.field.startswith("dtype"))
+    if a.field.endswith("_i"):
+        return torch.tensor(x.size(a.axis) if a.field == "shape_i" else x.contiguous().stride(a.axis))
+    return torch.tensor(x.ndim if a.field == "ndim" else x.storage_offset())
+
+
 _OPS: dict[str, Callable[..., Any]] = {
     **{name: _plain(getattr(torch, name)) for name in _ALIKE.split()},
     **{f"nn.{name}": _plain(getattr(F, name)) for name in ("relu", "gelu", "selu", "silu")},
@@ -363,6 +441,25 @@ _OPS: dict[str, Callable[..., Any]] = {
     "nn.batch_norm": _batch_norm,
     "shape_of": lambda _, x: torch.tensor(x.shape),
     "size": lambda _, x: torch.tensor(x.numel()),
+    **dict.fromkeys(
+        ("grad.no_grad", "grad.start_checkpoint", "grad.end_checkpoint", "erased"), lambda _, x: x
+    ),
+    "grad.max_pool2d_backward": _backward("nn.max_pool2d"),
+    "grad.avg_pool2d_backward": _backward("nn.avg_pool2d"),
+    "grad.take_backward": _backward("take", mode="fast"),
+    "grad.nll_loss_backward": _backward("nn.nll_loss"),
+    "image.grid_sample": lambda a, x, grid: F.grid_sample(
+        x, grid.movedim(1, -1), a.method, a.padding_mode, a.align_corners
+    ),
+    "image.affine_grid": lambda a, theta: F.affine_grid(
+        theta, [len(theta), 1, *a.shape], a.align_corners
+    ).movedim(-1, 1),
+    "vision.roi_align": _roi_align,
+    "vision.roi_pool": _roi_pool,
+    "vision.get_valid_counts": _valid_counts,
+    "vision.multibox_transform_loc": _decoded_boxes,
+    "memory.view": lambda a, x: x.flatten()[: math.prod(a.shape)],
+    "call_inspect": _inspected,
 }
 
 
