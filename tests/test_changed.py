@@ -103,6 +103,7 @@ def aims_of(mine, revision=""):
         ("relax/transform/remove_redundant_reshape.py", "wildcard(", {"relax.RemoveRedundantReshape"}),
         ("relax/transform/transform.py", "_ffi_api.VMShapeLower(", {"relax.vm"}),
         ("relax/frontend/onnx/onnx_frontend.py", "class Mod(BinaryBase)", {"onnx.Mod"}),
+        ("relax/frontend/onnx/onnx_frontend.py", "def _check_for_unsupported_ops(", {"relax.onnx"}),
         ("s_tir/schedule/schedule.py", "_ffi_api.ScheduleComputeAt(", {"compute_at"}),
         ("s_tir/transform/transform.py", "_ffi_api.HoistIfThenElse(", {"HoistIfThenElse"}),
         ("relax/script/parser/parser.py", "def visit_return(", {"relax.text"}),

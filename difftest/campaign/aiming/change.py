@@ -120,7 +120,12 @@ def _registrations_above(unit: Unit, sources: Sources, tvm: ProbedInstall) -> di
                 if distance == 0 or aim.sort is Sort.PATH:
                     found.setdefault(aim, distance)
             continue
-        for user in sources.users(current) if distance < _FURTHEST else ():
+        users = sources.users(current)
+        if not users and not own and "/frontend/" in current.place:
+            # An importer's entry point: every model comes this way, whatever its ops.
+            for aim in place.aims:
+                found.setdefault(aim, distance)
+        for user in users if distance < _FURTHEST else ():
             if user not in seen and _leads_on(current, own, distance, user):
                 seen.add(user)
                 waiting.append((user, distance + 1))
@@ -139,11 +144,13 @@ def _aims_and_obstacles(
     for aim in [aim for aim in distances if _runs_in_every_build(aim)]:
         distances |= dict.fromkeys(aims.EVERY_BUILD, distances.pop(aim))
     # The narrowest way to the code is the quickest: an op of ours before a framework's, and either before a path.
-    if any(aim.name in OPS for aim in distances) and "/frontend/" not in unit.place:
+    in_an_importer = "/frontend/" in unit.place
+    if any(aim.name in OPS for aim in distances) and not in_an_importer:
         distances = {aim: far for aim, far in distances.items() if not frameworks.of_op(aim.name)}
     reasons = {aim: reach.obstacle(aim, tvm, tree, paths) for aim in distances}
     usable = [aim for aim in distances if reasons[aim] is None]
-    usable = [aim for aim in usable if aim.sort is not Sort.PATH] or usable
+    if not in_an_importer:
+        usable = [aim for aim in usable if aim.sort is not Sort.PATH] or usable
     if not distances:
         reasons = {aim: reach.obstacle(aim, tvm, tree, paths) for aim in aims.place_of(unit.place).aims}
         usable = [aim for aim in reasons if reasons[aim] is None]

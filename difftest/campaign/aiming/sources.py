@@ -14,6 +14,7 @@ _SEARCHED = re.compile(r"(tvm|src|include/tvm)/(relax|relay|topi|(s_)?tir/schedu
 # No path runs these, and they use much that others do.
 _PASSED_OVER = re.compile(
     r"/(testing|training|distributed|contrib|adreno|script)/|/frontend/(?!onnx|torch|pytorch|common)"
+    r"|/torch/(fx_translator|dynamo)"
 )
 
 
