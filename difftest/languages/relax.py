@@ -235,7 +235,7 @@ class _Writer:
                 yield f"{name}_ = R.match_cast(R.tensor_to_shape({args[1]}), R.Shape([{dims}]))"
                 yield f"{name} = R.reshape({args[0]}, R.shape([{dims}]))"
             case "grad.start_checkpoint" | "grad.end_checkpoint" if not args[0].isidentifier():
-                yield f"{name}_ = {args[0]}"  # These take no constant.
+                yield f"{name}_ = R.grad.no_grad({args[0]})"  # These take a variable only.
                 yield f"{name} = R.{b.op}({name}_)"
             case "erased":
                 yield from self.erased(b, args[0])
