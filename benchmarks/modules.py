@@ -19,6 +19,7 @@ from pathlib import Path
 from typing import Any
 
 from difftest.base.errors import BadInput
+from difftest.bugs import known, presence
 from difftest.campaign import checking
 from difftest.campaign.checking import PathsByInstall
 from difftest.campaign.feed import Part
@@ -82,7 +83,7 @@ def main() -> None:
     out.mkdir(parents=True, exist_ok=True)
     where, counts = setup.choose(["default"], None), Counter[str]()
     with Session() as session, (out / f"share-{args.share.number}.jsonl").open("w") as log:
-        triager = Triager(session, setup.known_bugs(session, where, False, None), print)
+        triager = Triager(session, {tvm.name: presence.candidates(tvm, known.load()) for tvm in where}, print)
         triager.other_installs = lambda _: []
         for index, file in enumerate(sample):
             if not args.share.owns(index):

@@ -14,6 +14,7 @@ from handwritten import bind, block, case_of, f32, saved, subjects_in, written
 from difftest.bugs import known, presence
 from difftest.campaign.checking import check_subject, explain_all
 from difftest.campaign.results import Results
+from difftest.catalog import releases
 from difftest.commands import setup
 from difftest.inputs import values
 from difftest.ir.spec import Pass, Spec
@@ -22,7 +23,7 @@ from difftest.ops.values import make
 from difftest.oracle import reference
 from difftest.oracle.verdicts import Verdict
 from difftest.report import reading, writing
-from difftest.runner import probing, wheels
+from difftest.runner import installs, probing, wheels
 from difftest.runner.installs import Install
 from difftest.subjects import deep
 from difftest.subjects.programs import ProgramSubject
@@ -212,3 +213,10 @@ def test_a_fault_of_the_machine_exits_3_with_its_cause(tmp_path, limit, value, c
 def test_known_bugs_are_searched(cli):
     entries = json.loads(cli("known", "ARGMAX", "relax.vm", "least", "--json").stdout)["known"]
     assert [(entry["name"], entry["tvm"]) for entry in entries] == [("argmax-least-value", "default")]
+
+
+def test_a_tree_on_pythonpath_is_held_against_the_bundled_release(tmp_path, monkeypatch):
+    assert installs.bundled().name == "default"
+    (tmp_path / "tvm").mkdir()
+    monkeypatch.setenv("PYTHONPATH", str(tmp_path))
+    assert probing.probe(installs.bundled()).release == releases.LATEST.name

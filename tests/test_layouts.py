@@ -14,6 +14,8 @@ from difftest.ops.typecheck import type_call
 
 def layout_attrs():
     for op in OPS.values():
+        if op.name.startswith(("grad.", "vision.", "image.grid_sample")):
+            continue  # TVM has kernels for one or two of their layouts, and they take no other.
         for key in op.attrs:
             if key.endswith("layout"):
                 yield op.name, key

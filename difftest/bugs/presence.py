@@ -4,13 +4,13 @@ from __future__ import annotations
 
 import contextlib
 from collections.abc import Callable, Sequence
+from functools import partial
 
 from difftest.base.errors import BadInput, HarnessError
 from difftest.bugs.known import KnownBug
 from difftest.catalog import paths, releases
 from difftest.ir.case import digest
 from difftest.runner import installs, obstacles, probing
-from difftest.runner.installs import DEFAULT
 from difftest.runner.probing import ProbedInstall
 from difftest.runner.session import Session
 
@@ -37,13 +37,22 @@ def nearest_release(tvm: ProbedInstall) -> ProbedInstall | None:
     if tvm.release:
         return None
     for release in releases.around(tvm.version):
-        for name in (DEFAULT, release.name):
-            if name != tvm.name and name in installs.names():
-                with contextlib.suppress(HarnessError, BadInput):
-                    other = probing.probe(installs.find(name))
-                    if other.release == release.name:
-                        return other
+        for find in (installs.bundled, partial(installs.find, release.name)):
+            with contextlib.suppress(HarnessError, BadInput):
+                if (install := find()).name != tvm.name and (
+                    other := probing.probe(install)
+                ).release == release.name:
+                    return other
     return None
+
+
+def pattern_only_notice(tvm: ProbedInstall) -> str:
+    """For an own build that has no `nearest_release`."""
+    name = releases.around(tvm.version)[0].name
+    return (
+        f"{tvm.name} is no pinned release, and none near it is installed. So known bugs are matched by pattern "
+        f"only, and could hide a new fault. To compare exactly, run `difftest tvm add {name}`."
+    )
 
 
 def cannot_try(tvm: ProbedInstall, bug: KnownBug) -> str | None:

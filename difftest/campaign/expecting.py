@@ -50,11 +50,7 @@ def expected(
         return listed
     release = presence.nearest_release(tvm)
     if release is None and listed:
-        name = releases.around(tvm.version)[0].name
-        say(
-            f"{tvm.name} is no pinned release, and none near it is installed. So known bugs are matched by pattern "
-            f"only, and could hide a new fault. To compare exactly, run `difftest tvm add {name}`."
-        )
+        say(presence.pattern_only_notice(tvm))
     if release is None and change is None:
         return presence.present(session, tvm, listed, say)
     label = presence.label(release) if release else releases.around(tvm.version)[0].name

@@ -40,6 +40,14 @@ def _split(args: list[str]) -> tuple[list[str], list[str]]:
     return args, []
 
 
+def _with_revision_apart(args: list[str]) -> list[str]:
+    """Typer has no option with an optional value, so the revision of `--changed` is an argument of its own."""
+    parts: list[str] = []
+    for arg in args:
+        parts += arg.split("=", 1) if arg.startswith("--changed=") else [arg]
+    return parts
+
+
 def main() -> None:
     # A CI system's request to stop gets the same orderly end as Ctrl-C.
     signal.signal(signal.SIGTERM, signal.default_int_handler)
@@ -49,7 +57,7 @@ def main() -> None:
         )
     try:
         own, of_the_script = _split(sys.argv[1:])
-        app(own, obj=of_the_script)
+        app(_with_revision_apart(own), obj=of_the_script)
     except (BadInput, HarnessError, OSError) as error:
         print(visible(f"difftest: {error}"), file=sys.stderr)
         sys.exit(2 if isinstance(error, BadInput) else 3)

@@ -5,16 +5,15 @@ from __future__ import annotations
 import os
 from collections.abc import Sequence
 from concurrent.futures import ThreadPoolExecutor
-from pathlib import Path
 
 from difftest.base.errors import BadInput, HarnessError
-from difftest.bugs import known, presence
+from difftest.bugs import presence
 from difftest.bugs.known import KnownBug
 from difftest.campaign import checking
 from difftest.campaign.checking import PathsByInstall
 from difftest.campaign.results import Results
 from difftest.catalog.paths import PATHS, Kind, dialect_of
-from difftest.catalog.releases import WITH_RELAY, around
+from difftest.catalog.releases import WITH_RELAY
 from difftest.oracle.frameworks import apart
 from difftest.report.terminal import say
 from difftest.runner import installs, machine, obstacles, probing
@@ -72,24 +71,6 @@ def choose_pair(tvms: list[str], against: str, paths: list[str] | None) -> Paths
     return dict.fromkeys(where, shared)
 
 
-def _say_where_only_matchers_decide(where: PathsByInstall, bugs: Sequence[KnownBug]) -> None:
-    for tvm in where:
-        if bugs and not tvm.release and not presence.nearest_release(tvm):
-            name = around(tvm.version)[0].name
-            say(
-                f"{tvm.name} is no pinned release, and none near it is installed. So known bugs are matched by pattern "
-                f"only, and could hide a new fault. To compare exactly, run `difftest tvm add {name}`."
-            )
-
-
-def known_bugs(
-    session: Session, where: PathsByInstall, ignore: bool, extra: Sequence[Path] | None
-) -> dict[str, list[KnownBug]]:
-    bugs = [] if ignore else known.load(extra or ())
-    _say_where_only_matchers_decide(where, bugs)
-    return {tvm.name: presence.present(session, tvm, bugs, say) for tvm in where}
-
-
 def triager_for_files(
     session: Session, where: PathsByInstall, results: Results, bugs: Sequence[KnownBug]
 ) -> Triager:
@@ -98,7 +79,9 @@ def triager_for_files(
     def still_has(tvm: ProbedInstall, bug: KnownBug) -> bool:
         return bool(presence.present(session, tvm, [bug], say))
 
-    _say_where_only_matchers_decide(where, bugs)
+    for tvm in where:
+        if bugs and not tvm.release and not presence.nearest_release(tvm):
+            say(presence.pattern_only_notice(tvm))
     listed = {tvm.name: presence.candidates(tvm, bugs) for tvm in where}
     return Triager(session, listed, results.record, still_has=still_has)
 

@@ -19,6 +19,7 @@ from difftest.catalog.releases import HOW_TO_ADD_RELAY, RELEASES, WITH_RELAY
 
 VERSION = 1
 DEFAULT = "default"
+BUNDLED = "bundled TVM"  # No install that a user adds can have this name.
 
 # These tell Python and TVM where a source build is. They are recorded when an install is added.
 # A worker never inherits the first three, which would give it another install's TVM.
@@ -90,6 +91,17 @@ def find(name: str) -> Install:
         records.check_version(data, "install record", VERSION)
         record = records.convert(data, _InstallRecord)
     return Install(name, record.python, record.env, record.pinned)
+
+
+def bundled() -> Install:
+    """The TVM in difftest's own environment. That is `default`, unless a variable points `default` at a source tree."""
+    default = find(DEFAULT)
+    folders = default.env.get("PYTHONPATH", "").split(os.pathsep)
+    if "TVM_LIBRARY_PATH" in default.env or any(
+        Path(folder, "tvm").is_dir() for folder in filter(None, folders)
+    ):
+        return Install(BUNDLED, sys.executable)
+    return default
 
 
 def select(asked: list[str] | None) -> list[Install]:

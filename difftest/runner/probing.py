@@ -142,7 +142,7 @@ def _self_check(install: Install) -> Survey:
 def _release(install: Install, survey: Survey) -> str | None:
     """An install that the user registered is never taken for a release, since its interpreter may patch TVM."""
     name = install.name if install.pinned else None
-    if install.name == installs.DEFAULT:
+    if install.name in (installs.DEFAULT, installs.BUNDLED):
         name = next((r.name for r in releases.RELEASES.values() if r.tvm == survey.version), None)
     return name if name and wheels.is_untouched(Path(survey.locations[0])) else None
 
