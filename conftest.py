@@ -184,3 +184,10 @@ def cli(home, tmp_path, warm_workers):
         return done
 
     return run
+
+
+@pytest.fixture(autouse=True)
+def _forget_targets(request):
+    """Blame tries the targets that a session has used, and the tests share one session."""
+    if "session" in request.fixturenames:
+        request.getfixturevalue("session").targets.clear()

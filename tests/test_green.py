@@ -27,6 +27,7 @@ from difftest.runner import installs, probing, wheels
 from difftest.runner.installs import Install
 from difftest.subjects import deep
 from difftest.subjects.programs import ProgramSubject
+from difftest.triage import likeness
 from difftest.triage.contrast import Contrast
 
 BUGS = {bug.name: bug for bug in known.load()}
@@ -220,3 +221,9 @@ def test_a_tree_on_pythonpath_is_held_against_the_bundled_release(tmp_path, monk
     (tmp_path / "tvm").mkdir()
     monkeypatch.setenv("PYTHONPATH", str(tmp_path))
     assert probing.probe(installs.bundled()).release == releases.LATEST.name
+
+
+def test_two_results_of_one_wrong_shape_are_alike_only_if_their_values_are():
+    case = case_of(bind("y = exp x"), x=np.float32([1, 2]))
+    ours, theirs = (Verdict("relax.vm", "wrong-shape", results=[[np.float32([n])]]) for n in (3, 4))
+    assert likeness.same_failure(case, ours, ours) and not likeness.same_failure(case, ours, theirs)

@@ -10,20 +10,21 @@ from difftest.ir.case import Case
 from difftest.ir.dtypes import Array
 from difftest.ir.outcome import BY_CHANCE
 from difftest.ops import bounds
-from difftest.ops.values import SURE, Value
+from difftest.ops.values import SURE, Value, exact
 from difftest.oracle import precision
 from difftest.oracle.verdicts import Verdict
 from difftest.runner.session import Route
 
 # Two builds may round a wrong result differently, and the reference's bound is only that of the right one.
 _ROUNDINGS = 32
+_MAY_STRAY = (*BY_CHANCE, "wrong-shape")  # A result of the wrong shape may be partly unwritten.
 
 
 def _same_tensor(ours: Array, theirs: Array, value: Value) -> bool:
     if (ours.shape, ours.dtype) != (theirs.shape, theirs.dtype):
         return False
     if ours.shape != value.shape:
-        return True  # Its shape is what is wrong.
+        value = exact(theirs)  # Its shape is wrong, so the reference has nothing to say of its elements.
     with np.errstate(all="ignore"):
         same = ours == theirs
         if value.is_float:
@@ -54,8 +55,8 @@ def shares(
     """Whether the install that gave `theirs` on this route has the failure too. `rerun` asks it again."""
     if same_failure(case, failure, theirs):
         return True
-    if failure.status not in BY_CHANCE or theirs.status not in BY_CHANCE:
+    if failure.status not in _MAY_STRAY or theirs.status not in _MAY_STRAY:
         return False
     # A bug that reads stray memory has no values of its own. It shows in a build that disagrees with itself.
     again = rerun("fast" if route == "alone" else "alone")
-    return again.status in BY_CHANCE and not same_failure(case, theirs, again)
+    return again.status in _MAY_STRAY and not same_failure(case, theirs, again)

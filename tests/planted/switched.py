@@ -15,12 +15,12 @@ def _symptom(kind, names):
     words = Path(os.environ["PLANTED_SWITCH"]).read_text().split()
     if words[:1] != [kind] or (names and words[1] not in names):
         return None
-    faults._note(words[1])
+    if words[2].startswith("wrong"):
+        return words[2]
+    faults._note("failed")
     if words[2] == "crash":
         os.kill(os.getpid(), signal.SIGSEGV)
-    if not words[2].startswith("wrong"):
-        raise ValueError("the planted fault")
-    return words[2]
+    raise ValueError("the planted fault")
 
 
 def _spoiled(t, i):
@@ -35,6 +35,7 @@ def _spoiled(t, i):
 def _spoil(builder, value):
     from tvm import relax
 
+    faults._note("spoiled")
     value = builder.emit(value)
     if fields := getattr(faults._type(value), "fields", None):
         return relax.Tuple([_spoil(builder, relax.TupleGetItem(value, i)) for i in range(len(fields))])
@@ -89,6 +90,7 @@ def _plant_in_converter():
     def convert(self, name):
         is_wrong, converted = _symptom("converter", []), original(self, name)
         if is_wrong:
+            faults._note("spoiled")
             converted.pyfuncs["main"] = lambda *_: torch.full((1,), 77.0)
         return converted
 
