@@ -282,3 +282,33 @@ def test_a_relay_op_that_we_lack_is_opaque_and_a_fault_behind_it_is_found(read, 
     assert run(subject, ["relay.vm", "relay.graph"]).exit_code() == 0
     results = run(read(RELAY.replace("{dtype}", "float16"), legacy), ["relay.graph"], known.load())
     assert [f.known for f in results.findings.values()] == ["relay-float64-to-half"]
+
+
+@pytest.mark.parametrize(
+    "text",
+    [
+        """
+@R.function(pure=False)
+def main(x: R.Tensor((), "int32")):
+    y = R.assert_op(R.const(False), x, format="{}")
+    return x
+""",
+        """
+@R.function
+def main(x: R.Tensor(("n",), "int32")):
+    R.func_attr({"tir_var_lower_bound": {"n": "four"}})
+    return x
+""",
+        """
+@I.ir_module
+class Module:
+    I.module_attrs({"system_lib_prefix": "mine_"})
+
+    @R.function
+    def main(x: R.Tensor((2,), "int32")):
+        return R.abs(x)
+""",
+    ],
+)
+def test_what_a_module_itself_asks_for_is_no_finding(read, run, text):
+    assert not run(read(text)).findings

@@ -86,6 +86,8 @@ def _why_unfit(mod: Any, dialect: str) -> str:
     devices = dict(mod.global_infos or {}).get("vdevice", ())
     if others := {str(device.target.kind.name) for device in devices} - {"llvm", "c"}:
         return f"it places its values on {', '.join(sorted(others))}"
+    if mod.attrs and "system_lib_prefix" in mod.attrs:
+        return "it is meant to be linked into a system library"
     if dialect == "relax" and not is_well_formed(mod):
         return "TVM does not find it well formed"
     return ""
