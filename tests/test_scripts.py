@@ -9,6 +9,7 @@ from handwritten import subjects_in, written
 
 from difftest.base.errors import BadInput
 from difftest.ops.registry import calls
+from difftest.oracle import reference
 
 BUILDER = """
 import sys
@@ -148,3 +149,12 @@ def test_an_infinite_constant_is_read_as_tvm_prints_it(session, current, tmp_pat
     text = module("M", "maximum").replace("(x)", '(x, R.const("-inf", "float32"))')
     (subject,) = subjects_in(session, [current], written(tmp_path / "m.py", text))
     assert subject.check(session, current, ["relax.vm"], "stock")[0].status == "compared"
+
+
+WIDE_PAD = 'def @main(%x: Tensor[(2), float32]) { nn.pad(%x, 0f, pad_width=[[2, 2]], pad_mode="reflect") }'
+
+
+def test_a_reflection_that_is_wider_than_its_axis_has_numpys_meaning(session, legacy, tmp_path):
+    np.savez(tmp_path / "x.npz", x=np.float32([1, 2]))
+    (subject,) = subjects_in(session, [legacy], written(tmp_path / "m.relay", WIDE_PAD), tmp_path / "x.npz")
+    assert reference.expected(subject.case)[0][0].data.tolist() == [1, 2, 1, 2, 1, 2]

@@ -11,7 +11,8 @@ import numpy as np
 from difftest.base.errors import require
 from difftest.ir.dims import Dim, Shape, volume
 from difftest.ir.dtypes import FLOATS, NUMBERS, int_range
-from difftest.ir.types import TensorType, TupleType
+from difftest.ir.program import Program
+from difftest.ir.types import TensorType, TupleType, tensors_in
 from difftest.ops.op import REQUIRED, Named, Op, Operand, Sample, Sampler
 from difftest.ops.shapes import (
     axes_of,
@@ -268,8 +269,19 @@ def _infer_pad(a: Named, x: TensorType) -> TensorType:
             a.pad_value == int(a.pad_value) and low <= a.pad_value <= high, "the value is not of the dtype"
         )
     if one_of(a.pad_mode, list(_PAD_MODES)) != "constant":
-        require(all(w < static(x.shape[i // 2]) for i, w in enumerate(widths)), "the padding is too wide")
+        require(all(static(size) for size in x.shape), "there is no element to pad with")
     return reshaped(x, [d + widths[2 * i] + widths[2 * i + 1] for i, d in enumerate(x.shape)])
+
+
+def pads_past_its_axis(program: Program) -> bool:
+    """Whether some padding copies more than its axis holds. NumPy and ONNX go round again, and torch refuses."""
+    types = program.types()
+    for b in program.walk():
+        if b.op == "nn.pad" and b.attrs["pad_mode"] != "constant":
+            (x,) = tensors_in(types[b.args[0]])
+            if any(width >= static(x.shape[i // 2]) for i, width in enumerate(b.attrs["pad_width"])):
+                return True
+    return False
 
 
 def _pad(a: Named, x: Value) -> Value:

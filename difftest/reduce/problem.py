@@ -14,6 +14,7 @@ from difftest.ir.case import Case
 from difftest.ir.dtypes import Array
 from difftest.ir.program import CONTROL_FLOW, Binding
 from difftest.ir.types import symbols_of, tensors_in
+from difftest.ops.layout import pads_past_its_axis
 from difftest.ops.registry import unusual_attrs
 from difftest.oracle import reference
 from difftest.reduce import settings
@@ -96,6 +97,13 @@ def size(case: Case) -> tuple[int, ...]:
     )
 
 
+def _is_ordinary(case: Case) -> bool:
+    """Some calls run although few would make them. TVM may fail on those in just the same way, for another reason."""
+    if frameworks.of_program(case.program):
+        return reference.is_vouched_for(case)
+    return not pads_past_its_axis(case.program)
+
+
 class Problem:
     """`holds` says whether a case still shows the failure. It is asked at most `budget` times.
 
@@ -108,8 +116,7 @@ class Problem:
         self._size, self._holds, self._budget = size(case), holds, budget
         self._seen = {case.digest: True}
         self._attempts = 0
-        # A framework runs many calls that are not valid, on which an importer may fail in just the same way.
-        self._keeps_valid = bool(frameworks.of_program(case.program)) and reference.is_vouched_for(case)
+        self._keeps_ordinary = _is_ordinary(case)
 
     def consider(self, candidate: Case | None) -> bool:
         """Make the candidate the best case if it is smaller and still fails."""
@@ -124,7 +131,7 @@ class Problem:
         except BadInput:
             return False
         candidate_size = size(candidate)
-        if candidate_size >= self._size or (self._keeps_valid and not reference.is_vouched_for(candidate)):
+        if candidate_size >= self._size or (self._keeps_ordinary and not _is_ordinary(candidate)):
             return False
         if candidate.digest not in self._seen:
             answer = self._holds(candidate)

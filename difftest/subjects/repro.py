@@ -177,8 +177,16 @@ def _assembled(source: Source, spec: Spec, verdict: Verdict, setup: list[str], b
     functions = [text for text in definitions if text.startswith("def ")]
     if not any(text.partition("(")[0].removeprefix("def ") in source.code for text in functions):
         functions, main = excerpts.inlined(functions, main)
-    header = [_HEADER, *imports, *shims]
-    parts = ["\n".join(header), excerpts.without_stages(source.code), "\n".join(functions), main]
+    header = [*imports, *shims]
+    # Only a plain Relax build neither downloads tuning logs nor starts threads.
+    record = paths.named(verdict.path)
+    is_plain = (
+        record.dialect == "relax" and not record.in_torch and targets.named(spec.target) is targets.HOST
+    )
+    if not is_plain:
+        header.insert(0, _HEADER)
+    code = excerpts.without_stages(source.code).replace("\n\nmod = Module", "\nmod = Module")
+    parts = ["\n".join(header), code, "\n".join([*functions, main])]
     title = _TITLE.format(path=verdict.path, status=verdict.status)
     return title + "\n" + excerpts.with_first_import("\n\n".join(filter(None, parts))) + "\n"
 

@@ -91,7 +91,9 @@ def _describe_relax(mod: Any, printed: str) -> Description:
     reached = reach_of(main.body, mod, "relax").functions
     has_more = any(name_of(name) not in {"main", *reached} for name in mod.get_global_vars())
     # A case holds neither main's attributes nor a side effect, such as an assertion.
-    has_more = has_more or not main.is_pure or bool(set(dict(main.attrs or {})) - {"global_symbol", "num_input"})
+    has_more = (
+        has_more or not main.is_pure or bool(set(dict(main.attrs or {})) - {"global_symbol", "num_input"})
+    )
     functions = _functions(walker, mod, reached, "relax")
     dataflow = graphs.has_dataflow(main.body)
     return Description(params, statements, dataflow, functions, listing.members, listing.preamble, has_more)
