@@ -6,14 +6,27 @@ import resource
 import signal
 import sys
 import traceback
+from typing import Any
 
 import typer
+from typer.core import TyperGroup
 
 from difftest.base.errors import BadInput, HarnessError
 from difftest.base.escapes import visible
 from difftest.cli import corpus, export, files, fuzz, installs, models, ops, report
 
+
+class _Commands(TyperGroup):
+    def invoke(self, ctx: Any) -> Any:
+        try:
+            return super().invoke(ctx)
+        except EOFError as error:
+            # Typer takes this for a prompt that the user left, and exits 1, which here means a finding.
+            raise RuntimeError("a file or a connection ended early") from error
+
+
 app = typer.Typer(
+    cls=_Commands,
     help="Differential testing for the TVM compiler.\n\n"
     "Exit codes: 0 nothing new; 1 a new finding; 2 bad usage or a bad file; "
     "3 a broken install, a fault of difftest, or nothing was compared.",
