@@ -70,7 +70,10 @@ def test_every_op_survives_export_and_import(session, tvm):
     for i, (name, op) in enumerate(OPS.items()):
         if name == "memory.view":
             continue  # TVM gives it a null operand, which only the export can see, and refuses.
-        case = single(name, op.dtypes[i % len(op.dtypes)], 2 + i % 3, i) or single(name, op.dtypes[0], 2, 0)
+        dtype = op.dtypes[i % len(op.dtypes)]
+        if dtype == "bfloat16" and tvm.release == "0.19":
+            dtype = op.dtypes[0]  # That release cannot take one from NumPy.
+        case = single(name, dtype, 2 + i % 3, i) or single(name, op.dtypes[0], 2, 0)
         for verdict in session.check(tvm, case, own_paths(tvm), "fast") if case else ():
             assert verdict.stage != Stage.OP_LIST, (name, verdict.message)
             compared |= {name} if verdict.status == "compared" else set()

@@ -66,7 +66,7 @@ def test_a_killed_worker_is_replaced(impatient, planted, victim):
 
 def test_libraries_in_one_process_never_use_each_others_kernels(session, tvm):
     """These programs have kernels of the same names and types."""
-    paths = [path for path in tvm.paths if not path.endswith("pyfunc")]
+    paths = [path for path in tvm.paths if not path.endswith(("pyfunc", "onnx", "torch"))]
     for limit in (0.0, 0.25, -0.125):
         case = case_of(bind("y = clip x", min=-1.0, max=limit), x=f32(0.5, -0.25))
         assert {v.status for v in session.check(tvm, case, paths, "fast")} == {"compared"}

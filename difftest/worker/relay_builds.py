@@ -99,6 +99,8 @@ def vm(mod: Any, target: Any) -> Any:
     if "?" in _text(mod, target):  # A size that is known only at run time.
         with _without(*_SIMPLIFYING), kernels.unchecked(None):
             executable = paths.relay_vm_build(_simplified(mod, target), target)
+        if not executable.primitive_ops:
+            return executable  # All was folded. The library is then an empty C file, which `ld` cannot take.
         library = linking.linked(executable.lib)
     else:
         compiler, functions = relay.vm.VMCompiler(), _functions(_lowered(mod, target)[0], relay.Function)
