@@ -31,6 +31,7 @@ from difftest.campaign.checking import check_program
 from difftest.campaign.plan import Plan
 from difftest.campaign.results import Results
 from difftest.campaign.tally import Tally
+from difftest.catalog.paths import PROGRAMS, named
 from difftest.generate.cases import build_case
 from difftest.ir.spec import Spec
 from difftest.ops.registry import OPS, calls
@@ -110,10 +111,16 @@ def screen(tvm: ProbedInstall, paths: Sequence[str], shortcuts: bool, rate: Rate
             rate.ops += sum(len(calls(case.program)) for _, case in cases)
 
 
+def program_paths(tvm: ProbedInstall) -> list[str]:
+    """Models and schedules have benchmarks of their own."""
+    return [path for path in tvm.paths if named(path).takes == PROGRAMS]
+
+
 def against_naive(name: str, paths: Sequence[str] | None) -> Rate:
     """The two take turns, so that both meet the same machine. What the reference remembers helps the naive loop."""
     tvm, fast, naive = probing.probe(installs.find(name)), Rate(), Rate()
-    loops = screen(tvm, paths or tvm.paths, True, fast), screen(tvm, paths or tvm.paths, False, naive)
+    paths = paths or program_paths(tvm)
+    loops = screen(tvm, paths, True, fast), screen(tvm, paths, False, naive)
     for _ in zip(*loops, strict=True):
         pass
     print(f"  one stock build for each path: {naive}\n  default: {fast}")
@@ -146,7 +153,9 @@ def size() -> None:
             ops, start = 0, time.process_time()
             for seed in range(100 * turn, 100 * turn + 100 // count):
                 case = build_case(random.Random(seed).randrange, min_ops=count, max_ops=count, spec=Spec())
-                check_program(screener, Tally(), {tvm: tvm.paths}, case, "fast", trim=True, avoid=True)
+                check_program(
+                    screener, Tally(), {tvm: program_paths(tvm)}, case, "fast", trim=True, avoid=True
+                )
                 ops += len(calls(case.program))
             return (time.process_time() - start) / ops * 1000
 
