@@ -9,11 +9,11 @@ from dataclasses import replace
 from functools import cache
 from typing import Any
 
-from hypothesis import HealthCheck, Phase, Verbosity, given, reject, seed, settings
+from hypothesis import reject
 from hypothesis import strategies as st
 
 from difftest.base.errors import BadInput, unknown
-from difftest.generate import shaped, structure
+from difftest.generate import seeded, shaped, structure
 from difftest.generate.builder import Rejected
 from difftest.generate.choices import BASE
 from difftest.generate.operands import Generator
@@ -181,20 +181,8 @@ def _favoured(seed_number: int, index: int, ops: Sequence[str]) -> list[str]:
 def batch(seed_number: int, index: int, count: int, ops: Sequence[str] = tuple(OPS)) -> list[Case]:
     """Up to `count` distinct programs. They depend on the arguments alone."""
     found: dict[str, Case] = {}
-
-    @seed(f"{seed_number}/{index}")
-    @settings(
-        max_examples=count + 1,
-        database=None,
-        deadline=None,
-        phases=[Phase.generate],
-        suppress_health_check=list(HealthCheck),
-        verbosity=Verbosity.quiet,
-    )
-    @given(_cases(ops=ops, favoured=_favoured(seed_number, index, ops)))
-    def collect(case: Case) -> None:
+    strategy = _cases(ops=ops, favoured=_favoured(seed_number, index, ops))
+    for case in seeded.examples(strategy, f"{seed_number}/{index}", count + 1):
         found.setdefault(case.program_digest, case)
-
-    collect()
     # Hypothesis always begins with the simplest example, which would be much the same in every batch.
     return list(found.values())[1:]

@@ -5,14 +5,13 @@ from __future__ import annotations
 from collections.abc import Callable, Sequence
 from dataclasses import replace
 
-from hypothesis import HealthCheck, Phase, Verbosity, given, seed, settings
 from hypothesis import strategies as st
 
 from difftest.catalog import schedules
 from difftest.catalog.pipelines import FUSING
 from difftest.catalog.targets import TARGETS, Target
 from difftest.edit import edits
-from difftest.generate import kernels, traces
+from difftest.generate import kernels, seeded, traces
 from difftest.generate.choices import BASE, Choices
 from difftest.generate.operands import Generator
 from difftest.ir import dtypes
@@ -114,22 +113,7 @@ def _kernels(draw: st.DrawFn, targets: Sequence[Target]) -> list[Case]:
 
 
 def _examples(strategy: st.SearchStrategy[list[Case]], key: str, count: int) -> list[Case]:
-    found: list[list[Case]] = []
-
-    @seed(key)
-    @settings(
-        max_examples=count + 1,
-        database=None,
-        deadline=None,
-        phases=[Phase.generate],
-        suppress_health_check=list(HealthCheck),
-        verbosity=Verbosity.quiet,
-    )
-    @given(strategy)
-    def collect(cases: list[Case]) -> None:
-        found.append(cases)
-
-    collect()
+    found = seeded.examples(strategy, key, count + 1)
     # Hypothesis always begins with the simplest example, which would be the same in every batch.
     return [case for cases in found[1:] for case in cases]
 

@@ -7,11 +7,11 @@ import math
 import random
 from collections.abc import Iterator, Sequence
 
-from hypothesis import HealthCheck, Phase, Verbosity, given, seed, settings
 from hypothesis import strategies as st
 
 from difftest.base.errors import BadInput
 from difftest.edit import models
+from difftest.generate import seeded
 from difftest.generate.choices import Choices
 from difftest.generate.models import compositions, relatives, variations
 from difftest.generate.models.variations import Drawing, Tests, accepted
@@ -119,22 +119,8 @@ def batch(seed_number: int, index: int, tests: Tests, ops: Sequence[str]) -> lis
     """Models for the next few of `ops`. They depend on the arguments alone."""
     share, found = _share(seed_number, index, ops), list[Case]()
     for op in share:
-        drawn: list[Case | None] = []
-
-        @seed(f"{seed_number}/{index}/{op}")
-        @settings(
-            max_examples=math.ceil(_MODELS_IN_A_BATCH / len(share)) + 1,
-            database=None,
-            deadline=None,
-            phases=[Phase.generate],
-            suppress_health_check=list(HealthCheck),
-            verbosity=Verbosity.quiet,
-        )
-        @given(strategy(tests, [op], ops))
-        def collect(case: Case | None) -> None:
-            drawn.append(case)  # noqa: B023
-
-        collect()
+        count = math.ceil(_MODELS_IN_A_BATCH / len(share)) + 1
+        drawn = seeded.examples(strategy(tests, [op], ops), f"{seed_number}/{index}/{op}", count)
         # Hypothesis begins with the op's first test as it stands, which only the first turn needs.
         is_first_turn = index * len(share) < len(ops)
         found += filter(None, drawn if is_first_turn else drawn[1:])
