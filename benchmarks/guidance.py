@@ -24,7 +24,7 @@ from difftest.bugs import known, presence
 from difftest.campaign import usage
 from difftest.campaign.plan import Plan
 from difftest.campaign.tasks import Check, Memory, TaskRunner
-from difftest.catalog.paths import PROGRAMS, named
+from difftest.catalog.paths import taking_programs
 from difftest.ops.registry import OPS
 from difftest.runner import installs, probing
 from difftest.runner.installs import Install
@@ -79,8 +79,7 @@ def main() -> None:
         bugs = {tvm.name: presence.candidates(tvm, known.load())}
         session.run_script(tvm, "")  # TVM starts before the clock does.
         for seed in seeds:
-            paths = [path for path in tvm.paths if named(path).takes == PROGRAMS]
-            task_runner = TaskRunner(Plan(seed, {tvm: paths}, tuple(OPS), bugs), session)
+            task_runner = TaskRunner(Plan(seed, {tvm: taking_programs(tvm.paths)}, tuple(OPS), bugs), session)
             for name, guide in (("unguided", None), ("guided", Guide())):
                 programs, found = arm(task_runner, guide, log, seconds)
                 print(

@@ -31,7 +31,7 @@ from difftest.campaign.checking import check_program
 from difftest.campaign.plan import Plan
 from difftest.campaign.results import Results
 from difftest.campaign.tally import Tally
-from difftest.catalog.paths import PROGRAMS, named
+from difftest.catalog.paths import taking_programs
 from difftest.generate.cases import build_case
 from difftest.ir.spec import Spec
 from difftest.ops.registry import OPS, calls
@@ -111,15 +111,10 @@ def screen(tvm: ProbedInstall, paths: Sequence[str], shortcuts: bool, rate: Rate
             rate.ops += sum(len(calls(case.program)) for _, case in cases)
 
 
-def program_paths(tvm: ProbedInstall) -> list[str]:
-    """Models and schedules have benchmarks of their own."""
-    return [path for path in tvm.paths if named(path).takes == PROGRAMS]
-
-
 def against_naive(name: str, paths: Sequence[str] | None) -> Rate:
     """The two take turns, so that both meet the same machine. What the reference remembers helps the naive loop."""
     tvm, fast, naive = probing.probe(installs.find(name)), Rate(), Rate()
-    paths = paths or program_paths(tvm)
+    paths = paths or taking_programs(tvm.paths)
     loops = screen(tvm, paths, True, fast), screen(tvm, paths, False, naive)
     for _ in zip(*loops, strict=True):
         pass
@@ -154,7 +149,7 @@ def size() -> None:
             for seed in range(100 * turn, 100 * turn + 100 // count):
                 case = build_case(random.Random(seed).randrange, min_ops=count, max_ops=count, spec=Spec())
                 check_program(
-                    screener, Tally(), {tvm: program_paths(tvm)}, case, "fast", trim=True, avoid=True
+                    screener, Tally(), {tvm: taking_programs(tvm.paths)}, case, "fast", trim=True, avoid=True
                 )
                 ops += len(calls(case.program))
             return (time.process_time() - start) / ops * 1000

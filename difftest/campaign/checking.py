@@ -12,7 +12,7 @@ from difftest.bugs import steering
 from difftest.bugs.matchers import Matcher
 from difftest.campaign.tally import Tally, ops_of
 from difftest.catalog import routing, targets
-from difftest.catalog.paths import PATHS, PROGRAMS
+from difftest.catalog.paths import PATHS, taking_programs
 from difftest.generate.targeting import for_target
 from difftest.ir.case import Case
 from difftest.ir.stages import Stage
@@ -54,7 +54,7 @@ def for_programs(where: PathsByInstall) -> PathsByInstall:
     """Only the paths that take programs."""
     chosen = {}
     for tvm, paths in where.items():
-        if own := [path for path in paths if PATHS[path].takes == PROGRAMS]:
+        if own := taking_programs(paths):
             chosen[tvm] = own
     return chosen
 

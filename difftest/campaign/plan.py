@@ -10,7 +10,7 @@ from difftest.bugs.known import KnownBug
 from difftest.campaign import importing
 from difftest.campaign.checking import PathsByInstall, check_program, for_programs
 from difftest.campaign.tally import Tally
-from difftest.catalog.paths import PATHS, PROGRAMS, SCHEDULES
+from difftest.catalog.paths import PATHS, PROGRAMS, SCHEDULES, taking_programs
 from difftest.catalog.targets import HOST
 from difftest.generate import schedules
 from difftest.generate.cases import batch
@@ -180,6 +180,6 @@ class Plan:
             return self.paths
         where = dict(self.paths)
         for tvm, paths in self.paths.items():
-            if set(paths) >= {path for path in tvm.paths if PATHS[path].takes == PROGRAMS}:
+            if set(paths) >= set(taking_programs(tvm.paths)):
                 where[tvm] = [path for path in paths if not PATHS[path].sampled]
         return where

@@ -5,6 +5,7 @@ A path travels as its name, in verdicts, matchers and files. `named` gives its r
 
 from __future__ import annotations
 
+from collections.abc import Iterable
 from dataclasses import dataclass
 from enum import Enum
 from functools import cached_property
@@ -213,6 +214,11 @@ def dialect_of(name: str) -> str:
 
 def of_kind(dialect: str, kind: Kind) -> list[str]:
     return [path.name for path in _RECORDS if (path.dialect, path.kind) == (dialect, kind)]
+
+
+def taking_programs(names: Iterable[str]) -> list[str]:
+    """Those of these paths that take programs, and not models or schedules."""
+    return [name for name in names if named(name).takes == PROGRAMS]
 
 
 def vm_of(dialect: str) -> str:

@@ -7,7 +7,7 @@ from collections.abc import Mapping
 from pathlib import Path
 
 from difftest.campaign import importing
-from difftest.catalog.paths import PATHS, PROGRAMS, Kind
+from difftest.catalog.paths import PATHS, Kind, taking_programs
 from difftest.commands import importer_ops, setup, support
 from difftest.generate.cases import checked_names
 from difftest.ir import frameworks
@@ -51,13 +51,13 @@ def run(tvm: str, paths: list[str] | None, only: list[str] | None, write: Path |
     if only:
         where = importing.paths_for(only, where)
     ((install, chosen),) = setup.with_frameworks(where).items()
-    for_programs = [path for path in chosen if PATHS[path].takes == PROGRAMS]
+    program_paths = taking_programs(chosen)
     table: dict[str, dict[str, dict[str, str]]] = {}
     importers = {}
     with Session() as session:
-        for name in names if for_programs else ():
+        for name in names if program_paths else ():
             terminal.progress(f"{len(table)} of {len(names)} ops")
-            table[name] = support.measure(session, install, name, for_programs)
+            table[name] = support.measure(session, install, name, program_paths)
         for path in chosen:
             if PATHS[path].kind is Kind.IMPORTER and not write:  # A snapshot holds only our own ops.
                 importers[path] = importer_ops.measure(session, install, path, theirs)

@@ -18,7 +18,7 @@ from difftest.campaign.broad import BroadPlan
 from difftest.campaign.checking import PathsByInstall
 from difftest.campaign.plan import Plan
 from difftest.campaign.tally import Tally
-from difftest.catalog.paths import PATHS, PROGRAMS, SCHEDULES, vm_of
+from difftest.catalog.paths import PATHS, PROGRAMS, SCHEDULES, taking_programs, vm_of
 from difftest.catalog.schedules import trace_of
 from difftest.catalog.targets import HOST
 from difftest.generate import aimed, schedules
@@ -129,7 +129,7 @@ class AimedPlan(BroadPlan):
             wanted.update(vm_of(path.dialect) for path in PATHS.values() if path.takes == PROGRAMS)
         where = {}
         for tvm, paths in usual.items():
-            of_programs = [path for path in paths if PATHS[path].takes == PROGRAMS]
+            of_programs = taking_programs(paths)
             spared = set(of_programs) - wanted if wanted.intersection(of_programs) else set()
             where[tvm] = [path for path in paths if path not in spared]
         return where
