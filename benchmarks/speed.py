@@ -2,8 +2,8 @@
 
     python benchmarks/speed.py [--seed N] [PART...]
 
-The parts are relax, relay, size, start, jobs, faults and soak. On a slow core, the last two take 45 minutes
-each, and the others 45 together. `relay` installs NNSmith into an environment of its own. Only `start` and `jobs` need a
+The parts are relax, relay, size, start, jobs and faults. On a slow core, the last takes 45 minutes,
+and the others 45 together. `relay` installs NNSmith into an environment of its own. Only `start` and `jobs` need a
 quiet machine.
 """
 
@@ -40,7 +40,7 @@ from difftest.runner.probing import ProbedInstall
 from difftest.runner.session import Session
 from difftest.triage.triager import Triager
 
-SEED, STARTS, SOAK_PROGRAMS = 0, 5, 10_000
+SEED, STARTS = 0, 5
 # Of eight batches, one avoids no known bug. A turn is counted in programs.
 BATCHES, TURN = 8, 12
 SIZES, SIZE_TURNS = (10, 100), 30
@@ -203,33 +203,7 @@ def faults() -> None:
     planted.compare(SEED)
 
 
-def memory(process: psutil.Process) -> tuple[int, int]:
-    """In MiB, the proportional set size of a run: on its own install, and with the others that try a finding."""
-    sizes = [(p.cmdline()[:1] == [sys.executable], p.memory_full_info().pss) for p in tree(process)]
-    return sum(size for own, size in sizes if own) >> 20, sum(size for _, size in sizes) >> 20
-
-
-def soak() -> None:
-    out, samples = Path(tempfile.mkdtemp(prefix="soak-")), list[tuple[int, float, int, int]]()
-    print(f"One job for {SOAK_PROGRAMS} programs, in {out}", flush=True)
-    options = ["--tvm", "default", "--jobs", "1", "--time", "10h", "--seed", str(SEED), "--out", out]
-    with planted.interruptible([*FUZZ, *options]) as run:
-        process, programs = psutil.Process(run.pid), 0
-        while run.poll() is None and programs < SOAK_PROGRAMS:
-            time.sleep(5)
-            # A worker may be replaced meanwhile, or nothing is saved yet.
-            with contextlib.suppress(psutil.Error, OSError, KeyError):
-                programs = json.loads((out / "campaign.json").read_text())["counts"]["totals"]["programs"]
-                samples.append((programs, cpu(process), *memory(process)))
-    for fifth in range(5):
-        counts, clock, own, every = zip(*samples[len(samples) * fifth // 5 : len(samples) * (fifth + 1) // 5])
-        print(
-            f"  up to program {counts[-1]}: {(counts[-1] - counts[0]) / (clock[-1] - clock[0]):.2f} per CPU-second; "
-            f"median {statistics.median(every):.0f} MiB, most {max(own)}, or with other installs {max(every)}"
-        )
-
-
-PARTS = {part.__name__: part for part in (relax, relay, size, start, jobs, faults, soak)}
+PARTS = {part.__name__: part for part in (relax, relay, size, start, jobs, faults)}
 
 if __name__ == "__main__":
     parser = argparse.ArgumentParser(description="Measures speed and memory.")

@@ -53,15 +53,31 @@ def test_the_paths_after_a_crash_still_run(impatient, planted):
     assert statuses(impatient, planted, "cosh", ["relax.vm", "relax.text"]) == ["crash", "compared"]
 
 
+def victim_of(worker, victim):
+    return worker.child_pid if victim == "child" else worker._server.pid
+
+
 @pytest.mark.parametrize("victim", ["child", "server"])
-def test_a_killed_worker_is_replaced(impatient, planted, victim):
+@pytest.mark.parametrize("harm", [signal.SIGKILL, signal.SIGSTOP])
+def test_a_worker_that_is_killed_or_stopped_changes_no_verdict(impatient, planted, victim, harm):
     statuses(impatient, planted, "exp")
-    worker = impatient.worker(planted)
-    pid = worker.child_pid if victim == "child" else worker._server.pid
-    threading.Timer(1, os.kill, (pid, signal.SIGKILL)).start()
-    (verdict,) = impatient.check(planted, one("sinh"), ["relax.vm"])
-    assert (verdict.status, verdict.message.split()[0]) == ("crash", "SIGKILL")
-    assert statuses(impatient, planted, "exp") == ["compared"] * 3
+    os.kill(victim_of(impatient.worker(planted), victim), harm)
+    assert statuses(impatient, planted, "cos", ["relax.vm"]) == ["wrong-value"]
+    assert statuses(impatient, planted, "exp", ["relax.vm"], "alone") == ["compared"]
+
+
+def test_a_kill_in_the_middle_of_a_check_is_not_taken_for_its_result(impatient, planted):
+    statuses(impatient, planted, "exp")
+    threading.Timer(1, os.kill, (impatient.worker(planted).child_pid, signal.SIGKILL)).start()
+    assert statuses(impatient, planted, "sinh", ["relax.vm"]) == ["timeout"]
+
+
+def test_a_server_that_is_killed_while_it_imports_tvm_is_started_again(planted):
+    with Session() as session:
+        worker = session.worker(planted)
+        worker.start()
+        os.kill(victim_of(worker, "server"), signal.SIGKILL)
+        assert statuses(session, planted, "exp", ["relax.vm"]) == ["compared"]
 
 
 def test_libraries_in_one_process_never_use_each_others_kernels(session, tvm):

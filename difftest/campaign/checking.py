@@ -22,7 +22,6 @@ from difftest.runner.probing import ProbedInstall
 from difftest.runner.session import Route, Session
 from difftest.subjects.programs import ProgramSubject
 from difftest.subjects.subject import Subject
-from difftest.triage import confirmation
 from difftest.triage.triager import Triager
 
 PathsByInstall = Mapping[ProbedInstall, Sequence[str]]
@@ -95,9 +94,7 @@ def check_subject(session: Session, tally: Tally, where: PathsByInstall, subject
     done = []
     for tvm, chosen in where.items():
         if paths := [path for path in subject.paths(tvm) if path in chosen]:
-            done.append(
-                Checked(tvm, subject, confirmation.check(session, tvm, subject, paths, "stock"), "stock")
-            )
+            done.append(Checked(tvm, subject, subject.check(session, tvm, paths, "stock"), "stock"))
     _count(session, tally, done, {})
     return done
 
@@ -156,7 +153,7 @@ def check_program(
             for path in steered:
                 routes["stock" if path in stock else route].append(path)
             for own, paths in routes.items():
-                done.append(Checked(tvm, subject, confirmation.check(session, tvm, subject, paths, own), own))
+                done.append(Checked(tvm, subject, subject.check(session, tvm, paths, own), own))
     done.sort(key=lambda checked: list(where).index(checked.tvm))
     tally.count_program(case)
     tally.totals["steered"] += int(bool(steered_paths))

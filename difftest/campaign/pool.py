@@ -19,11 +19,11 @@ from typing import Any, NoReturn, Protocol
 import psutil
 
 from difftest.base.errors import BadInput, HarnessError
+from difftest.base.processes import die_with_parent
 from difftest.campaign.plan import Plan
 from difftest.campaign.tasks import Done, Generate, Task, TaskRunner, session_for
 from difftest.campaign.usage import Usage
 from difftest.triage.findings import Finding
-from difftest.worker.server import die_with_parent
 
 _PARTING_SECONDS = 5
 _WAKING_SECONDS = 3  # A job that is silent for this long may have been stopped.

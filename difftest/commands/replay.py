@@ -28,7 +28,6 @@ from difftest.subjects import deep
 from difftest.subjects.modules import ModuleSubject
 from difftest.subjects.programs import ProgramSubject
 from difftest.subjects.subject import Subject
-from difftest.triage import confirmation
 from difftest.triage.contrast import Contrast
 from difftest.triage.triager import Triager
 
@@ -133,7 +132,7 @@ def _inspected(session: Session, results: Results, checked: Checked, verdict: Ve
         return []
     results.tally.totals.update(ops_in_depth=inspection.ops, ops_judged_in_depth=inspection.judged_ops)
     for suspect in inspection.suspects:
-        (own,) = confirmation.check(session, checked.tvm, suspect, [verdict.path], "stock")
+        (own,) = suspect.check(session, checked.tvm, [verdict.path], "stock")
         if own.failed:
             results.tally.count_paths({own.path: ["failed"]})
             return [Checked(checked.tvm, suspect, [own], "stock")]

@@ -13,7 +13,7 @@ import tempfile
 import time
 from dataclasses import dataclass, replace
 from pathlib import Path
-from typing import IO, TypeVar
+from typing import IO, Any, TypeVar
 
 import difftest.worker
 from difftest.base.errors import HarnessError
@@ -35,7 +35,10 @@ ENVIRONMENT = {
 Note = TypeVar("Note")
 
 _START_SECONDS = 300
+_STARTS = 3  # Of a server that is killed before its child is ready.
 _WATCH_SECONDS = 0.25
+# TVM never ends a process with these, so they come from outside.
+_KILLS = (signal.SIGKILL.name, signal.SIGTERM.name)
 _REQUESTS_PER_CHILD = 240  # TVM leaks, and a wild write should not outlive many cases.
 
 
@@ -70,6 +73,10 @@ def _appended() -> IO[bytes]:
     file = tempfile.TemporaryFile("a+b", buffering=0)  # noqa: SIM115
     fcntl.fcntl(file, fcntl.F_SETFL, os.O_APPEND)
     return file
+
+
+def _how_it_ended(code: int) -> str:
+    return signal.Signals(-code).name if code < 0 else f"exit code {code}"
 
 
 class Worker:
@@ -113,14 +120,38 @@ class Worker:
                 self._release()
                 raise HarnessError(f"cannot start {self.install.python}: {error.strerror}") from None
 
+    def _wake(self) -> None:
+        """Undo any SIGSTOP of the server or of the child's group. A process that is running takes no notice."""
+        if self._server is not None:
+            self._server.send_signal(signal.SIGCONT)
+        if self.child_pid:
+            with contextlib.suppress(ProcessLookupError):
+                os.killpg(self.child_pid, signal.SIGCONT)
+
+    def _hear_from_server(self) -> Any:
+        deadline = time.monotonic() + _START_SECONDS
+        while True:
+            try:
+                return self._control.receive(_WATCH_SECONDS)
+            except TimeoutError:
+                if time.monotonic() > deadline:
+                    raise
+                self._wake()
+
     def _await_server(self) -> None:
+        """Raises EOFError if it was killed from outside."""
         self.start()
         if self._ready:
             return
+        assert self._server is not None
         try:
-            problem = self._control.receive(_START_SECONDS).problem
-        except (EOFError, TimeoutError):
-            problem = self.output() or "the process ended or hung"
+            problem = self._hear_from_server().problem
+        except TimeoutError:
+            problem = self.output() or "the process hung"
+        except EOFError:
+            if _how_it_ended(self._server.wait()) in _KILLS:
+                raise
+            problem = self.output() or "the process ended"
         if problem:
             self.close()
             raise HarnessError(f"{self.install.python} cannot import TVM: {problem}")
@@ -136,22 +167,25 @@ class Worker:
         for framework, is_loaded in self._frameworks.items():
             if not is_loaded:
                 self._control.socket.sendall(b"warm" + framework.encode())
-                self._control.receive(_START_SECONDS)
+                self._hear_from_server()
                 self._frameworks[framework] = True
 
     def _fork(self) -> Channel:
-        for _ in range(2):
-            self._await_server()
+        for _ in range(_STARTS):
             ours, theirs = socket.socketpair()
             try:
                 with theirs:
+                    self._await_server()
                     self._load_frameworks()
                     socket.send_fds(self._control.socket, [b"fork%d" % self.limits.memory], [theirs.fileno()])
-                self.child_pid, self._served = self._control.receive(_START_SECONDS).pid, 0
+                self.child_pid, self._served = self._hear_from_server().pid, 0
                 return Channel(ours)
             except (OSError, EOFError):
                 ours.close()
                 self.close()
+            except HarnessError:
+                ours.close()
+                raise
         raise HarnessError(f"the worker of {self.install.name} keeps dying")
 
     def retire(self) -> int | None:
@@ -161,13 +195,20 @@ class Worker:
         child, self._child, self.child_pid = self._child, None, 0
         try:
             self._control.socket.sendall(b"reap")
-            return int(self._control.receive(_START_SECONDS).code)
+            return int(self._hear_from_server().code)
         except (OSError, EOFError):
             return -signal.SIGKILL  # The server is gone too; the next fork replaces it.
         finally:
             child.socket.close()
 
     def request(self, request: Request, patience: float = 1) -> Reply:
+        """A child that was killed from outside has said nothing about TVM, so another gets a second try."""
+        reply = self._ask(request, patience)
+        if reply.ending and reply.ending.status == "crash" and reply.ending.message.startswith(_KILLS):
+            return self._ask(request, patience)
+        return reply
+
+    def _ask(self, request: Request, patience: float) -> Reply:
         if self._served >= _REQUESTS_PER_CHILD:
             self.retire()
         self._child = child = self._child or self._fork()
@@ -176,6 +217,7 @@ class Worker:
         self._journal.file.truncate(0)
         seconds, ending, stopped = self.limits.seconds * patience, None, None
         try:
+            self._wake()  # A large request would block on a child that was stopped while idle.
             child.socket.settimeout(seconds)
             child.send(request)
             ending = self._await_answer(child, seconds).ending
@@ -183,8 +225,7 @@ class Worker:
             self.retire()
             stopped = Outcome("timeout", message=f"no answer within {seconds:g} s")
         except (EOFError, ConnectionError):
-            code = self.retire() or 0
-            how = signal.Signals(-code).name if code < 0 else f"exit code {code}"
+            how = _how_it_ended(self.retire() or 0)
             stopped = Outcome("crash", message=f"{how}\n{self.output()}".strip())
         notes = self._journal.read()
         if stopped:
@@ -204,6 +245,7 @@ class Worker:
                     size, since = self._journal.size(), time.monotonic()
                 elif time.monotonic() - since >= seconds:
                     raise
+                self._wake()
 
     def output(self, most: int = 4000) -> str:
         """The end of what TVM printed during the last request."""
@@ -213,6 +255,7 @@ class Worker:
     def close(self) -> None:
         if self._server is None:
             return
+        self._wake()
         server, self._server = self._server, None
         if self._child is not None:
             self._child.socket.close()

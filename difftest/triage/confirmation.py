@@ -2,7 +2,6 @@
 
 from __future__ import annotations
 
-from collections.abc import Sequence
 from dataclasses import replace
 
 from difftest.catalog import paths as known_paths
@@ -20,20 +19,6 @@ _FIRST_RUNS, _FLAKY_RUNS = 3, 10
 Failing = tuple[Subject, Verdict]
 
 
-def check(
-    session: Session,
-    tvm: ProbedInstall,
-    subject: Subject,
-    paths: Sequence[str],
-    route: Route,
-    patience: float = 1,
-) -> list[Verdict]:
-    """A worker that was killed from outside has said nothing about the subject, so it gets a second try."""
-    verdicts = subject.check(session, tvm, paths, route, patience)
-    killed = any(v.status == "crash" and v.message.startswith(("SIGKILL", "SIGTERM")) for v in verdicts)
-    return subject.check(session, tvm, paths, route, patience) if killed else verdicts
-
-
 def rerun(
     session: Session,
     tvm: ProbedInstall,
@@ -46,7 +31,7 @@ def rerun(
     paths, original = [failure.path], known_paths.named(failure.path).reloads
     if original and failure.status == "round-trip":
         paths.append(original)
-    return check(session, tvm, subject, paths, route, patience)[0]
+    return subject.check(session, tvm, paths, route, patience)[0]
 
 
 def alone(session: Session, tvm: ProbedInstall, subject: Subject, failure: Verdict) -> Failing | None:
@@ -77,7 +62,7 @@ def on_every_path(
     if failure.status == "timeout" or not others:
         return [failure], [failure]
     session.worker(tvm).retire()
-    verdicts = check(session, tvm, subject, subject.paths_beside(failure.path, tvm), "stock")
+    verdicts = subject.check(session, tvm, subject.paths_beside(failure.path, tvm), "stock")
     verdicts = [failure if verdict.path == failure.path else verdict for verdict in verdicts]
     return verdicts, [verdict for verdict in verdicts if verdict.is_like(failure)]
 

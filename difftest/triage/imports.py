@@ -22,7 +22,6 @@ from difftest.runner.probing import ProbedInstall
 from difftest.runner.session import Session
 from difftest.subjects.programs import ProgramSubject
 from difftest.subjects.subject import Subject
-from difftest.triage import confirmation
 from difftest.triage.confirmation import Failing
 
 _MOST_OPS = 12  # Our reference takes long over a real model, so such a one is reduced first.
@@ -68,7 +67,7 @@ def compilers_part(
     origin = f"The compiler is at fault, and not the importer: {failure.path} makes a right module of {ops}."
     module = ProgramSubject(imported, origin=f"{subject.origin} {origin}".strip())
     vm = paths.vm_of(paths.dialect_of(failure.path))
-    (verdict,) = confirmation.check(session, tvm, module, [vm], "stock")
+    (verdict,) = module.check(session, tvm, [vm], "stock")
     return (module, verdict) if verdict.failed else None
 
 
@@ -122,7 +121,7 @@ def decomposed_part(
         part = ProgramSubject(reference.retyped(whole), origin=subject.origin)
     except BadInput:
         return None
-    (verdict,) = confirmation.check(session, tvm, part, [failure.path], "fast")
+    (verdict,) = part.check(session, tvm, [failure.path], "fast")
     return (part, verdict) if verdict.signature == failure.signature else None
 
 

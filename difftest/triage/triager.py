@@ -174,7 +174,7 @@ class Triager:
         if cut is None or cut.case.digest == subject.case.digest:
             # Nothing is left to hide behind the first on its paths. Other failures stand on their own.
             return subject, [v for v in failures if not v.is_like(failures[0])]
-        verdicts = confirmation.check(self.session, tvm, cut, [v.path for v in failures], route)
+        verdicts = cut.check(self.session, tvm, [v.path for v in failures], route)
         return cut, [v for v in verdicts if v.failed]
 
     def _credit(self, tvm: ProbedInstall, suspect: KnownBug | str) -> None:

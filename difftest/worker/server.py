@@ -3,7 +3,6 @@
 from __future__ import annotations
 
 import contextlib
-import ctypes
 import gc
 import importlib
 import os
@@ -11,19 +10,12 @@ import resource
 import shutil
 import signal
 import socket
-import sys
 import traceback
 from collections.abc import Callable
 
+from difftest.base.processes import die_with_parent, wake_when_parent_dies
 from difftest.worker.messages import Forked, Ready, Reaped
 from difftest.worker.protocol import Channel, Journal
-
-_PR_SET_PDEATHSIG = 1
-
-
-def die_with_parent() -> None:
-    if sys.platform == "linux":
-        ctypes.CDLL(None).prctl(_PR_SET_PDEATHSIG, signal.SIGKILL)
 
 
 def _limit_memory(extra_bytes: int) -> None:
@@ -63,6 +55,7 @@ def _reap(pid: int) -> int:
 
 def main(descriptor: int, journal: int, scratch: str) -> None:
     """Serve until the harness closes the socket, as it does by dying."""
+    wake_when_parent_dies()
     control = socket.socket(fileno=descriptor)
     channel, child, forks = Channel(control), 0, 0
     gc.disable()  # The imports make little garbage, and collecting would take a tenth of their time.

@@ -12,6 +12,7 @@ from multiprocessing.connection import Connection
 from typing import Any, TypeVar
 
 from difftest.base.errors import BadInput, Undefined
+from difftest.base.processes import wake_when_parent_dies
 
 T = TypeVar("T")
 _MOST_SECONDS = 300
@@ -24,6 +25,7 @@ def _serve(connection: Connection) -> None:
     os.closerange(connection.fileno() + 1, os.sysconf("SC_OPEN_MAX"))
     signal.signal(signal.SIGINT, signal.SIG_IGN)
     signal.signal(signal.SIGTERM, signal.SIG_DFL)
+    wake_when_parent_dies()
     faulthandler.disable()
     while True:
         function, args = connection.recv()
@@ -60,11 +62,15 @@ _lock = threading.Lock()
 
 
 def _ask(child: _Child, function: Callable[..., Any], args: tuple[Any, ...]) -> tuple[Any, Exception | None]:
+    """The child is continued now and then, in case it was stopped from outside."""
+    os.kill(child.pid, signal.SIGCONT)
     child.connection.send((function, args))
-    if not child.connection.poll(_MOST_SECONDS):
-        raise EOFError
-    answer: tuple[Any, Exception | None] = child.connection.recv()
-    return answer
+    for _ in range(_MOST_SECONDS):
+        if child.connection.poll(1):
+            answer: tuple[Any, Exception | None] = child.connection.recv()
+            return answer
+        os.kill(child.pid, signal.SIGCONT)
+    raise EOFError
 
 
 def call(function: Callable[..., T], *args: Any) -> T:
