@@ -3,7 +3,7 @@
 The fault is in the entry's own op, pass, converter or importer, and has the entry's own symptom. The entry's reproducer
 is checked and triaged as `run` does it, up to the point where a reduction would begin.
 
-    python benchmarks/masking.py [EVERY]    # Takes one entry in EVERY.
+    python benchmarks/masking.py [NAME...]    # By default, every entry.
 """
 
 import os
@@ -55,7 +55,7 @@ def is_new(session, tvm, bugs, bug, path):
     return bool(new)
 
 
-def main(every):
+def main(names):
     folder, counts = Path(tempfile.mkdtemp()), Counter()
     switch, log = folder / "switch", folder / "log"
     switch.touch()
@@ -65,10 +65,10 @@ def main(every):
     tvm = probing.probe(installs.find("own"))
     bugs = presence.candidates(tvm, known.load())
     with Session() as session:
-        for bug in [bug for bug in bugs if bug.matcher.triggers and not presence.cannot_try(tvm, bug)][
-            ::every
-        ]:
-            if "timeout" in bug.matcher.symptoms:
+        for bug in bugs:
+            if not bug.matcher.triggers or "timeout" in bug.matcher.symptoms or presence.cannot_try(tvm, bug):
+                continue
+            if names and bug.name not in names:
                 continue
             path, results = presence.path_for(tvm, bug), []
             for fault in ("", fault_for(bug, path)):
@@ -77,10 +77,10 @@ def main(every):
                 results.append(is_new(session, tvm, bugs, bug, path))
             result = "caught" if results[1] else "hidden" if log.read_text() else "TVM fails before the fault"
             counts.update([result, "red with no fault" if results[0] else "green with no fault"])
-            if results[0] or result == "hidden":
+            if results[0] or result != "caught":
                 print(f"{bug.name}: {fault}: {result}{', and red with no fault' if results[0] else ''}")
     print(dict(counts))
 
 
 if __name__ == "__main__":
-    main(int(sys.argv[1]) if sys.argv[1:] else 1)
+    main(sys.argv[1:])

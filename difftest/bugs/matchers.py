@@ -12,6 +12,7 @@ from msgspec import Meta
 from difftest.base import records
 from difftest.base.errors import BadInput, unknown
 from difftest.base.memo import kept_with, memo
+from difftest.bugs.effects import EFFECTS
 from difftest.catalog import paths, pipelines, schedules
 from difftest.ir.case import Case
 from difftest.ir.outcome import SYMPTOMS
@@ -41,6 +42,7 @@ class Matcher:
     difference: one to be found in the text of a round trip that is not equal.
     passes: these are all in the spec. options: these settings of the spec have one of these values.
     trace: a regular expression to be found in the text of the trace, once that has been cut to what the failure needs.
+    gives: what the wrong elements of a culprit's result can be (see `effects`). Triage checks this, since it takes a run.
     broad: the triggers fit far more than the bug does, so generation does not avoid them.
     """
 
@@ -53,6 +55,7 @@ class Matcher:
     broad: bool = False
     difference: str = ""
     trace: str = ""
+    gives: tuple[str, ...] = ()
 
     @cached_property
     def ops(self) -> frozenset[str] | None:
@@ -121,6 +124,9 @@ class Matcher:
         for symptom in record.symptoms:
             if symptom not in SYMPTOMS:
                 raise unknown("symptom", symptom, SYMPTOMS)
+        for word in record.gives:
+            if word not in EFFECTS:
+                raise unknown("kind of wrong value", word, EFFECTS)
         for key in ("message", "difference", "trace"):
             try:
                 re.compile(getattr(record, key))
@@ -147,6 +153,7 @@ class _MatcherRecord(records.Record):
     broad: bool = False
     difference: str = ""
     trace: str = ""
+    gives: tuple[str, ...] = ()
 
 
 def _spelled_out(names: tuple[str, ...]) -> tuple[str, ...]:

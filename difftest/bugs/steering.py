@@ -5,6 +5,7 @@ from __future__ import annotations
 from collections.abc import Sequence
 from dataclasses import replace
 
+from difftest.bugs import cures
 from difftest.bugs.matchers import Matcher
 from difftest.catalog import targets
 from difftest.edit import edits
@@ -32,6 +33,13 @@ def _unwanted(
     return frozenset(names), bool(known - blocked)
 
 
+def _cured(case: Case, path: str, avoid: Sequence[Matcher]) -> Case:
+    for matcher in avoid:
+        if matcher.applies(case, path):
+            case = cures.cured(case, matcher)
+    return case
+
+
 def variants(
     case: Case, tvm: ProbedInstall, paths: Sequence[str], avoid: Sequence[Matcher]
 ) -> list[tuple[Case | None, dict[str, bool]]]:
@@ -43,8 +51,8 @@ def variants(
     if (spec := offered(case.spec, tvm)) != case.spec:
         case = replace(case, spec=spec)
     for path in paths:
-        current: Case | None = case
-        steered = False
+        current: Case | None = _cured(case, path, avoid)
+        steered = current is not case
         for _ in range(_ROUNDS):
             if current is None:
                 break

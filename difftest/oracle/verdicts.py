@@ -147,6 +147,14 @@ def differs(actual: Array, value: Value) -> Array:
     return np.asarray(~(close | (np.isnan(wide) & np.isnan(value.data))))
 
 
+def wrong_elements(actual: Array, value: Value) -> Array:
+    """Of a tensor of the right shape: those that are surely wrong, and indices that are out of range."""
+    wrong = differs(actual, value) & (value.doubt == SURE)
+    if value.extent is not None:
+        wrong = wrong | (actual < 0) | (actual >= value.extent)
+    return np.asarray(wrong)
+
+
 def _indices(wrong: Array, most: int) -> str:
     """Where the first wrong elements are, as the end of a message. A scalar has no index."""
     if not wrong.ndim:

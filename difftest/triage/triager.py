@@ -1,6 +1,6 @@
 """Explains every failure of a subject: as a known bug, as a finding already made, or as a new one.
 
-A failure is put down to a bug only if it goes away when that bug's trigger is cut out. Whatever still
+A failure is put down to a bug only if it goes away when that bug's trigger is cured or cut out. Whatever still
 fails then is explained in its turn, so that no bug can hide behind another. On an own build, a failure is
 old only if the nearest pinned release has it too.
 """
@@ -11,6 +11,7 @@ from collections.abc import Callable, Mapping, Sequence
 from functools import cache, partial
 from typing import NamedTuple
 
+from difftest.bugs import cures
 from difftest.bugs.known import KnownBug
 from difftest.bugs.matchers import Matcher
 from difftest.catalog.paths import dialect_of
@@ -20,7 +21,7 @@ from difftest.runner import machine
 from difftest.runner.probing import ProbedInstall
 from difftest.runner.session import Route, Session
 from difftest.subjects.subject import Subject
-from difftest.triage import confirmation, identity, imports, narrowing, torch_opinions, writeup
+from difftest.triage import confirmation, effects, identity, imports, narrowing, torch_opinions, writeup
 from difftest.triage.confirmation import Failing
 from difftest.triage.contrast import Contrast
 from difftest.triage.events import Event, Hit, Pending, Unconfirmed, describe
@@ -110,9 +111,9 @@ class Triager:
     ) -> tuple[KnownBug | str | None, set[str]]:
         """The known bug, or the folder of the finding, that the failure is put down to, and the bindings to blame."""
         for bug in self._known_for(tvm, subject):
-            if bug.matcher.recognises(subject.case, failure) and self._is_old(
-                tvm, subject, failure, route, bug
-            ):
+            if not bug.matcher.recognises(subject.case, failure):
+                continue
+            if self._is_due_to(tvm, subject, failure, route, bug):
                 return bug, bug.matcher.culprits(subject.case)
         for folder, matcher in self.learned:
             if not matcher.recognises(subject.case, failure):
@@ -131,10 +132,12 @@ class Triager:
             return None
         return self._inheritance.is_inherited(tvm, subject, failure, route)
 
-    def _is_old(
+    def _is_due_to(
         self, tvm: ProbedInstall, subject: Subject, failure: Verdict, route: Route, bug: KnownBug
     ) -> bool:
         """The bug's matcher takes the failure. On an own build that only proposes it."""
+        if effects.rules_out(self.session, tvm, subject, failure, route, bug.matcher):
+            return False
         inherited = self._inheritance.is_inherited(tvm, subject, failure, route, bug)
         if inherited:
             return True
@@ -154,7 +157,13 @@ class Triager:
                 if self.defer:
                     break
                 culprits = _working_names(self._investigate(tvm, subject, first, route, depth))
-            subject, failures = self._without(tvm, subject, culprits, failures, route)
+            changed = _without(subject, culprits, suspect.matcher if isinstance(suspect, KnownBug) else None)
+            if changed:
+                verdicts = changed.check(self.session, tvm, [v.path for v in failures], route)
+                subject, failures = changed, [v for v in verdicts if v.failed]
+            else:
+                # Nothing is left to hide behind the first on its paths. Other failures stand on their own.
+                failures = [v for v in failures if not v.is_like(first)]
             if suspect and not _persists(first, failures):
                 self._credit(tvm, suspect)
             if not failures:
@@ -163,19 +172,6 @@ class Triager:
             self.defer(tvm, subject, failures, route)
         else:
             self._investigate(tvm, subject, failures[0], route, depth)
-
-    def _without(
-        self, tvm: ProbedInstall, subject: Subject, culprits: set[str], failures: list[Verdict], route: Route
-    ) -> tuple[Subject, list[Verdict]]:
-        """The subject with the culprits cut out, and the failures that are left."""
-        program = subject.case.program
-        names = edits.enclosing(program, culprits) - edits.result_tuples(program.main).keys()
-        cut = subject.without(names) if names else None
-        if cut is None or cut.case.digest == subject.case.digest:
-            # Nothing is left to hide behind the first on its paths. Other failures stand on their own.
-            return subject, [v for v in failures if not v.is_like(failures[0])]
-        verdicts = cut.check(self.session, tvm, [v.path for v in failures], route)
-        return cut, [v for v in verdicts if v.failed]
 
     def _credit(self, tvm: ProbedInstall, suspect: KnownBug | str) -> None:
         if isinstance(suspect, str):
@@ -236,7 +232,7 @@ class Triager:
         for bug in self._known_for(tvm, confirmed[0]):
             recognises = bug.matcher.recognises
             is_news = recognises(confirmed[0].case, confirmed[1]) and not recognises(first[0].case, first[1])
-            if is_news and self._is_old(tvm, *confirmed, "alone", bug):
+            if is_news and self._is_due_to(tvm, *confirmed, "alone", bug):
                 return True
         return False
 
@@ -274,6 +270,21 @@ class Triager:
         if isinstance(self.session, Contrast):
             others = [self.session.partners[tvm.name], *others]
         return list({other.name: other for other in others}.values())
+
+
+def _without(subject: Subject, culprits: set[str], matcher: Matcher | None) -> Subject | None:
+    """The subject with each culprit cured if the known bug's matcher shows how, or else cut out.
+
+    None if that leaves nothing, or changes nothing.
+    """
+    cured = subject
+    if matcher:
+        cured = subject.edited(cures.cured(subject.case, matcher)) or subject
+        culprits = matcher.culprits(cured.case)
+    program = cured.case.program
+    names = edits.enclosing(program, culprits) - edits.result_tuples(program.main).keys()
+    changed = cured.without(names) if names else cured
+    return changed if changed and changed.case.digest != subject.case.digest else None
 
 
 def _working_names(reduced: Subject | None) -> set[str]:
