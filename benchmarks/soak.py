@@ -129,7 +129,8 @@ def main() -> int:
         "findings lost": sorted(record.findings - (reported & findings_in(campaign))),
         "faults of difftest": [file.name for file in campaign.glob("harness_errors/*")],
         "processes left": orphans(str(out)),
-        "scratch files left": [file.name for file in scratch.iterdir()],
+        # torch keeps a cache of its own there.
+        "scratch files left": [file.name for file in scratch.glob("difftest*")],
     }
     print(f"{len(record.findings)} findings were seen while it ran")
     for name, found in problems.items():

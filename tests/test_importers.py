@@ -144,8 +144,26 @@ def test_an_op_that_the_importer_lacks_is_unsupported_by_name(session, current):
     assert verdict.status == "unsupported" and "Det" in verdict.message
 
 
+def test_onnxruntime_reports_to_nobody(tmp_path):
+    """Its reporter keeps an id in the user's cache, and a session in the temporary folder."""
+    env = {name: value for name, value in os.environ.items() if name != "ORT_DISABLE_TELEMETRY"}
+    env |= dict.fromkeys(["HOME", "XDG_CACHE_HOME", "TMPDIR"], str(tmp_path))
+    subprocess.run(
+        [sys.executable, "-c", "import difftest.oracle.frameworks.onnx_nodes"], env=env, check=True
+    )
+    assert list(tmp_path.iterdir()) == []
+
+
+def test_the_release_that_is_there_for_relay_takes_only_relays_importers(current, legacy):
+    where = importing.each_importer_once(
+        {legacy: ["relax.vm", "relax.onnx", "relay.onnx"], current: ["relax.onnx"]}
+    )
+    assert where == {legacy: ["relax.vm", "relay.onnx"], current: ["relax.onnx"]}
+
+
 def test_an_op_is_named_with_or_without_its_overload():
     assert {"aten.mean.dim", "aten.mean.default"} <= set(importing.checked_names(["aten.mean"]))
+    assert "aten.mean.out" not in importing.checked_names(["aten.mean"])
     with pytest.raises(BadInput, match=r"did you mean 'onnx\.Mod'"):
         importing.checked_names(["onnx.Modd"])
 

@@ -15,7 +15,7 @@ from difftest.base.memo import kept_with, memo
 from difftest.bugs.effects import EFFECTS
 from difftest.catalog import paths, pipelines, schedules
 from difftest.ir.case import Case
-from difftest.ir.outcome import SYMPTOMS
+from difftest.ir.outcome import BY_CHANCE, SYMPTOMS
 from difftest.ops.facts import matches
 from difftest.oracle import reference
 from difftest.oracle.verdicts import Verdict
@@ -67,6 +67,11 @@ class Matcher:
                 return None
             ops.update(named[1].split("|"))
         return frozenset(ops)
+
+    @property
+    def may_corrupt_memory(self) -> bool:
+        """A stray access gives a wrong value or a crash, as chance has it."""
+        return set(BY_CHANCE) <= set(self.symptoms)
 
     def covers(self, path: str) -> bool:
         """A bug of an executor is also one of the paths that hand it a module that they have made or scheduled."""

@@ -6,7 +6,7 @@ from collections.abc import Sequence
 
 from difftest.base.errors import BadInput, unknown
 from difftest.campaign.checking import PathsByInstall
-from difftest.catalog.paths import PATHS
+from difftest.catalog.paths import PATHS, Kind
 from difftest.generate.models import batches
 from difftest.inputs import op_tests
 from difftest.ir import frameworks
@@ -23,9 +23,16 @@ def all_ops(framework: str) -> list[str]:
 
 
 def matching(framework: str, names: Sequence[str]) -> list[str]:
-    """The framework's ops that have one of these names. `aten.mean` stands for all of its overloads."""
-    wanted = set(names)
-    return [op for op in all_ops(framework) if op in wanted or op.rpartition(".")[0] in wanted]
+    """The framework's ops that have one of these names.
+
+    `aten.mean` stands for all of its overloads but those with an `out` argument, which no model calls.
+    """
+    wanted, found = set(names), []
+    for op in all_ops(framework):
+        is_overload = framework == frameworks.TORCH and op.rpartition(".")[0] in wanted
+        if op in wanted or (is_overload and not evaluation.runner_of(op).has_out_argument(op)):
+            found.append(op)
+    return found
 
 
 def checked_names(names: Sequence[str]) -> list[str]:
@@ -76,6 +83,15 @@ def paths_for(names: Sequence[str], where: PathsByInstall) -> PathsByInstall:
     if not chosen:
         raise BadInput(f"none of the chosen paths takes {names[0]}")
     return chosen
+
+
+def each_importer_once(where: PathsByInstall) -> PathsByInstall:
+    """The release that is there for Relay also has Relax's importers, with hundreds of bugs that are long fixed."""
+    chosen, taken = {}, set[str]()
+    for tvm, paths in sorted(where.items(), key=lambda item: item[0].survey.relay):
+        chosen[tvm] = [path for path in paths if PATHS[path].kind is not Kind.IMPORTER or path not in taken]
+        taken.update(paths)
+    return {tvm: chosen[tvm] for tvm in where if chosen[tvm]}
 
 
 def entries(where: PathsByInstall, asked: Sequence[str]) -> list[str]:

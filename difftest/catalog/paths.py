@@ -79,6 +79,8 @@ class TvmPath:
 
 _NO_BRANCHES = "the graph executor has no control flow"
 _STATIC = "the graph executor needs static shapes"
+# Relay's importers pass on what the build then declines.
+_RELAYS_LIMITS = (r"AssertionError: \w+ is not supported", r"Expr must be a constant expr")
 _FLAT_LIST = "an op list has no control flow"
 _LEVEL_1 = "Relay's VM compiler needs an opt level of at least 1"
 # A primitive accepts these, and the build then says that it does not lower them.
@@ -183,10 +185,22 @@ _RECORDS = (
     TvmPath("relax.onnx", Kind.IMPORTER, "relax_vm", blames_build=True, takes="onnx", any_target=True),
     TvmPath("relax.torch", Kind.IMPORTER, "relax_vm", blames_build=True, takes="torch", any_target=True),
     TvmPath(
-        "relay.onnx", Kind.IMPORTER, "relay_vm", no_opt_level_0=_LEVEL_1, blames_build=True, takes="onnx"
+        "relay.onnx",
+        Kind.IMPORTER,
+        "relay_vm",
+        no_opt_level_0=_LEVEL_1,
+        blames_build=True,
+        takes="onnx",
+        refusals=_RELAYS_LIMITS,
     ),
     TvmPath(
-        "relay.torch", Kind.IMPORTER, "relay_vm", no_opt_level_0=_LEVEL_1, blames_build=True, takes="torch"
+        "relay.torch",
+        Kind.IMPORTER,
+        "relay_vm",
+        no_opt_level_0=_LEVEL_1,
+        blames_build=True,
+        takes="torch",
+        refusals=_RELAYS_LIMITS,
     ),
     TvmPath(
         "tir.schedule",

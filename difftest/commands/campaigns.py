@@ -95,6 +95,8 @@ def _narrowed(
         where = scope.paths_for(change, where)
     elif is_free and not request.everything:
         where = checking.for_programs(where)
+    if not request.tvm and request.against is None:
+        where = importing.each_importer_once(where)
     if request.op:
         where = importing.paths_for(request.op, where)
     if request.passes:

@@ -24,9 +24,9 @@ from difftest.runner.installs import FINDING_TVM, Install
 from difftest.worker.messages import Done, Request, StageBegan
 from difftest.worker.protocol import Channel, Journal
 
-# Without the first, every Relay build tries to download tuning logs.
 ENVIRONMENT = {
-    "TOPHUB_LOCATION": "NONE",
+    "TOPHUB_LOCATION": "NONE",  # Otherwise every Relay build tries to download tuning logs.
+    "ORT_DISABLE_TELEMETRY": "1",  # A user's script may import onnxruntime.
     "TVM_NUM_THREADS": "1",
     "OMP_NUM_THREADS": "1",
     "OPENBLAS_NUM_THREADS": "1",

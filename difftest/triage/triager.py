@@ -159,6 +159,8 @@ class Triager:
                 culprits = _working_names(self._investigate(tvm, subject, first, route, depth))
             changed = _without(subject, culprits, suspect.matcher if isinstance(suspect, KnownBug) else None)
             if changed:
+                if isinstance(suspect, KnownBug) and suspect.matcher.may_corrupt_memory:
+                    self.session.worker(tvm).retire()
                 verdicts = changed.check(self.session, tvm, [v.path for v in failures], route)
                 subject, failures = changed, [v for v in verdicts if v.failed]
             else:

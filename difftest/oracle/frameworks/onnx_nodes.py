@@ -39,7 +39,6 @@ _OPTIONS.graph_optimization_level = onnxruntime.GraphOptimizationLevel.ORT_DISAB
 _OPTIONS.enable_cpu_mem_arena = False
 _OPTIONS.log_severity_level = 4  # It would print each error that it also raises.
 onnxruntime.set_default_logger_severity(4)
-onnxruntime.disable_telemetry_events()
 
 
 @cache

@@ -55,6 +55,10 @@ def parameters_of(op: str) -> dict[str, Any]:
     return {parameter.name: parameter for parameter in overload_of(op)._schema.arguments}
 
 
+def has_out_argument(op: str) -> bool:
+    return any(parameter.is_out for parameter in parameters_of(op).values())
+
+
 def takes_tensor(parameter: Any) -> bool:
     return "Tensor" in str(parameter.real_type)
 
