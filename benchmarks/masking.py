@@ -1,7 +1,7 @@
 """Plants a gross fault behind each known bug that has triggers, and counts those that `difftest run` calls new.
 
-The fault is in the entry's own op, pass, converter or importer, and has the entry's own symptom. The entry's reproducer
-is checked and triaged as `run` does it, up to the point where a reduction would begin.
+The fault is in the entry's own op, pass, converter, importer or parser, and has the entry's own symptom where it can.
+The entry's reproducer is checked and triaged as `run` does it, up to the point where a reduction would begin.
 
     python benchmarks/masking.py [NAME...]    # By default, every entry.
 """
@@ -24,21 +24,27 @@ from difftest.triage.triager import Triager
 PLANTED = Path(__file__).parent.parent / "tests" / "planted"
 
 
-def fault_for(bug, path):
+def faults_for(bug, path, stage):
+    """The places to try, nearest to the bug first. TVM may fail, or the path may end, before it gets to one."""
     record, matcher, symptom = paths.named(path), bug.matcher, bug.matcher.symptoms[0]
     if record.in_torch:
-        return f"converter any {symptom}"
+        yield f"converter any {symptom}"
     if record.kind is paths.Kind.IMPORTER:
-        return f"importer any {symptom}"
-    if own := [
-        step.name for step in bug.case.spec.passes if step.name in matcher.passes and step.dialect == "relax"
-    ]:
-        return f"pass {own[-1]} {symptom}"
-    calls = [
-        binding for binding in bug.case.program.tensor_ops() if binding.name in matcher.culprits(bug.case)
-    ]
-    calls = calls or bug.case.program.tensor_ops()
-    return f"op {calls[-1].op} {symptom}" if calls else ""
+        yield f"importer any {symptom}"
+    for step in reversed(bug.case.spec.passes):
+        if step.name in matcher.passes and step.dialect == "relax":
+            yield f"pass {step.name} {symptom}"
+    calls = bug.case.program.tensor_ops()[::-1]
+    calls.sort(key=lambda binding: binding.name not in matcher.culprits(bug.case))
+    for binding in calls:
+        yield f"op {binding.op} {symptom}"
+    if path == "relax.text":
+        yield f"parser any {symptom}"
+    for binding in calls:
+        yield f"call {binding.op} {'crash' if symptom == 'crash' else 'error'}"
+    # The program has no op, and the bug is in a pass that its spec does not name.
+    yield f"pass {stage} {symptom}"
+    yield f"build any {symptom}"
 
 
 def is_new(session, tvm, bugs, bug, path):
@@ -70,15 +76,21 @@ def main(names):
                 continue
             if names and bug.name not in names:
                 continue
-            path, results = presence.path_for(tvm, bug), []
-            for fault in ("", fault_for(bug, path)):
+            path = presence.path_for(tvm, bug)
+            switch.write_text("")
+            clean = "red with no fault" if is_new(session, tvm, bugs, bug, path) else "green with no fault"
+            result, fault = "no fault strikes", ""
+            (failure,) = session.check(tvm, bug.case, [path], "stock")
+            for fault in faults_for(bug, path, failure.stage or "none"):
                 switch.write_text(fault)
                 log.write_text("")
-                results.append(is_new(session, tvm, bugs, bug, path))
-            result = "caught" if results[1] else "hidden" if log.read_text() else "TVM fails before the fault"
-            counts.update([result, "red with no fault" if results[0] else "green with no fault"])
-            if results[0] or result != "caught":
-                print(f"{bug.name}: {fault}: {result}{', and red with no fault' if results[0] else ''}")
+                caught = is_new(session, tvm, bugs, bug, path)
+                if log.read_text():
+                    result = f"caught in {fault.split()[0]}" if caught else "hidden"
+                    break
+            counts.update([result, clean])
+            if clean.startswith("red") or not result.startswith("caught"):
+                print(f"{bug.name}: {fault}: {result}, {clean}", flush=True)
     print(dict(counts))
 
 

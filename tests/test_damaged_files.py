@@ -10,8 +10,11 @@ import zipfile
 from pathlib import Path
 
 import numpy as np
+import onnx.parser
 import pytest
+from handwritten import subjects_in, written
 from test_docs import examples
+from test_model_files import MODULE, SMALL
 
 from difftest.base import documents
 from difftest.base.errors import BadInput, at
@@ -65,8 +68,10 @@ def damaged_member(rng, raw):
     """The archive itself stays whole, so that the damage gets past its checksums."""
     content = io.BytesIO()
     with zipfile.ZipFile(io.BytesIO(raw)) as whole, zipfile.ZipFile(content, "w") as archive:
+        victim = rng.choice([member.filename for member in whole.infolist() if member.file_size])
         for name in whole.namelist():
-            archive.writestr(name, damaged_bytes(rng, whole.read(name)))
+            member = whole.read(name)
+            archive.writestr(name, damaged_bytes(rng, member) if name == victim else member)
     return content.getvalue()
 
 
@@ -80,12 +85,14 @@ def damaged_value(rng, raw):
 
 def damage(rng, file):
     raw = file.read_bytes()
-    if rng.random() < 0.3 or file.suffix == ".py":
+    if rng.random() < 0.3 or file.suffix in (".py", ".onnx", ".txt"):
         raw = damaged_bytes(rng, raw)
     elif file.suffix == ".gz":
         raw = gzip.compress(damaged_json(rng, gzip.decompress(raw)))
     else:
-        raw = {".json": damaged_json, ".npz": damaged_member, ".toml": damaged_value}[file.suffix](rng, raw)
+        raw = {".json": damaged_json, ".npz": damaged_member, ".pt2": damaged_member, ".toml": damaged_value}[
+            file.suffix
+        ](rng, raw)
     file.write_bytes(raw)
 
 
@@ -148,6 +155,35 @@ def test_an_op_list(tmp_path):
 def test_an_op_list_as_far_as_tvm(tmp_path, session, current):
     files, graph = copies(RELEASED.glob("oplist/tuples.*"), tmp_path), tmp_path / "tuples.oplist.json"
     survives(lambda _: userfiles.read(session, [current], graph, userfiles.Choices()), files, 15, named=graph)
+
+
+def test_an_onnx_model(tmp_path, session, current):
+    model = onnx.parser.parse_model(SMALL)
+    onnx.save(model, tmp_path / "binary.onnx")
+    written(tmp_path / "parsed.txt", SMALL)
+    written(tmp_path / "printed.txt", str(model))
+    survives(lambda file: subjects_in(session, [current], file), list(tmp_path.iterdir()), 300)
+
+
+def test_an_exported_torch_program(tmp_path, session, current):
+    import torch
+
+    torch.manual_seed(0)
+    torch.export.save(torch.export.export(torch.nn.Linear(2, 2), (torch.ones(1, 2),)), tmp_path / "net.pt2")
+    survives(lambda file: subjects_in(session, [current], file), [tmp_path / "net.pt2"], 30)
+
+
+def test_a_script_and_a_module(tmp_path, session, current):
+    module = MODULE.format("exp")
+    written(tmp_path / "module.py", module)
+    written(tmp_path / "script.py", f'{module}\nrelax.build(tvm.IRModule({{"main": main}}), "llvm")\n')
+    survives(lambda file: subjects_in(session, [current], file), list(tmp_path.iterdir()), 30)
+
+
+def test_a_case_with_a_schedule_or_of_a_model(tmp_path):
+    names = ("compute-at-two-reads", "onnx-is-inf-signs", "torch-celu-alpha")
+    files = copies([ROOT / f"corpora/known/{name}.json" for name in names], tmp_path)
+    survives(lambda file: shown(file, "text"), files, 200)
 
 
 def test_the_settings(tmp_path):

@@ -2,12 +2,14 @@
 
 import json
 import re
+import textwrap
 
 import numpy as np
 import pytest
 from handwritten import subjects_in, written
 
 from difftest.base.errors import BadInput
+from difftest.ir.case import positional_inputs
 from difftest.ops.registry import calls
 from difftest.oracle import reference
 
@@ -50,6 +52,22 @@ def test_a_script_gives_its_module_passes_path_and_inputs(session, current, scri
     assert passes == [("EliminateCommonSubexpr", {"call_only": True}), ("FoldConstant", {})]
     assert (calls(subject.case.program), subject.paths(current)) == (["abs", "exp"], ["relax.vm"])
     assert [array.tolist() for array in subject.case.inputs[0].values()] == [[0.25, -3]]
+
+
+@pytest.mark.parametrize(
+    ("name", "text", "encoding"),
+    [
+        ("SCRIPT.PY", BUILDER, "utf-8"),
+        ("from-powershell.py", BUILDER.replace("\n", "\r\n"), "utf-16"),
+        ("from-a-report.txt", f"```python{BUILDER}```\n", "utf-8"),
+        ("from-a-page.py", textwrap.indent(BUILDER, "    ").replace("    ", "\xa0" * 4), "utf-8"),
+    ],
+    ids=["capitals", "utf-16", "fenced", "indented"],
+)
+def test_a_script_is_run_however_it_was_saved(session, current, script, name, text, encoding):
+    file = written(script.with_name(name), text, encoding)
+    (subject,) = subjects_in(session, [current], file, script_args=["exp"])
+    assert positional_inputs(subject.case)[0][0].tolist() == [0.25, -3]
 
 
 def test_a_script_that_only_prints_gets_a_verdict_and_its_repro_is_taken_too(cli, script, tmp_path):

@@ -3,6 +3,7 @@
 from __future__ import annotations
 
 import re
+import textwrap
 
 from difftest.base.errors import require
 
@@ -10,11 +11,15 @@ _RELAY_VERSION = '#[version = "0.0.5"]\n'
 
 
 def unwrapped(text: str) -> str:
-    """Without the colours of `mod.show()`, and without the fence of a Markdown block that holds all of it."""
+    """Without the colours of `mod.show()`, the fence of a Markdown block that holds all of it, or a common indent."""
     text = re.sub(r"\x1b\[[\d;]*m", "", text)
+    # A web page indents with no-break spaces.
+    text = re.sub(r"(?m)^[ \xa0]+", lambda indent: " " * len(indent[0]), text)
     fenced = re.fullmatch(r"\s*(`{3,}|~{3,})[\w+-]*[ \t]*\n(.*\n)[ \t]*\1\s*", text, re.DOTALL)
-    # The line that the fence took is kept, so that an error gives the number of the line in the file.
-    return "\n" + fenced[2] if fenced else text
+    if fenced:
+        # The line that the fence took is kept, so that an error gives the number of the line in the file.
+        text = "\n" + fenced[2]
+    return textwrap.dedent(text)
 
 
 def whole_relay(text: str) -> str:

@@ -152,8 +152,8 @@ def _imported(
     return _model_subjects(tvm, handed, attempt, feeds)
 
 
-def record(session: Session, tvm: ProbedInstall, file: Path, args: Sequence[str]) -> Recording:
-    reply = session.ask(tvm, Record(str(file.absolute()), args, str(Path.cwd())), _PATIENCE)
+def record(session: Session, tvm: ProbedInstall, file: Path, text: str, args: Sequence[str]) -> Recording:
+    reply = session.ask(tvm, Record(str(file.absolute()), text, args, str(Path.cwd())), _PATIENCE)
     failure = failed.message if (failed := reply.find(ScriptFailed)) else ""
     failure = failure and session.complaint(tvm, Outcome("error", message=failure))
     if reply.ending:

@@ -116,8 +116,8 @@ def _on_one_install(
 ) -> Contents:
     # These flags speak of a module that the file defines, whatever else the file does.
     names_a_module = choices.inputs or choices.module or choices.entry
-    if form == "script" and file.suffix == ".py" and scripts.may_drive_tvm(text) and not names_a_module:
-        recording = scripts.record(session, tvm, file, choices.script_args)
+    if form == "script" and scripts.may_drive_tvm(text) and not names_a_module:
+        recording = scripts.record(session, tvm, file, text, choices.script_args)
         for note in recording.notes if recording.subjects or recording.failure else ():
             choices.say(f"{file}: {note}")
         if recording.subjects:

@@ -11,7 +11,7 @@ import onnx
 import onnx.printer
 from onnx import helper, numpy_helper
 
-from difftest.base.errors import Inseparable
+from difftest.base.errors import BadInput, Inseparable
 from difftest.edit import edits
 from difftest.ir import arrays, dtypes, frameworks
 from difftest.ir.case import Case
@@ -104,7 +104,10 @@ def _assignment(name: str, items: Sequence[str]) -> str:
 
 
 def _tensor(proto: Any) -> Array:
-    array = numpy_helper.to_array(proto)
+    try:
+        array = numpy_helper.to_array(proto)
+    except (ValueError, TypeError, KeyError) as error:  # onnx's checker does not read a tensor's data.
+        raise BadInput(f"the tensor {proto.name!r} is damaged: {error}") from None
     if array.dtype.name not in dtypes.ALL:
         raise Inseparable(f"it holds a tensor of {array.dtype.name}")
     return array

@@ -109,9 +109,13 @@ class Import:
 
 @dataclass(frozen=True)
 class Record:
-    """Run a user's script as `python FILE ARGS` would in `folder`, and note what it hands to TVM."""
+    """Run a user's script as `python FILE ARGS` would in `folder`, and note what it hands to TVM.
+
+    text: the script itself, which the file may hold in another encoding or in a Markdown fence.
+    """
 
     file: str
+    text: str
     args: Sequence[str]
     folder: str
 

@@ -3,6 +3,7 @@
 from __future__ import annotations
 import __future__
 
+import linecache
 import sys
 import tempfile
 import types
@@ -42,3 +43,11 @@ def execute(code: str, name: str = "difftest_source") -> dict[str, Any]:
     flags = __future__.annotations.compiler_flag if lazy_annotations.are_lazy(code) else 0
     exec(compile(code, file, "exec", flags, dont_inherit=True), vars(module))
     return vars(module)
+
+
+def run_as_main(code: str, file: str) -> None:
+    """Run the code as if it were all that the file holds. TVMScript's decorators read it back from `linecache`."""
+    linecache.cache[file] = (len(code), None, code.splitlines(keepends=True), file)
+    module = sys.modules["__main__"] = types.ModuleType("__main__")
+    vars(module).update(IMPORTS, __file__=file)
+    exec(compile(code, file, "exec", dont_inherit=True), vars(module))

@@ -10,7 +10,6 @@ import functools
 import inspect
 import json
 import os
-import runpy
 import sys
 import traceback
 from collections.abc import Callable, Iterator
@@ -317,7 +316,7 @@ def record(request: Record) -> Iterator[object]:
     sys.path.insert(0, os.path.dirname(os.path.abspath(request.file)))
     problem, before = "", _importers()
     try:
-        runpy.run_path(request.file, dict(modules.IMPORTS), "__main__")
+        modules.run_as_main(request.text, request.file)
     except SystemExit as leaving:
         if leaving.code:
             problem = f"it exits with {leaving.code!r}"

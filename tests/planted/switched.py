@@ -1,6 +1,7 @@
-"""One gross fault at a time, in any op, pass or converter. The file that PLANTED_SWITCH names says which.
+"""One gross fault at a time. The file that PLANTED_SWITCH names holds its kind, a name, and a symptom.
 
-It holds a kind (`op`, `pass`, `converter` or `importer`), a name, and a symptom. Each strike is noted in PLANTED_LOG.
+The kinds are `op` (its legalization), `call` (making a call of the op), `pass`, `converter`, `importer`, `parser`
+and `build`. Each strike is noted in PLANTED_LOG.
 """
 
 import os
@@ -15,7 +16,7 @@ def _symptom(kind, names):
     words = Path(os.environ["PLANTED_SWITCH"]).read_text().split()
     if words[:1] != [kind] or (names and words[1] not in names):
         return None
-    if words[2].startswith("wrong"):
+    if words[2].startswith("wrong") or words[2] == "round-trip":
         return words[2]
     faults._note("failed")
     if words[2] == "crash":
@@ -107,6 +108,46 @@ def _plant_in_importer(module, name):
     setattr(module, name, planted)
 
 
+def _plant_in_calls():
+    from tvm import relax
+
+    def planted(name, make):
+        def call(*args):
+            _symptom("call", [name])
+            return make(*args)
+
+        return call
+
+    for prefix, module in (("", relax.op._ffi_api), ("nn.", relax.op.nn._ffi_api)):
+        for name, make in list(vars(module).items()):
+            if callable(make) and not name.startswith("_"):
+                setattr(module, name, planted(prefix + name, make))
+
+
+def _plant_in_parser():
+    import tvm
+
+    original = tvm.script.from_source
+
+    def planted(text, *args, **kwargs):
+        is_of_a_copy = not args  # A module's own source comes with the names that it uses.
+        is_wrong, mod = is_of_a_copy and _symptom("parser", []), original(text, *args, **kwargs)
+        return _with_spoiled_result(mod) if is_wrong else mod
+
+    tvm.script.from_source = planted
+
+
+def _plant_in_build():
+    from tvm import relax
+
+    original = relax.build
+
+    def planted(mod, *args, **kwargs):
+        return original(_with_spoiled_result(mod) if _symptom("build", []) else mod, *args, **kwargs)
+
+    relax.build = planted
+
+
 def plant():
     import inspect
 
@@ -117,9 +158,18 @@ def plant():
     for op in map(tvm.ir.Op.get, tvm.ir.Op.list_op_names()):
         if op.name.startswith("relax.") and op.get_attr("FLegalize"):
             _plant_in_op(op)
-    for name, function in inspect.getmembers(relax.transform, inspect.isfunction):
-        if name[0].isupper():
+    for name, function in inspect.getmembers(relax.transform, callable):
+        # A pass that is written in Python is a class.
+        is_python_pass = (
+            inspect.isclass(function)
+            and issubclass(function, tvm.transform.Pass)
+            and not name.endswith("Pass")
+        )
+        if name[0].isupper() and (inspect.isfunction(function) or is_python_pass):
             _plant_in_pass(name, function)
+    _plant_in_calls()
+    _plant_in_parser()
+    _plant_in_build()
     _plant_in_converter()
     _plant_in_importer(onnx, "from_onnx")
     _plant_in_importer(torch, "from_exported_program")
