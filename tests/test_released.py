@@ -84,7 +84,8 @@ def test_a_failure_keeps_its_id_and_its_case_its_digest(row):
     case = userfiles.read_case(row["case"], None)
     assert (case.digest, case.to_json()) == (row["digest"], row["case"])
     verdict = Verdict(row["path"], row["symptom"], row["stage"], row["message"])
-    assert identity.finding_id(case, verdict) == row["id"]
+    # A suffix tells apart the causes that shared an id.
+    assert identity.finding_id(case, verdict).partition("-")[0] == row["id"]
 
 
 def test_a_seed_gives_the_same_cases():

@@ -145,3 +145,11 @@ def test_a_nightly_plan_spreads_over_the_targets_at_hand(current):
     assert of_programs == set(tools.at_hand())
     of_schedules = [case.spec.target for case in plan.batch(1)]
     assert len(of_schedules) / 2 < of_schedules.count("llvm") < len(of_schedules)
+
+
+def test_any_plan_runs_a_few_programs_on_threads_where_its_tvm_can(current, legacy):
+    def threaded(tvm, **options):
+        plan = Plan(1, {tvm: ["relax.vm"]}, tuple(OPS), {}, **options)
+        return sum("llvm-threads" in plan._targets_at(0, place) for place in range(120))
+
+    assert (threaded(current), threaded(legacy), threaded(current, targets=["llvm"])) == (2, 0, 0)

@@ -12,6 +12,7 @@ from difftest.bugs.known import KnownBug
 from difftest.bugs.matchers import Matcher
 from difftest.campaign.checking import check_program
 from difftest.campaign.results import Results
+from difftest.campaign.tally import Tally
 from difftest.ir.dims import symbol
 from difftest.ir.outcome import Outcome
 from difftest.ir.spec import Pass, Spec
@@ -20,8 +21,9 @@ from difftest.oracle.verdicts import Verdict, judge
 from difftest.runner.snapshots import corpora_dir
 from difftest.subjects.programs import ProgramSubject
 from difftest.triage import blame, confirmation, identity, torch_opinions, writeup
+from difftest.triage.events import Hit, Pending
 from difftest.triage.investigation import Investigation
-from difftest.triage.triager import Triager
+from difftest.triage.triager import LearnedMatcher, Triager
 
 PATHS = ["relax.vm", "relax.reload"]
 X = f32(0.5, -0.25, 2)
@@ -82,6 +84,28 @@ def test_one_cause_is_one_finding_with_one_id(triage, planted):
     (finding,) = triage(planted, COS, other).findings.values()
     assert finding.hits == 2
     assert [f.id for f in triage(planted, other).findings.values()] == [finding.id]
+
+
+def test_causes_that_differ_by_an_attribute_have_ids_of_their_own():
+    names = ("resize-float64", "resize3d-roi-order", "resize-whole-factor-rounding")
+    cases = [known.read(corpora_dir() / "known" / f"{name}.json").case for name in names]
+    ids = {identity.finding_id(case, Verdict("relax.vm", "wrong-value")) for case in cases}
+    assert len(ids) == 3 and {id_[:6] for id_ in ids} == {"c7c133"}
+
+
+def test_a_baseline_without_the_suffix_keeps_its_finding(session, current):
+    """Its matcher is for another dtype, so the failure is reduced, and only its id can tell."""
+    bug, events = known.read(corpora_dir() / "known/norm-ignores-flags.json"), []
+    failure = Verdict("relax.vm", "wrong-value")
+    folder = f"findings/{identity.finding_id(bug.case, failure)[:6]}"
+    matcher = identity.matcher_for(bug.case, [failure])
+    triager = Triager(session, {}, events.append, budget=1)
+    triager.learned = [
+        LearnedMatcher(folder, replace(matcher, triggers=(f"{matcher.triggers[0]} kind=int",)))
+    ]
+    triager.made = {folder}
+    check_program(triager, Tally(), {current: ["relax.vm"]}, bug.case, "fast")
+    assert [event for event in events if not isinstance(event, Pending)] == [Hit(folder)]
 
 
 def test_a_known_bug_is_not_new(triage, planted):

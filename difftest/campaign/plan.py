@@ -11,7 +11,7 @@ from difftest.campaign import importing
 from difftest.campaign.checking import PathsByInstall, check_program, for_programs
 from difftest.campaign.tally import Tally
 from difftest.catalog.paths import PATHS, PROGRAMS, SCHEDULES, taking_programs
-from difftest.catalog.targets import HOST
+from difftest.catalog.targets import HOST, THREADED
 from difftest.generate import schedules
 from difftest.generate.cases import batch
 from difftest.generate.groups import prescribed
@@ -23,7 +23,7 @@ from difftest.ir.case import Case
 from difftest.ir.spec import Spec
 from difftest.languages.source import Additions
 from difftest.ops.registry import COMMON
-from difftest.runner import tools
+from difftest.runner import obstacles, tools
 from difftest.runner.session import Route
 from difftest.runner.workers import Limits
 from difftest.triage.triager import Triager
@@ -45,6 +45,8 @@ _UNSTEERED_EVERY = 8
 _STEERED_EVERY = 4
 # With every target at hand, one case in this many is also built for one of the others, each of which costs ten times as much.
 _ELSEWHERE_EVERY = 8
+# Users run their kernels on several threads, so in any run one program in this many is built for that too.
+_THREADED_EVERY = 59
 
 
 @dataclass(frozen=True)
@@ -81,6 +83,12 @@ class Plan:
         if self.targets or not self.everything:
             return []
         return [name for name in tools.at_hand() if name != HOST.name]
+
+    @cached_property
+    def _takes_threads(self) -> bool:
+        """A spec, or targets that were asked for, say all that there is to say of where programs run."""
+        is_possible = any(obstacles.of_target(THREADED.name, tvm) is None for tvm in self.paths)
+        return is_possible and not self.targets and not self.spec
 
     def _mix_of_targets(self) -> list[str]:
         """To draw from, so that the others come up as often as `_ELSEWHERE_EVERY` says."""
@@ -155,6 +163,8 @@ class Plan:
         is_program = self.kinds[index % len(self.kinds)] == PROGRAMS  # A schedule is drawn for one target.
         if self._other_targets and not place and is_program:
             return [HOST.name, self._other_targets[turn % len(self._other_targets)]]
+        if is_program and self._takes_threads and (index * 7 + position + 1) % _THREADED_EVERY == 0:
+            return [HOST.name, THREADED.name]
         return list(dict.fromkeys(self.targets))
 
     def _stock_paths(self, index: int, position: int) -> Sequence[str]:

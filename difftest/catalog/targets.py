@@ -88,9 +88,10 @@ _NOT_ON_A_GPU = dict.fromkeys(
 _GPU_ULPS = 16
 
 HOST = Target("llvm", {"kind": "llvm"})
+THREADED = Target("llvm-threads", {"kind": "llvm", "num-cores": 3}, "on_threads")
 _RECORDS = (
     HOST,
-    Target("llvm-threads", {"kind": "llvm", "num-cores": 3}, "on_threads"),
+    THREADED,
     Target("c", {"kind": "c"}, "through_c", (_CXX,), vectors=False, lacks=_NOT_IN_C),
     Target("c-asan", {"kind": "c"}, "under_asan", (_CXX,), like="c", vectors=False, lacks=_NOT_IN_C),
     Target("aarch64", _ARM | {"mattr": ["+neon"]}, "on_aarch64", _ARM_TOOLS),

@@ -25,6 +25,7 @@ from difftest.reduce.problem import PLAIN_DTYPES, PLAIN_OPS
 _ODDITIES = ("empty", "symbolic", "scalar", "large", "extreme", "unused")
 # Reduction leaves these wherever some op or value is needed, so they say nothing of the cause.
 _FILLERS = (*PLAIN_OPS, "const", "tuple", "item")
+_OF_ANY_REDUCTION = {"axis", "axes", "keepdims"}  # They stay wherever a shape needs them.
 
 
 def finding_id(case: Case, verdict: Verdict, passes: Sequence[str] | None = None) -> str:
@@ -37,7 +38,29 @@ def finding_id(case: Case, verdict: Verdict, passes: Sequence[str] | None = None
         cause = _cause(case, verdict, sorted(set(passes)))
     if (target := targets.named(case.spec.target)) is not targets.HOST:
         cause.append(target.like or target.name)
-    return digest(cause)[:6]
+    stem, attributes = digest(cause)[:6], _telling_attributes(case, verdict, passes)
+    return f"{stem}-{digest(attributes)[:2]}" if attributes else stem
+
+
+def _telling_attributes(case: Case, verdict: Verdict, passes: Sequence[str]) -> list[str]:
+    """An op can be wrong for one reason under one attribute, and for another under the next.
+
+    Only where the rest of the id has nothing but ops to go by. Released ids lack these, so they make a suffix.
+    """
+    anchor = _anchor(case)
+    if anchor is None or frameworks.of_op(anchor.op) or not verdict.status.startswith("wrong"):
+        return []
+    if paths.named(verdict.path).in_torch or set(passes) - set(pipelines.FUSING):
+        return []
+    return sorted(set(unusual_attrs(anchor)) - _OF_ANY_REDUCTION)
+
+
+def needs_the_same_attributes(case: Case, matcher: Matcher) -> bool:
+    """As the finding that `matcher_for` made this matcher of."""
+    anchor = _anchor(case)
+    ours = set(unusual_attrs(anchor)) if anchor else set()
+    theirs = set(re.findall(r"\battr:(\w+)", " ".join(matcher.triggers)))
+    return ours - _OF_ANY_REDUCTION == theirs - _OF_ANY_REDUCTION
 
 
 def _cause_in_a_schedule(verdict: Verdict, steps: list[str]) -> list[object]:

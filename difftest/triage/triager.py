@@ -251,7 +251,7 @@ class Triager:
         verdicts, failing = confirmation.on_every_path(self.session, tvm, subject, failure)
         first = failing[0]
         section = INHERITED if self._is_inherited(tvm, subject, failure, "alone") else self._section(tvm)
-        folder = section + identity.finding_id(subject.case, first, subject.passes(first.path))
+        folder = self._folder(section, subject, first)
         event: Event | None
         if folder in self.made:
             event = Hit(folder) if confirmation.script_fails(self.session, tvm, subject, first) else None
@@ -266,6 +266,15 @@ class Triager:
         self.made.add(folder)
         self.emit(event)
         return True
+
+    def _folder(self, section: str, subject: Subject, failure: Verdict) -> str:
+        """A baseline may hold this very finding under its released id, which has no suffix."""
+        id_ = identity.finding_id(subject.case, failure, subject.passes(failure.path))
+        released = section + id_.partition("-")[0]
+        for folder, matcher in self.learned:
+            if folder == released and identity.needs_the_same_attributes(subject.case, matcher):
+                return released
+        return section + id_
 
     def _others(self, tvm: ProbedInstall) -> list[ProbedInstall]:
         others = self.other_installs(tvm)
