@@ -14,8 +14,8 @@ from difftest import models as strategy
 from difftest.base.errors import BadInput
 from difftest.bugs import known, presence
 from difftest.campaign import importing
-from difftest.edit import models
-from difftest.generate.models import batches
+from difftest.edit import edits, models
+from difftest.generate.models import batches, variations
 from difftest.inputs import op_tests
 from difftest.ir import arrays
 from difftest.ir.case import Case
@@ -24,6 +24,7 @@ from difftest.ops.values import SURE
 from difftest.oracle import reference
 from difftest.oracle.frameworks import apart
 from difftest.oracle.verdicts import mismatch
+from difftest.runner.session import source_for
 
 
 def model_of(op, *operands, **attrs):
@@ -86,6 +87,14 @@ def test_a_model_that_is_not_valid_is_bad_input(op, operands, attrs, words):
         model_of(op, *operands, **attrs)
 
 
+def test_a_whole_number_among_rounded_ones_may_fall_on_either_side_of_a_step():
+    thirds = Binding("t", "onnx.Div", ("x0", "x1"), {"opset": 21})
+    case = model_of("onnx.Div", f32(1, 3), f32(3, 3), opset=21)
+    case = edits.with_main(case, bindings=(thirds, Binding("y", "onnx.Ceil", ("t",), {"opset": 21})))
+    value = reference.expected(reference.retyped(case))[0][0]
+    assert mismatch(f32(1, 2), value) is None
+
+
 def test_a_framework_that_crashes_costs_only_that_call():
     with pytest.raises(BadInput, match="crashes"):
         apart.call(os.abort)
@@ -130,6 +139,14 @@ def test_relays_importers_run(session, legacy, framework):
     else:
         case = model_of("aten.relu.default", f32(-1, 2), operands=("self",))
     assert session.check(legacy, case, [f"relay.{framework}"], "fast")[0].status == "compared"
+
+
+def test_weights_that_the_importer_keeps_as_inputs_are_bound_again(session, current):
+    case = model_of("onnx.Sub", f32(1, 2), f32(5, 7), opset=17, keep_params_in_input=True)
+    case = reference.retyped(variations.as_constants(case, [case.program.main.params[0].name]))
+    (verdict,) = session.check(current, case, ["relax.onnx"], "stock")
+    assert "keep_params_in_input=True" in source_for(case, "relax.onnx", current).code
+    assert (verdict.status, verdict.results[0][0].tolist()) == ("compared", [-4, -5])
 
 
 def test_a_shape_counts_as_the_vector_that_onnx_has(session, current):

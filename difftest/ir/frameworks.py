@@ -18,6 +18,7 @@ OMITTED = "omitted"  # ONNX: the places of optional inputs that are left out bef
 OUTPUTS = "outputs"  # ONNX: how many the node has, if more than one. They are the fields of its result.
 OPERANDS = "operands"  # torch: the parameter that takes each operand. `tensors.1` is a place in a list.
 UNDECOMPOSED = "undecomposed"  # torch: the importer gets the model without torch's decompositions.
+KEEP_PARAMS = "keep_params_in_input"  # ONNX: the importer makes parameters of the initializers.
 
 _OF_THE_CALL = (OPSET, OMITTED, OUTPUTS, OPERANDS)
 
@@ -41,3 +42,9 @@ def of_program(program: Program) -> str | None:
 def optional_attrs(binding: Binding) -> dict[str, Any]:
     """All but those that say how the operands and results are laid out."""
     return {key: value for key, value in binding.attrs.items() if key not in _OF_THE_CALL}
+
+
+def own_attrs(binding: Binding) -> dict[str, Any]:
+    """Those that the framework knows of, without the switches that are for the importer."""
+    attrs = optional_attrs(binding)
+    return {key: value for key, value in attrs.items() if key not in (UNDECOMPOSED, KEEP_PARAMS)}

@@ -14,6 +14,12 @@ from difftest.ops.registry import calls
 
 # What fails before this line is no fault of TVM's. A repro script leaves it out.
 _TVM_STARTS = f'stage("{Stage.IMPORT}")'
+# The importer puts the weights after the model's inputs. With them bound, the module takes what the model does.
+_BINDING_WEIGHTS = (
+    "mod, weights = relax.frontend.detach_params(mod)",
+    'last = zip(reversed(list(mod["main"].params)), reversed(weights.get("main", [])))',
+    'mod = relax.transform.BindParams("main", dict(last))(mod)',
+)
 
 
 def _keywords(options: Mapping[str, Any]) -> str:
@@ -33,6 +39,8 @@ def from_onnx(
     else:
         lines.insert(1, "from tvm.relax.frontend.onnx import from_onnx")
         lines.append(f"mod = from_onnx(model{_keywords(options)})")
+        if options.get(frameworks.KEEP_PARAMS):
+            lines += _BINDING_WEIGHTS
         if not trains:
             # TVM's own tutorial has this step. It would take a node out of its training mode.
             lines.append("mod = relax.transform.DecomposeOpsForInference()(mod)")
@@ -61,7 +69,9 @@ def lower(case: Case, dialect: str) -> Source:
         from difftest.languages import onnx_models
 
         trains = any(binding.attrs.get("training_mode") for binding in case.program.walk())
-        return from_onnx(dialect, onnx_models.lower(case.program), {}, calls(case.program), trains)
+        keeps = any(binding.attrs.get(frameworks.KEEP_PARAMS) for binding in case.program.walk())
+        options = {frameworks.KEEP_PARAMS: True} if keeps and dialect == "relax" else {}
+        return from_onnx(dialect, onnx_models.lower(case.program), options, calls(case.program), trains)
     from difftest.languages import torch_models
 
     if dialect == "relay":

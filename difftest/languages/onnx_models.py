@@ -74,9 +74,7 @@ def lower(program: Program) -> str:
         else:
             if OUTPUTS in b.attrs:
                 several[b.name] = [f"{name}_{place}" for place in range(b.attrs[OUTPUTS])]
-            given = [
-                f"{key}={_attribute(b, key, value)}" for key, value in frameworks.optional_attrs(b).items()
-            ]
+            given = [f"{key}={_attribute(b, key, value)}" for key, value in frameworks.own_attrs(b).items()]
             inputs, opset = onnx_nodes.input_names(b, args), b.attrs[OPSET]
             nodes.append(_node(onnx_nodes.schema_for(b).name, inputs, several.get(b.name, [name]), *given))
     is_static = all(tensor.is_static for param in main.params for tensor in tensors_in(param.type))

@@ -79,6 +79,14 @@ def _undecomposed(case: Case, wanted: bool) -> Case:
     return accepted(models.with_attr(case, models.calls(case)[0], frameworks.UNDECOMPOSED, True)) or case
 
 
+def _keeping_params(case: Case, wanted: bool) -> Case:
+    """TVM's tutorial imports ONNX so. An operand that was a constant then reaches its converter as a variable."""
+    has_weights = any(binding.op == "const" for binding in case.program.walk())
+    if not (wanted and has_weights) or frameworks.of_program(case.program) != frameworks.ONNX:
+        return case
+    return accepted(models.with_attr(case, models.calls(case)[0], frameworks.KEEP_PARAMS, True)) or case
+
+
 def build_model(d: Drawing, op: str, ops: Sequence[str]) -> Case | None:
     """A model around `op`, whose other ops are among `ops`. With the simplest choices it is the op's own test."""
     case = _start(d, op)
@@ -90,7 +98,7 @@ def build_model(d: Drawing, op: str, ops: Sequence[str]) -> Case | None:
         case = _composed(d, case, ops)
     if d.c.flag(20):
         case = accepted(variations.with_symbol(d, case)) or case
-    return _undecomposed(case, d.c.flag(60))
+    return _keeping_params(_undecomposed(case, d.c.flag(60)), d.c.flag(20))
 
 
 def plain(tests: Tests, op: str, count: int) -> Iterator[Case]:

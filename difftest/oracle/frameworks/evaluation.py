@@ -153,12 +153,14 @@ def _in_trial(value: Value, trial: int) -> Array:
 
 
 def _moved(array: Array, own: Value, sign: int) -> Array:
-    """To the end of its tolerance. A short binary fraction stays, since nothing was rounded on the way to it."""
-    if not own.is_float:
+    """To the end of its tolerance. A tensor of short binary fractions stays, since nothing was rounded on the way to it.
+
+    Beside elements that were rounded, a short one may be so by luck, as a sum of thirds is.
+    """
+    if not own.is_float or not ((own.data[np.isfinite(own.data)] * 256) % 1).any():
         return array
     signs = sign or np.random.default_rng(array.size).integers(0, 2, array.shape) * 2 - 1
-    is_rounded = (own.data * 256) % 1 != 0
-    return np.asarray(array + is_rounded * signs * own.error).astype(array.dtype)
+    return np.asarray(array + signs * own.error).astype(array.dtype)
 
 
 def _with_trials(binding: Binding, args: Sequence[Nested], values: list[Value]) -> list[Value]:

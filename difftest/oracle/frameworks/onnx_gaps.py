@@ -5,6 +5,8 @@ from __future__ import annotations
 import re
 from collections.abc import Sequence
 
+import numpy as np
+
 from difftest.ir.dtypes import Array
 from difftest.ir.frameworks import OMITTED, OPSET
 from difftest.ir.program import Binding
@@ -28,6 +30,8 @@ def _is_open(binding: Binding, operands: Sequence[Nested], results: Sequence[Arr
             return bool(is_inside_out) or attrs.get("mode") == "max"
         case "DynamicQuantizeLinear":
             return not operands[0].any()  # The scale is zero.
+        case "DequantizeLinear":
+            return bool(np.isinf(results[0]).any())  # Nothing says whether an overflow saturates.
         case "Shrink":
             return bool(operands[0].dtype.kind != "f")  # Nothing says how the float attributes are converted.
         case "Pad":

@@ -83,7 +83,7 @@ def element_type(dtype: str) -> int:
 def attributes(binding: Binding) -> dict[str, Any]:
     """As `helper.make_node` takes them."""
     declared, found = schema_for(binding).attributes, {}
-    for key, value in frameworks.optional_attrs(binding).items():
+    for key, value in frameworks.own_attrs(binding).items():
         require(key in declared, f"{binding.op} has no attribute {key}")
         if key in DTYPE_ATTRS and value in dtypes.ALL:
             value = element_type(value)

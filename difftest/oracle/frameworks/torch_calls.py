@@ -14,7 +14,7 @@ import torch
 
 from difftest.base.errors import IllTyped, Undefined, require
 from difftest.ir import dtypes, frameworks
-from difftest.ir.frameworks import OPERANDS, UNDECOMPOSED
+from difftest.ir.frameworks import OPERANDS
 from difftest.ir.program import Binding
 from difftest.oracle.frameworks.answers import Answer, Nested, arrays_in, in_float64, mapped
 
@@ -80,10 +80,9 @@ def _argument(parameter: Any, value: Any) -> Any:
 def arguments(binding: Binding, operands: Sequence[Any]) -> dict[str, Any]:
     """The arguments of the call in the order of its schema, with `operands` in their places."""
     parameters, found = parameters_of(binding.op), {}
-    for key, value in frameworks.optional_attrs(binding).items():
-        if key != UNDECOMPOSED:
-            require(key in parameters, f"{binding.op} has no parameter {key}")
-            found[key] = _argument(parameters[key], value)
+    for key, value in frameworks.own_attrs(binding).items():
+        require(key in parameters, f"{binding.op} has no parameter {key}")
+        found[key] = _argument(parameters[key], value)
     places = binding.attrs.get(OPERANDS, ())
     require(len(places) == len(operands), "the attribute operands must name a parameter for each operand")
     for place, operand in zip(places, operands):
