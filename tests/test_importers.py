@@ -95,6 +95,10 @@ def test_a_whole_number_among_rounded_ones_may_fall_on_either_side_of_a_step():
     assert mismatch(f32(1, 2), value) is None
 
 
+def test_an_op_that_onnx_defines_through_a_float32_constant_may_be_exact():
+    assert mismatch(np.array([2 / 3]), result_of("onnx.HardSwish", np.ones(1), opset=22)) is None
+
+
 def test_a_framework_that_crashes_costs_only_that_call():
     with pytest.raises(BadInput, match="crashes"):
         apart.call(os.abort)

@@ -32,6 +32,8 @@ DTYPE_ATTRS = ("to", "dtype", "output_dtype", "output_datatype")
 # The evaluator loops in Python. So over more elements than this, as in a real model, onnxruntime alone decides.
 _MOST_FOR_THE_EVALUATOR = 20_000
 _MOST_IN_A_SHAPE = 16
+# Both implementations have only a float32 erf, and the last two are defined through float32 constants.
+_HELD_TO_FLOAT32 = ("onnx.Erf", "onnx.Gelu", "onnx.HardSwish", "onnx.MeanVarianceNormalization")
 
 _OPTIONS = onnxruntime.SessionOptions()
 _OPTIONS.intra_op_num_threads = _OPTIONS.inter_op_num_threads = 1
@@ -208,9 +210,9 @@ def _if_possible(
 
 
 def _finest(binding: Binding) -> str:
-    """An attribute is a float32, and its default may be read either way. Both implementations have only a float32 erf."""
+    """An attribute is a float32, and its default may be read either way."""
     kinds = {declared.type.name for declared in schema_for(binding).attributes.values()}
-    return "float32" if "FLOAT" in kinds or binding.op in ("onnx.Erf", "onnx.Gelu") else "float64"
+    return "float32" if "FLOAT" in kinds or binding.op in _HELD_TO_FLOAT32 else "float64"
 
 
 def answer(binding: Binding, operands: Sequence[Nested]) -> Answer:
