@@ -276,6 +276,12 @@ def test_a_known_failure_of_a_pass_is_known_on_every_path(session, current):
     assert not matcher.recognises(case, replace(verdict, stage="round trip"))
 
 
+@pytest.mark.parametrize(("stage", "is_known"), [("run", True), ("round trip", False)])
+def test_a_known_crash_of_the_vm_is_known_when_it_runs_a_copy(stage, is_known):
+    bug = known.read(corpora_dir() / "known/scan-empty-at-run-time.json")
+    assert bug.matcher.recognises(bug.case, Verdict("relax.json", "crash", stage, "SIGABRT")) == is_known
+
+
 def test_a_round_trip_is_matched_by_where_it_differs():
     def differing(way):
         message = f'ValueError: caused by lhs at <root>.functions[I.GlobalVar("main")].{way}:'

@@ -16,6 +16,7 @@ from difftest.bugs.effects import EFFECTS
 from difftest.catalog import paths, pipelines, schedules
 from difftest.ir.case import Case
 from difftest.ir.outcome import BY_CHANCE, SYMPTOMS
+from difftest.ir.stages import Stage
 from difftest.ops.facts import matches
 from difftest.oracle import reference
 from difftest.oracle.verdicts import Verdict
@@ -80,8 +81,13 @@ class Matcher:
         return path in self.paths or (hands_on and record.built_on in self.paths)
 
     def _path_of(self, verdict: Verdict) -> str:
-        """What fails before the paths part is the VM's failure too, whichever path tells of it."""
-        if verdict.precedes_path and not self.covers(verdict.path):
+        """What fails before the paths part is the VM's failure too, whichever path tells of it.
+
+        So is a crash while the VM runs the copy that a round trip made.
+        """
+        is_round_trip = paths.named(verdict.path).kind is paths.Kind.ROUND_TRIP
+        crashes_the_vm = is_round_trip and (verdict.status, verdict.stage) == ("crash", Stage.RUN)
+        if (verdict.precedes_path or crashes_the_vm) and not self.covers(verdict.path):
             return paths.vm_of(paths.dialect_of(verdict.path))
         return verdict.path
 
