@@ -47,6 +47,15 @@ def test_a_target_runs_a_program_of_several_kernels(session, current, name):
     assert verdict.status in (("built", "compared") if name == "cuda" else ("compared",)), verdict.describe()
 
 
+@pytest.mark.parametrize(
+    ("path", "spec"), [("relax.vm", Spec(target="c-asan")), ("tir.schedule", Spec(check_bounds=True))]
+)
+def test_a_kernel_that_is_run_apart_may_return_a_number(session, current, path, spec):
+    case = case_of(bind("n = call_inspect x", field="ndim"), x=f32(1, 2), spec=spec)
+    (verdict,) = session.check(current, case, [path])
+    assert verdict.status == "compared", verdict.describe()
+
+
 def test_a_target_is_declined_by_a_release_that_is_too_old(session, legacy):
     assert target_checks.state_of(session, legacy, TARGETS["c"]).startswith(
         "not here: the target c needs TVM"

@@ -71,7 +71,9 @@ def in_child(mod: Any, target: Any, link: Callable[[Any, Path], list[str]]) -> R
     there: dict[Any, Any] = {}
     for name, kernel in kernels.functions_items():
         # One that calls back into TVM's runtime, as a sort does, must stay beside that.
-        (here if "call_packed" in kernel.script() else there)[name] = kernel
+        # So must one that returns a number, since the driver passes only tensors back.
+        stays = "call_packed" in kernel.script() or ") -> " in kernel.script()
+        (here if stays else there)[name] = kernel
     others = tvm.IRModule(here) if here else None
     if not there:
         return run_calling(builder, [], print, others)

@@ -31,7 +31,7 @@ def lowered_apart(mod: Any, target: Any) -> tuple[Any, Any]:
     return builder, relax.vm_build._vmcodegen(builder, lowered)
 
 
-def run_calling(builder: Any, names: list[str], call: Callable[..., None], others: Any = None) -> Runner:
+def run_calling(builder: Any, names: list[str], call: Callable[..., Any], others: Any = None) -> Runner:
     """A VM that has only the kernels in `others` finds the named ones among the global functions."""
     for name in names:
         tvm.register_global_func(name, functools.partial(call, name), override=True)
@@ -55,13 +55,14 @@ def fenced_copy(operand: Any) -> tuple[Any, list[Any]]:
     return copy, [inside[:start], inside[start + len(data) :]]
 
 
-def call_fenced(library: Any, name: str, *args: Any) -> None:
+def call_fenced(library: Any, name: str, *args: Any) -> Any:
     copies = {i: fenced_copy(arg) for i, arg in enumerate(args) if hasattr(arg, "numpy")}
-    library[name](*[copies[i][0] if i in copies else arg for i, arg in enumerate(args)])
+    result = library[name](*[copies[i][0] if i in copies else arg for i, arg in enumerate(args)])
     for i, (copy, marks) in copies.items():
         if any((side != 0x5A).any() for side in marks):
             raise RuntimeError(f"out of bounds: the kernel {name} writes outside its operand {i}")
         args[i].copyfrom(copy)
+    return result
 
 
 def fenced(mod: Any, target: Any) -> Runner:
