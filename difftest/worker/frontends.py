@@ -14,9 +14,9 @@ from typing import Any
 
 from difftest.worker.compat import relay
 
-# An importer states a limit by raising an error on purpose, in words such as these.
+# An importer states a limit by raising an error on purpose, in words such as these. Relay's has "suppoted" too.
 _STATED_LIMIT = re.compile(
-    r"support|implement|\bonly\b|(?-i:constant)|static|dynamic|symbolic|\bknown\b|cannot handle|can't handle",
+    r"suppo|implement|\bonly\b|(?-i:constant)|static|dynamic|symbolic|\bknown\b|cannot handle|can't handle",
     re.I,
 )
 
