@@ -88,6 +88,7 @@ _UNLOWERED_SCHEDULES = (
     "Nested parallel loop is not supported",
     "Failed to vectorize loop with extent",
     "Cannot unroll non-constant loop",
+    "only support even lane for",
     "Cross-thread reduction requires all the reduction-related loops to be the deepest",
     "TVM refuses to bind a block that the trace has left",  # From `worker.scheduling`.
 )
@@ -183,7 +184,15 @@ _RECORDS = (
         sampled=True,
     ),
     TvmPath("relax.onnx", Kind.IMPORTER, "relax_vm", blames_build=True, takes="onnx", any_target=True),
-    TvmPath("relax.torch", Kind.IMPORTER, "relax_vm", blames_build=True, takes="torch", any_target=True),
+    TvmPath(
+        "relax.torch",
+        Kind.IMPORTER,
+        "relax_vm",
+        blames_build=True,
+        takes="torch",
+        any_target=True,
+        refusals=("Unsupported input dtype: bool",),
+    ),
     TvmPath(
         "relay.onnx",
         Kind.IMPORTER,
