@@ -23,8 +23,6 @@ from pathlib import Path
 
 import psutil
 
-from difftest.campaign import usage
-
 DIFFTEST = [sys.executable, "-m", "difftest"]
 MARKER = "DIFFTEST_SOAK"  # In the environment of every process of the run, so that an orphan can be found.
 SAMPLE_SECONDS = 5
@@ -47,7 +45,8 @@ class Record:
 
 
 def findings_in(campaign: Path) -> set[str]:
-    return {file.parent.name for file in campaign.glob("findings/*/finding.json")}
+    """A folder whose name starts with a dot is still being written."""
+    return {file.parent.name for file in campaign.glob("findings/[!.]*/finding.json")}
 
 
 def memory_mib(run: psutil.Process) -> float:
@@ -74,9 +73,9 @@ def watch(run: psutil.Popen, campaign: Path, every: float, rng: random.Random) -
         time.sleep(SAMPLE_SECONDS)
         record.findings |= findings_in(campaign)
         with contextlib.suppress(psutil.Error, OSError, KeyError):  # It has ended, or has saved nothing yet.
-            programs = json.loads((campaign / "campaign.json").read_text())["counts"]["totals"]["programs"]
-            cpu_seconds = usage.measure(run.pid).cpu_seconds
-            record.samples.append(Sample(time.monotonic() - start, programs, cpu_seconds, memory_mib(run)))
+            totals = json.loads((campaign / "campaign.json").read_text())["counts"]["totals"]
+            seconds = time.monotonic() - start
+            record.samples.append(Sample(seconds, totals["programs"], totals["cpu_seconds"], memory_mib(run)))
         if rng.random() < SAMPLE_SECONDS / every:
             harm_one(run, rng, record)
     return record

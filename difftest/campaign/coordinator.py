@@ -131,6 +131,8 @@ class Coordinator:
         if isinstance(answer, Done):
             self._abandoned = 0
         else:
+            # The job's workers are orphans now, and their CPU time has left the total that is measured.
+            self._cpu_seconds = usage.measure().cpu_seconds + self.executor.elsewhere().cpu_seconds
             self._losses[task] += 1
             if self._losses[task] < _TRIES:
                 return self.executor.submit(task)
