@@ -68,7 +68,7 @@ def damaged_member(rng, raw):
     """The archive itself stays whole, so that the damage gets past its checksums."""
     content = io.BytesIO()
     with zipfile.ZipFile(io.BytesIO(raw)) as whole, zipfile.ZipFile(content, "w") as archive:
-        victim = rng.choice([member.filename for member in whole.infolist() if member.file_size])
+        victim = rng.choice([member.filename for member in whole.infolist() if member.file_size] or [None])
         for name in whole.namelist():
             member = whole.read(name)
             archive.writestr(name, damaged_bytes(rng, member) if name == victim else member)

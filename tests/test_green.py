@@ -107,8 +107,10 @@ def test_a_failure_that_the_list_lacks_is_inherited_and_hides_nothing(run, own, 
 
 def test_with_no_release_at_hand_the_run_says_that_patterns_decide(run, own, monkeypatch, capsys):
     monkeypatch.setattr(presence, "nearest_release", lambda _: None)
-    assert run(own, LOOKALIKES["argmax-least-value"]).exit_code() == 0
+    assert run(own, LOOKALIKES["attention-causal-underflow"]).exit_code() == 0
     assert "by pattern only" in capsys.readouterr().err
+    # This entry says that the bug gives -1, so another wrong index needs no release to be told apart.
+    assert run(own, LOOKALIKES["argmax-least-value"]).exit_code() == 1
 
 
 def test_the_nearest_release_is_one_next_to_the_version(own, current):
