@@ -57,7 +57,10 @@ def is_new(session, tvm, bugs, bug, path):
     triager = Triager(session, {tvm.name: bugs}, lambda _: None, defer=defer)
     triager.made = {f"known/{other.name}" for other in bugs}
     session.worker(tvm).retire()
-    triager.explain(tvm, subject, subject.check(session, tvm, [path], "stock"), "stock")
+    # A round trip that fails compares no values. `run` has the VM beside it, which does.
+    is_round_trip = paths.named(path).kind is paths.Kind.ROUND_TRIP
+    chosen = ["relax.vm", path] if is_round_trip else [path]
+    triager.explain(tvm, subject, subject.check(session, tvm, chosen, "stock"), "stock")
     return bool(new)
 
 
