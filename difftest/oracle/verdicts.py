@@ -147,11 +147,19 @@ def differs(actual: Array, value: Value) -> Array:
     return np.asarray(~(close | (np.isnan(wide) & np.isnan(value.data))))
 
 
+def _surely_wrong(actual: Array, value: Value) -> Array:
+    return np.asarray(differs(actual, value) & (value.doubt == SURE))
+
+
+def _out_of_range(actual: Array, extent: int) -> Array:
+    return np.asarray((actual < 0) | (actual >= extent))
+
+
 def wrong_elements(actual: Array, value: Value) -> Array:
     """Of a tensor of the right shape: those that are surely wrong, and indices that are out of range."""
-    wrong = differs(actual, value) & (value.doubt == SURE)
+    wrong = _surely_wrong(actual, value)
     if value.extent is not None:
-        wrong = wrong | (actual < 0) | (actual >= value.extent)
+        wrong = wrong | _out_of_range(actual, value.extent)
     return np.asarray(wrong)
 
 
@@ -169,11 +177,11 @@ def mismatch(actual: Array, value: Value) -> tuple[str, str] | None:
         return "wrong-shape", f"expected shape {value.shape}, got {actual.shape}"
     if name_of(actual.dtype) != value.dtype:
         return "wrong-dtype", f"expected {value.dtype}, got {actual.dtype.name}"
-    wrong = differs(actual, value) & (value.doubt == SURE)
+    wrong = _surely_wrong(actual, value)
     if wrong.any():
         values = f"expected {show_array(value.array()[wrong], 4)}, got {show_array(actual[wrong], 4)}"
         return "wrong-value", values + _indices(wrong, 4)
-    if value.extent is not None and (outside := (actual < 0) | (actual >= value.extent)).any():
+    if value.extent is not None and (outside := _out_of_range(actual, value.extent)).any():
         values = f"expected an index below {value.extent}, got {show_array(actual[outside], 4)}"
         return "wrong-value", values + _indices(outside, 4)
     return None

@@ -157,9 +157,9 @@ class Triager:
                 if self.defer:
                     break
                 culprits = _working_names(self._investigate(tvm, subject, first, route, depth))
-            changed = _without(subject, culprits, suspect.matcher if isinstance(suspect, KnownBug) else None)
-            if changed:
-                if isinstance(suspect, KnownBug) and suspect.matcher.may_corrupt_memory:
+            matcher = suspect.matcher if isinstance(suspect, KnownBug) else None
+            if changed := _without(subject, culprits, matcher):
+                if matcher and matcher.may_corrupt_memory:
                     self.session.worker(tvm).retire()
                 verdicts = changed.check(self.session, tvm, [v.path for v in failures], route)
                 subject, failures = changed, [v for v in verdicts if v.failed]
