@@ -110,14 +110,17 @@ def is_undecomposed(case: Case) -> bool:
     return any(binding.attrs.get(UNDECOMPOSED) for binding in case.program.walk())
 
 
-def decomposed(case: Case) -> tuple[Case, list[Array]]:
-    """The model as torch hands it to the importer by default, with its types yet to be found, and what that gives."""
+def decomposed(case: Case, export: Callable[[Any, Any], Any]) -> tuple[Case, list[Array]]:
+    """The model as the importer gets it by default, with its types yet to be found, and what that gives.
+
+    It must have no weights. `export` makes a program of a module and its example inputs.
+    """
     names: dict[str, Any] = {"np": np, "torch": torch}
     try:
         with warnings.catch_warnings(action="ignore"):
-            exec(exported(case), names)  # It is our own code, as a worker would run it.
-            module = names["program"].run_decompositions().module()
-        return lift(module, positional_inputs(case)[0])
+            exec(module(case), names)  # It is our own code, as a worker would run it.
+            in_parts = export(names["model"], names["example"]).run_decompositions().module()
+        return lift(in_parts, positional_inputs(case)[0])
     except Exception as error:
         raise Inseparable(f"torch cannot decompose it: {error}") from None
 

@@ -97,12 +97,14 @@ def _decomposed(subject: Subject, failure: Verdict) -> tuple[Case, list[Array]] 
     case, record = subject.case, paths.named(failure.path)
     if (record.dialect, record.takes) != ("relax", frameworks.TORCH) or case.program.opaques():
         return None
-    from difftest.languages import torch_models  # Importing torch takes seconds.
+    # Importing torch takes seconds.
+    from difftest.languages import torch_models
+    from difftest.worker import quick_export
 
     if torch_models.is_undecomposed(case) or len(case.program.tensor_ops()) > _MOST_OPS:
         return None
     try:
-        return torch_models.decomposed(isolation.with_weights_as_inputs(case))
+        return torch_models.decomposed(isolation.with_weights_as_inputs(case), quick_export.export)
     except BadInput:
         return None
 

@@ -1,4 +1,4 @@
-"""Makes a module from the harness's TVMScript for the fast route, where the parser would take a fifth of the time."""
+"""Makes a module from the harness's source for the fast route, where TVMScript's parser would take a fifth of the time."""
 
 from __future__ import annotations
 
@@ -10,8 +10,10 @@ from typing import Any
 import tvm
 from tvm import relax
 
-from difftest.worker import modules
+from difftest.ir.stages import Stage
+from difftest.worker import frontends, modules
 from difftest.worker.compat import TENSOR_TYPE, TIR
+from difftest.worker.stages import current, stage
 
 _HEAD = "@I.ir_module\nclass Module:\n"
 _PARAM = r'(x\d+): R\.Tensor\((\([^()]*\)), "(\w+)"\)'
@@ -19,6 +21,9 @@ _STRAIGHT = re.compile(
     r"(?P<constants>(?:c\d+ = .*\n\n)*)"
     rf"{_HEAD}    @R\.function\n    def main\((?P<signature>(?:{_PARAM}(?:, )?)*)\):\n(?P<body>(?:        .*\n)+)\nmod = Module"
 )
+# As `languages.torch_models` exports a model whose sizes are all fixed.
+_STOCK_EXPORT = "\nprogram = torch.export.export(model, example)\n"
+_QUICK_EXPORT = "\nfrom difftest.worker import quick_export\nprogram = quick_export.export(model, example)\n"
 _NEEDS_PARSER = re.compile(r"^ *(if|def) |R\.(match_cast|emit_te)|^ *\w+: ", re.MULTILINE)
 
 
@@ -65,8 +70,21 @@ def _parsed(code: str) -> Any:
     return names["mod"]
 
 
+def _imported(code: str) -> Any:
+    """The importer may read more of a program than a quick export has, so only a stock one can show it to fail."""
+    try:
+        return modules.execute(code.replace(_STOCK_EXPORT, _QUICK_EXPORT))["mod"]
+    except Exception as error:
+        if current.stage == Stage.IMPORT and frontends.is_no_fault(error):
+            raise
+    stage(Stage.CONSTRUCT)
+    return modules.execute(code)["mod"]
+
+
 def construct(code: str) -> Any:
     """The module that running the code defines. An error is left for the parser to word."""
+    if _STOCK_EXPORT in code:
+        return _imported(code)
     straight = _STRAIGHT.fullmatch(code)
     if straight and not _NEEDS_PARSER.search(straight["body"]):
         with contextlib.suppress(Exception):

@@ -82,7 +82,8 @@ def warm(framework: str) -> None:
             with contextlib.suppress(AttributeError, ImportError):
                 tools: Any = importlib.import_module("torch._export.utils")
                 tools._materialize_cpp_cia_ops = functools.cache(tools._materialize_cpp_cia_ops)
-            torch.export.export(torch.nn.ReLU(), (torch.ones(1),)).run_decompositions()
+            for exporter in (torch.export, importlib.import_module("difftest.worker.quick_export")):
+                exporter.export(torch.nn.ReLU(), (torch.ones(1),)).run_decompositions()
 
 
 def is_no_fault(error: BaseException) -> bool:

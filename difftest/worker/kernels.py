@@ -56,20 +56,21 @@ def _unoptimized(build: Any, mod: Any, target: Any) -> Any:
     return build(argument_checks.without(mod, current.unchecked), target)
 
 
-def _callable(build: Any, mod: Any, target: Any) -> Any:
-    library = build(mod, target)
+def _callable(build: Any, mod: Any, target: Any, **options: Any) -> Any:
+    library = build(mod, target, **options)
     try:
         return linking.linked(library)
     except Exception:
         return library  # It is left to the JIT.
 
 
-def _remembered(build: Any, mod: Any, target: Any) -> Any:
-    key = _hash(mod), f"{target} {tvm.transform.PassContext.current()} {current.unchecked is None}"
+def _remembered(build: Any, mod: Any, target: Any, **options: Any) -> Any:
+    unchecked = None if current.unchecked is None else sorted(current.unchecked)
+    key = _hash(mod), f"{target} {tvm.transform.PassContext.current()} {unchecked} {options}"
     if key not in _built or not same_structure(_built[key][0], mod):
         if len(_built) >= _MOST_KERNELS:
             _built.clear()
-        _built[key] = mod, _callable(build, mod, target)
+        _built[key] = mod, _callable(build, mod, target, **options)
     return _built[key][1]
 
 
@@ -99,7 +100,7 @@ def linked_at_once() -> contextlib.AbstractContextManager[None]:
 
 @contextlib.contextmanager
 def built_once() -> Iterator[None]:
-    """For a path that calls `tirx.build` from Python. Many schedules of one program come to the same kernels."""
+    """For a path that calls `tirx.build` from Python. Many schedules, or variations of a model, have the same kernels."""
     stock = TIR.build
     TIR.build = functools.partial(_remembered, stock)
     try:

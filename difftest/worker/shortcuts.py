@@ -16,7 +16,7 @@ from tvm import relax
 
 from difftest.ir.stages import Stage
 from difftest.worker import argument_checks, calibration, fences, kernels, linking, paths, relay_builds
-from difftest.worker.compat import imports_of
+from difftest.worker.compat import imports_of, relay
 from difftest.worker.paths import Runner
 from difftest.worker.stages import current, keep_freed_memory, shared, stage
 
@@ -40,8 +40,13 @@ def _relax_builds(mod: Any, target: Any) -> dict[str, Any]:
     stage(Stage.BUILD)
     with target:
         lowered = relax.get_pipeline("default_build")(mod)
+    unchecked = argument_checks.needless_in_relax(lowered)
+    if not {paths.relax_vm_compiled, paths.relax_reload} & set(current.runners) and relay is None:
+        # Only the kernels need be written out then. TVM 0.19 builds them in another way.
+        with kernels.unchecked(unchecked), kernels.built_once():
+            return {"bytecode": relax.build(lowered, target, None, None).mod}
     mode = "compiled" if paths.relax_vm_compiled in current.runners else "bytecode"
-    with kernels.unchecked(argument_checks.needless_in_relax(lowered)):
+    with kernels.unchecked(unchecked):
         builds = {mode: (compiled := relax.build(lowered, target, None, None, exec_mode=mode))}
     if mode == "compiled":
         builder = relax.ExecBuilder()

@@ -98,7 +98,8 @@ def build_model(d: Drawing, op: str, ops: Sequence[str]) -> Case | None:
         case = _composed(d, case, ops)
     if d.c.flag(20):
         case = accepted(variations.with_symbol(d, case)) or case
-    return _keeping_params(_undecomposed(case, d.c.flag(60)), d.c.flag(20))
+    # With the simplest choices the op reaches the importer whole.
+    return _keeping_params(_undecomposed(case, not d.c.flag(35)), d.c.flag(20))
 
 
 def plain(tests: Tests, op: str, count: int) -> Iterator[Case]:

@@ -6,6 +6,7 @@ So `aten.add_.Tensor` and `aten.add.Scalar` come from `aten.add.Tensor`.
 from __future__ import annotations
 
 import difflib
+import functools
 from dataclasses import replace
 from typing import Any
 
@@ -42,12 +43,18 @@ def _torch_call(d: Drawing, case: Case, donor: Binding, op: str) -> Binding:
     return replace(call, args=tuple(operands.values()), attrs=attrs | {OPERANDS: tuple(operands)})
 
 
-def borrowed(d: Drawing, op: str) -> Case | None:
-    """Raises BadInput if the donor's opset lacks the op."""
-    by_words = {_words(other): other for other in d.tests if other != op}
+@functools.lru_cache(maxsize=1024)
+def _nearest(op: str, tested: tuple[str, ...]) -> list[str]:
+    by_words = {_words(other): other for other in tested if other != op}
     nearest = [words for words in by_words if words.endswith(_words(op))]
     nearest += difflib.get_close_matches(_words(op), by_words, n=3, cutoff=0.3)
-    tests = d.tests[by_words[d.c.pick(nearest)]] if nearest else ()
+    return [by_words[words] for words in nearest]
+
+
+def borrowed(d: Drawing, op: str) -> Case | None:
+    """Raises BadInput if the donor's opset lacks the op."""
+    nearest = _nearest(op, tuple(d.tests))
+    tests = d.tests[d.c.pick(nearest)] if nearest else ()
     if not tests:
         return None
     case = d.c.pick(tests)
