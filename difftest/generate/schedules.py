@@ -21,7 +21,7 @@ from difftest.ir.spec import Pass, Spec
 from difftest.ops.op import Operand
 
 # The schedules of one program follow each other, so a worker fuses its kernels once for them all.
-_PROGRAMS, _REGROUPINGS, _TRACES_EACH, _KERNELS = 6, 2, 8, 24
+_PROGRAMS, _REGROUPINGS, _TRACES_EACH, _PRODUCTS, _KERNELS = 6, 2, 8, 4, 24
 _BELOW = {count: st.integers(0, count - 1) for count in range(2, BASE + 1)}
 
 # A chain of these fuses into one kernel of several blocks. A choice that is listed twice is drawn twice as often.
@@ -35,6 +35,8 @@ _REDUCING = (
     "nn.avg_pool2d", "nn.layer_norm", "argmax",
 )  # fmt: skip
 _REGROUPING = ("negative", "reshape")
+_PRODUCT = ("matmul", "permute_dims", "add", "multiply")
+_LAYER_SIZES = (32, 2, 3, 16, 33, 64, 7, 128)  # dlight tiles by 16, 32 or 64.
 _STARTS = (
     (_PLAIN, _MOVING), (_PLAIN, _MOVING), (_PLAIN, _REDUCING), (_REDUCING, _PLAIN), (_MOVING, _PLAIN), (_PLAIN, _PLAIN),
 )  # fmt: skip
@@ -82,6 +84,31 @@ def _regrouped(below: Callable[[int], int]) -> Case:
     return g.builder.case(y.name, Spec(_MAKING_KERNELS, check_bounds=True), dataflow=True)
 
 
+def _product(below: Callable[[int], int]) -> Case:
+    """A layer of a language model, which dlight has rules for: a product, often with a vector, and what follows it."""
+    g = Generator(below, _PRODUCT, _PRODUCT, dtypes.FLOATS[:1])
+    g.special = False
+    rows, inner = g.pick(_LAYER_SIZES), g.pick(_LAYER_SIZES)
+    is_symbolic = g.symbolic and all(run.sizes["n"] for run in g.builder.runs)
+    tokens: Dim = symbol("n") if is_symbolic else g.pick(_SIZES)
+
+    def fresh(*shape: Dim) -> Operand:
+        return g.fresh(shape, g.main_dtype, constant=False)
+
+    x = fresh(*g.pick([(1,), (), (1, 1), (tokens,), (1, tokens), (2, 1)]), inner)
+    match g.integer(0, 2):
+        case 0:
+            y = g.emit("matmul", x, fresh(inner, rows))
+        case 1:
+            y = g.emit("matmul", x, g.emit("permute_dims", fresh(rows, inner), axes=(1, 0)))
+        case _:
+            y = g.emit("matmul", fresh(rows, inner), fresh(*g.pick([(inner,), (inner, 1)])))
+    for _ in range(g.integer(0, 2)):
+        # The other operand is a bias, a residual, or larger than the product, which is then broadcast.
+        y = g.emit(g.pick(["add", "multiply"]), y, fresh(*g.pick([y.shape[-1:], y.shape, (2, *y.shape)])))
+    return g.builder.case(y.name, Spec(_MAKING_KERNELS, check_bounds=True), dataflow=True)
+
+
 def _with_trace(case: Case, trace: Sequence[Pass], target: Target) -> Case:
     spec = schedules.fitted(case.program, replace(schedules.with_trace(case.spec, trace), target=target.name))
     return replace(case, spec=spec)
@@ -106,6 +133,13 @@ def _regroupings(draw: st.DrawFn, targets: Sequence[Target]) -> list[Case]:
 
 
 @st.composite
+def _products(draw: st.DrawFn, targets: Sequence[Target]) -> list[Case]:
+    g = Choices(lambda count: draw(_BELOW[count]))
+    case, target = _product(lambda count: draw(_BELOW[count])), g.pick(targets)
+    return [_with_trace(case, traces.automatic(g, target), target)]
+
+
+@st.composite
 def _kernels(draw: st.DrawFn, targets: Sequence[Target]) -> list[Case]:
     g = Choices(lambda count: draw(_BELOW[count]))
     case, target = edits.pruned(kernels.draw_kernel(lambda count: draw(_BELOW[count]))), g.pick(targets)
@@ -125,6 +159,8 @@ def batch(seed_number: int, index: int, ops: Sequence[str], target_names: Sequen
     on_cpus = [target for target in targets if not target.threads]
     if on_cpus and set(_REGROUPING) <= set(ops):
         cases += _examples(_regroupings(on_cpus), f"{key}/regroupings", _REGROUPINGS)
+    if set(_PRODUCT) <= set(ops):
+        cases += _examples(_products(targets), f"{key}/products", _PRODUCTS)
     for case in _examples(_kernels(targets), f"{key}/kernels", _KERNELS):
         if all(binding.op in ops for binding in case.program.tensor_ops()):
             cases.append(case)

@@ -197,6 +197,16 @@ def _dlight(g: Choices, device: str) -> Pass:
     return _step(DLIGHT, rules=list(dict.fromkeys([g.pick(rules), g.pick(rules), rules[-1]])))
 
 
+def automatic(g: Choices, target: Target) -> list[Pass]:
+    """dlight's rules for a product, of which the first that fits a kernel takes it."""
+    if not target.threads:
+        return [_step(DLIGHT, rules=["cpu.GEMV", "cpu.Reduction"])]
+    rules = [
+        rule for rule in ("gpu.LowBatchGEMV", "gpu.Matmul", "gpu.GEMV", "gpu.Reduction") if not g.flag(25)
+    ]
+    return [_step(DLIGHT, rules=[*rules, "gpu.Fallback"])]
+
+
 def _optional_pass(g: Choices) -> Pass:
     simplifications = (
         "transitively_prove_inequalities",

@@ -25,7 +25,7 @@ from difftest.ir.case import Case
 from difftest.oracle import reference
 from difftest.oracle.frameworks import evaluation
 
-_VERSION = 1  # Of the cache. Raise it when this file would collect other models.
+_VERSION = 2  # Of the cache. Raise it when this file would collect other models.
 _MOST_ELEMENTS = 1500
 _LONGEST_AXIS = 7  # Of a test that is too large as it stands.
 _MOST_NODES = 20
@@ -41,6 +41,7 @@ _MORE_OF_ONNX = (
     "s = SequenceConstruct(a, b, a) y = SequenceErase(s, i)",
     "s = SequenceConstruct(a, b) y = SequenceLength(s)",
     "y = Optional(a)",
+    "o = Optional(a) y = OptionalGetElement(o)",
     "y = MeanVarianceNormalization<axes = [0, 1]>(a)",
 )
 
@@ -118,10 +119,44 @@ def _each_call_alone(case: Case) -> Iterator[Case]:
             yield alone
 
 
+def _more_of_torch() -> Iterator[Case]:
+    """Torch's table has no entry for these ops, or none whose samples come to them."""
+    import torch
+
+    from difftest.languages import torch_models
+
+    aten, random = torch.ops.aten, np.random.default_rng(0)
+
+    def floats(*shape: int) -> Any:
+        return random.uniform(-1, 1, shape).astype("float32")
+
+    def recorded(call: Any, *inputs: Any) -> Case:
+        return torch_models.lift(call, inputs)[0]
+
+    for op in (aten.__and__.Scalar, aten.__or__.Scalar, aten.__xor__.Scalar):
+        yield recorded(lambda x, op=op: op(x, 6), np.arange(-3, 9).reshape(3, 4))
+    yield recorded(lambda theta: aten.affine_grid_generator(theta, [2, 1, 3, 4], False), floats(2, 2, 3))
+    # One layer over three steps of two sequences, with 4 features and a state of 5.
+    for op, gates in ((aten.rnn_tanh.input, 1), (aten.gru.input, 3), (aten.lstm.input, 4)):
+        for directions in (1, 2):
+
+            def recurrent(
+                x: Any, state: Any, *weights: Any, op: Any = op, both: bool = directions == 2
+            ) -> Any:
+                states = [state, state] if op is aten.lstm.input else state
+                return op(x, states, list(weights), True, 1, 0.0, False, both, False)[0]
+
+            weights = []
+            for _ in range(directions):
+                weights += [floats(5 * gates, 4), floats(5 * gates, 5), floats(5 * gates), floats(5 * gates)]
+            yield recorded(recurrent, floats(3, 2, 4), floats(directions, 2, 5), *weights)
+
+
 def _of_torch() -> Iterator[Case]:
     import torch
     from torch.testing._internal.common_methods_invocations import op_db
 
+    yield from _more_of_torch()
     for entry in op_db:
         offered = entry.supported_dtypes("cpu")
         dtype = next((dtype for dtype in (torch.float32, torch.int64) if dtype in offered), None)

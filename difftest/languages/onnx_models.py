@@ -39,6 +39,11 @@ def _declaration(name: str, type_: Type, is_output: bool) -> str:
     return f'helper.make_tensor_value_info("{name}", {_element_type(tensor.dtype)}, {literal(dims)})'
 
 
+def _optional_declaration(name: str, type_: Type) -> str:
+    element = f"helper.make_tensor_type_proto({_element_type(next(tensors_in(type_)).dtype)}, None)"
+    return f'helper.make_value_info("{name}", helper.make_optional_type_proto({element}))'
+
+
 def _attribute(binding: Binding, key: str, value: Any) -> str:
     if key in onnx_nodes.DTYPE_ATTRS and value in dtypes.ALL:
         return _element_type(value)
@@ -79,7 +84,11 @@ def lower(program: Program) -> str:
             nodes.append(_node(onnx_nodes.schema_for(b).name, inputs, several.get(b.name, [name]), *given))
     is_static = all(tensor.is_static for param in main.params for tensor in tensors_in(param.type))
     outputs = []
+    optionals = {b.name for b in main.bindings if b.op == "onnx.Optional"}
     for result in edits.outputs(main):
+        if result in optionals:
+            outputs.append(_optional_declaration(names[result], types[result]))
+            continue
         parts = zip(several[result], tensors_in(types[result])) if result in several else None
         for name, type_ in parts or [(names[result], types[result])]:
             outputs.append(_declaration(name, type_, is_output=not is_static))

@@ -13,7 +13,7 @@ from difftest.base.errors import BadInput
 from difftest.edit import models
 from difftest.generate import seeded
 from difftest.generate.choices import Choices
-from difftest.generate.models import compositions, relatives, variations
+from difftest.generate.models import compositions, relatives, shape_operands, variations
 from difftest.generate.models.variations import Drawing, Tests, accepted
 from difftest.ir import frameworks
 from difftest.ir.case import Case
@@ -98,6 +98,8 @@ def build_model(d: Drawing, op: str, ops: Sequence[str]) -> Case | None:
         case = _composed(d, case, ops)
     if d.c.flag(20):
         case = accepted(variations.with_symbol(d, case)) or case
+    if d.c.flag(25):
+        case = accepted(shape_operands.with_operand_from_a_shape(d, case)) or case
     # With the simplest choices the op reaches the importer whole.
     return _keeping_params(_undecomposed(case, not d.c.flag(35)), d.c.flag(20))
 

@@ -61,8 +61,18 @@ def _onnx_size(d: Drawing, t: _Tail, axis: int) -> str:
     return t.node("Unsqueeze", t.node("Gather", shape, d.c.either_end(axis, len(t.shape), 30), axis=0), [0])
 
 
+def _onnx_part(d: Drawing, t: _Tail, axis: int) -> str:
+    """A bound within one axis of `x`, as a vector. An exporter works it out on scalars, as for `x[: n // 2]`."""
+    size = t.node("Gather", t.node("Shape", t.x), axis, axis=0)
+    for _ in range(d.c.integer(1, 2)):
+        size = t.node(d.c.pick(["Div", "Sub", "Add", "Mul", "Mod", "Min"]), size, d.c.integer(2, 3))
+    return t.node("Unsqueeze", size, [0])
+
+
 def _onnx_arithmetic(d: Drawing, t: _Tail) -> str:
     axis = d.c.integer(0, len(t.shape) - 1)
+    if d.c.flag(20):
+        return t.node("Slice", t.x, [0], _onnx_part(d, t, axis), [axis])
     size = _onnx_size(d, t, axis)
     match d.c.integer(0, 6):
         case 0:
@@ -71,7 +81,7 @@ def _onnx_arithmetic(d: Drawing, t: _Tail) -> str:
             half = t.node(d.c.pick(["Div", "Sub"]), t.node("Add", size, [1]), [2])
             return t.node("Slice", t.x, [0], half, [axis])
         case 2:
-            return t.node("Expand", t.x, t.node("Concat", [2], t.node("Shape", t.x), axis=0))
+            return t.node("Expand", t.x, t.node("Concat", [d.c.integer(1, 2)], t.node("Shape", t.x), axis=0))
         case 3:
             ones = t.node("ConstantOfShape", t.node("Shape", t.x), value=np.ones(1, "float32"))
             return t.node("Add", t.node("Cast", t.x, to="float32"), ones)

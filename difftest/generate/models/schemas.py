@@ -59,6 +59,16 @@ def attributes_of(call: Binding) -> list[Attribute]:
     return _of_onnx(call) if frameworks.of_op(call.op) == frameworks.ONNX else _of_torch(call)
 
 
+def type_groups(call: Binding) -> list[list[str]]:
+    """The operands that must have one dtype. Only ONNX says so, through its type parameters."""
+    if frameworks.of_op(call.op) != frameworks.ONNX:
+        return []
+    nodes, groups = evaluation.runner_of(call.op), dict[str, list[str]]()
+    for formal, name in zip(nodes.schema_for(call).inputs, nodes.input_names(call, call.args)):
+        groups.setdefault(formal.type_str, []).append(name)
+    return list(groups.values())
+
+
 def _integer(c: Choices, name: str, rank: int, seen: Sequence[Any]) -> int:
     if _AXIS.match(name):
         return c.axis(rank) if rank else c.pick([0, -1])

@@ -96,11 +96,21 @@ def _converted(array: Array, dtype: str) -> Array:
         return np.asarray(array).astype(dtypes.numpy_dtype(dtype))
 
 
+def _typed_alike(d: Drawing, case: Case) -> dict[str, Array]:
+    """One operand, and those that its op's schema gives the same type."""
+    given = sources(case)
+    name = d.c.pick(list(given))
+    group = next((names for names in schemas.type_groups(_last_call(case)) if name in names), [name])
+    return {own: given[own] for own in group if own in given}
+
+
 def other_dtype(d: Drawing, case: Case) -> Case | None:
-    """Of all operands that have the first one's, or of one operand, which tests promotion."""
+    """Of all operands that have the first one's, or of a few, which tests promotion."""
     chosen, dtype = _like_the_first(case), d.c.pick(schemas.DTYPES)
     if chosen and d.c.flag(35):
-        chosen = dict([d.c.pick(list(sources(case).items()))])
+        chosen = _typed_alike(d, case)
+        if all(array.dtype.kind == "f" for array in chosen.values()) and d.c.flag():
+            dtype = d.c.pick(["float16", "float64"])  # Most ops that take a float take no integer there.
     return with_sources(case, {name: _converted(array, dtype) for name, array in chosen.items()})
 
 
@@ -179,6 +189,16 @@ def other_index(d: Drawing, case: Case) -> Case | None:
     return with_sources(case, {name: changed})
 
 
+def other_length(d: Drawing, case: Case) -> Case | None:
+    """An operand that lists axes, sizes or bounds gains or loses an element."""
+    lists = [(name, array) for name, array in sources(case).items() if array.ndim and _is_a_list(array, case)]
+    if not lists:
+        return None
+    name, array = d.c.pick(lists)
+    changed = d.c.pick([np.insert(array, 0, 1), array[1:], np.append(array, 1), array[:-1]])
+    return with_sources(case, {name: changed.astype(array.dtype)})
+
+
 def other_attribute(d: Drawing, case: Case) -> Case | None:
     call = _last_call(case)
     operands = {place.partition(".")[0] for place in call.attrs.get(frameworks.OPERANDS, ())}
@@ -235,8 +255,8 @@ def with_symbol(d: Drawing, case: Case) -> Case | None:
     return edits.with_main(case, params=tuple(symbolic))
 
 
-# An attribute has the most to vary, so it is here thrice.
+# An attribute has the most to vary, so it is here thrice, and a dtype twice.
 VARIATIONS = (
     other_attribute, other_dtype, other_opset, other_values, other_attribute, other_rank, other_size, other_index,
-    other_attribute, fewer_operands, special_values,
+    other_attribute, fewer_operands, special_values, other_length, other_dtype,
 )  # fmt: skip
