@@ -4,6 +4,7 @@ from __future__ import annotations
 
 import re
 from collections.abc import Callable, Iterable
+from functools import cache
 from typing import Any, TypeVar
 
 import msgspec
@@ -38,10 +39,16 @@ def _field_names(kind: type) -> list[str]:
     return [name for schema in schemas.values() for name in schema.get("properties", ())]
 
 
+@cache
+def _fields_of(kind: type[Record]) -> tuple[msgspec.structs.FieldInfo, ...]:
+    """msgspec would evaluate the annotations again for every record."""
+    return msgspec.structs.fields(kind)
+
+
 def given(record: Record) -> dict[str, Any]:
     """The fields that hold something, by their names in the file."""
     fields = {}
-    for field in msgspec.structs.fields(record):
+    for field in _fields_of(type(record)):
         value = getattr(record, field.name)
         if value is not None:
             fields[field.encode_name] = value

@@ -2,6 +2,7 @@
 
 from __future__ import annotations
 
+import gc
 import resource
 import signal
 import sys
@@ -62,6 +63,8 @@ def _with_revision_apart(args: list[str]) -> list[str]:
 
 
 def main() -> None:
+    # Imports and generation make many small objects and few cycles, which the collector would search again and again.
+    gc.set_threshold(50_000)
     # A CI system's request to stop gets the same orderly end as Ctrl-C.
     signal.signal(signal.SIGTERM, signal.default_int_handler)
     if resource.getrlimit(resource.RLIMIT_FSIZE)[0] != resource.RLIM_INFINITY:

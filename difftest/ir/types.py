@@ -5,6 +5,7 @@ from __future__ import annotations
 import re
 from collections.abc import Iterator, Mapping
 from dataclasses import dataclass
+from functools import lru_cache
 
 from difftest.base.errors import BadInput, unknown
 from difftest.base.limits import MAX_NESTING, MAX_RANK
@@ -104,6 +105,7 @@ def with_sizes(type_: Type, sizes: Mapping[str, int]) -> Type:
             return FunctionType(tuple(with_sizes(p, sizes) for p in params), with_sizes(result, sizes))
 
 
+@lru_cache(maxsize=4096)
 def parse_type(text: str) -> Type:
     tokens = re.findall(r"\w+\[[^\]]*\]|list<|fn|->|\S", text)[::-1]
 

@@ -79,13 +79,22 @@ def _fails(session: Session, tvm: ProbedInstall, subject: Subject, script: str) 
     return session.run_script(tvm, script, subject.patience) is not None
 
 
+def _may_be_stale(failure: Verdict) -> bool:
+    return failure.status == "wrong-value" and not failure.in_torch
+
+
 def script_for(session: Session, tvm: ProbedInstall, subject: Subject, failure: Verdict) -> str:
     """The repro script. It poisons new memory only if the failure does not show reliably without that."""
     script = subject.script(tvm, failure, session.limits.seconds)
-    may_be_stale = failure.status == "wrong-value" and not failure.in_torch
-    if may_be_stale and not all(_fails(session, tvm, subject, script) for _ in range(2)):
+    if _may_be_stale(failure) and not all(_fails(session, tvm, subject, script) for _ in range(2)):
         return repro.poisoned(script)
     return script
+
+
+def untried_script_for(session: Session, tvm: ProbedInstall, subject: Subject, failure: Verdict) -> str:
+    """For a known bug, which nobody is to file. Nothing is run, so it poisons new memory wherever that may matter."""
+    script = subject.script(tvm, failure, session.limits.seconds)
+    return repro.poisoned(script) if _may_be_stale(failure) else script
 
 
 def failure_rate(

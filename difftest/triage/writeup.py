@@ -108,5 +108,5 @@ def known_finding(session: Session, tvm: ProbedInstall, bug: KnownBug) -> Findin
         matcher=bug.matcher.to_json(),
         known=bug.name,
         target=targets.named(bug.case.spec.target).name,
-        files=subject.files() | {"repro.py": confirmation.script_for(session, tvm, subject, verdict)},
+        files=subject.files() | {"repro.py": confirmation.untried_script_for(session, tvm, subject, verdict)},
     )
