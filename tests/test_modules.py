@@ -151,6 +151,15 @@ def test_what_a_kernel_never_writes_is_not_judged(read, run):
     assert [(v.status, v.judged) for v in run(subject).verdicts] == [("compared", 2)] * 2
 
 
+def test_what_made_up_sizes_have_an_op_read_outside_its_operand_is_not_judged(read, run):
+    body = "y = R.strided_slice(x, axes=[0], begin=[0], end=[40], assume_inbound=True); z = R.negative(y); return z"
+    subject = read(module(body, params='x: R.Tensor(("m",), "float32")'))
+    for inputs, (value,) in zip(subject.case.inputs, reference.expected(subject.case)):
+        (x,) = inputs.values()
+        assert value.judged().tolist() == [place < x.size for place in range(40)]
+    assert not run(subject).findings
+
+
 def test_a_module_with_no_op_of_ours_is_not_said_to_agree_with_itself(read, run):
     statuses = [v.status for v in run(read(module("a = K(M.double, x); return a", DOUBLE))).verdicts]
     assert statuses == ["inconclusive", "compared"]

@@ -160,7 +160,7 @@ def values_of(measured: Measured) -> list[Value]:
 
 def _value(array: Array, moved: Sequence[Array], again: Array) -> Value:
     value = exact(array)
-    # What differs on the same inputs was never written, or is random.
+    # What differs on the same inputs was never written, was read from outside an operand, or is random.
     unsure = ~((array == again) | (np.isnan(value.data) & np.isnan(exact(again).data)))
     if not value.is_float:
         for other in moved:

@@ -18,6 +18,7 @@ except ImportError:
     relay = None
 
 tensor = getattr(tvm.runtime, "tensor", None) or tvm.nd.array
+from_dlpack = getattr(tvm.runtime, "from_dlpack", None) or tvm.nd.from_dlpack
 T = getattr(script, "tirx", None) or script.tir
 TIR = getattr(tvm, "tirx", None) or tvm.tir
 TENSOR_TYPE = getattr(relax, "TensorStructInfo", None) or relax.TensorType
