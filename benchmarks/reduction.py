@@ -18,7 +18,7 @@ from dataclasses import replace
 from hypothesis import HealthCheck, find, settings
 from hypothesis import strategies as st
 
-from difftest.bugs import known
+from difftest.bugs import known, presence
 from difftest.bugs.known import KnownBug
 from difftest.edit import edits
 from difftest.generate import structure
@@ -38,7 +38,7 @@ BUGS = """
     bool-equal attention-scale-dtype median-keepdims repeat-scalar text-nll-loss converter-leakyrelu
     pad-ignores-mode adaptive-pool-values relay-float64-to-half text-pad
 """
-# No known bug touches these, so the buried one is the only failure.
+# Few known bugs touch these. A program that has the trigger of one is drawn again.
 HOST_OPS = (
     "add",
     "subtract",
@@ -116,13 +116,19 @@ def shrink_with_hypothesis(bug: Case, fails: Callable[[Case], bool]) -> tuple[in
     return (min(sizes), len(answers) - 1) if sizes else None
 
 
-def measure(session: Session, bug: KnownBug, size: int) -> tuple[int, int, int, str]:
+def measure(session: Session, bug: KnownBug, size: int, bugs: list[KnownBug]) -> tuple[int, int, int, str]:
     tvm = probing.probe(installs.find("default" if "0.27" in bug.versions else bug.versions[0]))
 
     def check(case: Case) -> Verdict:
         return session.check(tvm, case, bug.matcher.paths[:1], "fast")[0]
 
-    signature = check(bug.case).signature
+    own = check(bug.case)
+    signature = own.signature
+    others = [
+        other.matcher
+        for other in presence.candidates(tvm, bugs)
+        if not other.matcher.recognises(bug.case, own)
+    ]
 
     def fails(case: Case) -> bool:
         return check(case).signature == signature
@@ -130,7 +136,8 @@ def measure(session: Session, bug: KnownBug, size: int) -> tuple[int, int, int, 
     for seed in range(20):
         draws = random.Random(f"{bug.name}/{seed}")
         case = bury(bug.case, draws.randrange, lambda _, count: count < size // 2)
-        if (verdict := check(case)).signature == signature:
+        verdict = check(case)
+        if verdict.signature == signature and not any(other.recognises(case, verdict) for other in others):
             break
     else:
         raise SystemExit(f"{bug.name} does not survive being buried")
@@ -150,7 +157,9 @@ def main() -> None:
     with Session() as session:
         for i, name in enumerate(names):
             least = len(calls(bugs[name].case.program))
-            before, after, trials, beside = measure(session, bugs[name], 30 + i * 7 % len(names) * 11)
+            before, after, trials, beside = measure(
+                session, bugs[name], 30 + i * 7 % len(names) * 11, list(bugs.values())
+            )
             compiles.append(trials)
             misses += after > least + 1
             print(f"{name:32}{before:10}{least:9}{after:12}{trials:10}  {beside}", flush=True)

@@ -15,7 +15,9 @@ from difftest.base.errors import BadInput
 from difftest.bugs import known, presence
 from difftest.campaign import importing
 from difftest.edit import edits, models
-from difftest.generate.models import batches, variations
+from difftest.generate.choices import Choices
+from difftest.generate.models import batches, shape_operands, variations
+from difftest.generate.models.variations import Drawing
 from difftest.inputs import op_tests
 from difftest.ir import arrays
 from difftest.ir.case import Case
@@ -134,6 +136,46 @@ def test_models_are_repeatable_are_stored_whole_and_show_only_known_bugs(session
         assert not verdict.failed or any(bug.matcher.recognises(case, verdict) for bug in bugs), case
         compared += verdict.status == "compared"
     assert compared >= len(cases) // 4
+
+
+def calls_in(program):
+    return [(node.op, str(node.target), str(node.args), node.kwargs) for node in numbered(program.graph)]
+
+
+def numbered(graph):
+    """Torch's own export names its nodes in several ways."""
+    for place, node in enumerate(graph.nodes):
+        node.name = f"node{place}"
+    return graph.nodes
+
+
+@pytest.mark.filterwarnings("ignore::FutureWarning")  # Torch warns of its own code.
+@pytest.mark.parametrize(
+    "op", ["linear.default", "chunk.default", "hardswish.default", "add_.Tensor", "nonzero.default"]
+)
+def test_the_fast_route_hands_the_importer_the_graph_that_torch_exports(op):
+    import torch
+
+    from difftest.languages import torch_models
+    from difftest.worker import quick_export
+
+    (case,) = batches.plain(op_tests.of("torch"), f"aten.{op}", 1)
+    names = {"np": np, "torch": torch}
+    exec(torch_models.module(case), names)
+    quick, stock = (way.export(names["model"], names["example"]) for way in (quick_export, torch.export))
+    assert isinstance(quick, quick_export.QuickProgram) == (op != "nonzero.default")
+    assert calls_in(quick.run_decompositions()) == calls_in(stock.run_decompositions())
+    assert calls_in(quick) == calls_in(stock)
+
+
+def test_an_operand_that_comes_from_a_shape_keeps_its_value(session, current):
+    case = model_of("onnx.Expand", f32(1, 2), np.array([3, 2]), opset=13)
+    varied = reference.retyped(
+        shape_operands.with_operand_from_a_shape(Drawing(Choices(lambda _: 0), {}), case)
+    )
+    assert [call.op for call in models.calls(varied)] == ["onnx.Shape", "onnx.Expand"]
+    (verdict,) = session.check(current, varied, ["relax.onnx"], "fast")
+    assert (verdict.status, verdict.results[0][0].tolist()) == ("compared", [[1, 2], [1, 2], [1, 2]])
 
 
 @pytest.mark.parametrize("framework", ["onnx", "torch"])

@@ -191,7 +191,11 @@ _RECORDS = (
         blames_build=True,
         takes="torch",
         any_target=True,
-        refusals=("Unsupported input dtype: bool",),
+        refusals=(
+            "Unsupported input dtype: bool",
+            # The importer of 0.19 decomposes nothing, and so has no switch for that.
+            "Unsupported function type|unexpected keyword argument 'run_ep_decomposition'",
+        ),
     ),
     TvmPath(
         "relay.onnx",

@@ -21,8 +21,6 @@ _REFUSALS = {
         r"do not work for local functions",
         r"NotImplementedError: missing support return_",
         r"the valid momentum range is",
-        # The torch importer of 0.19. It decomposes nothing, and so has no switch for that.
-        r"Unsupported function type|unexpected keyword argument 'run_ep_decomposition'",
         r"zero_point param datatype should be",
         r"ValueError: [NCDHW]{4,5} layout is not supported",  # Of a resize, once ConvertLayout has changed it.
         # Earlier releases leave dilated transposed convolutions, and symbolic channels, to external back ends.

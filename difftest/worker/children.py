@@ -72,8 +72,7 @@ def in_child(mod: Any, target: Any, link: Callable[[Any, Path], list[str]]) -> R
     for name, kernel in kernels.functions_items():
         # One that calls back into TVM's runtime, as a sort does, must stay beside that.
         # So must one that returns a number, since the driver passes only tensors back.
-        text = kernel.script()
-        stays = "call_packed" in text or ") -> " in text
+        stays = "call_packed" in kernel.script() or not isinstance(kernel.ret_type, tvm.ir.TupleType)
         (here if stays else there)[name] = kernel
     others = tvm.IRModule(here) if here else None
     if not there:
