@@ -60,6 +60,7 @@ def test_a_dtype_that_onnxruntime_lacks_is_judged_to_its_own_precision():
         ("onnx.Cast", f32(-1, 300), {"to": "uint8", "opset": 19}),
         ("onnx.RandomNormalLike", f32(1, 2), {"opset": 18}),
         ("aten.empty_like.default", f32(1, 2), {"operands": ("self",)}),
+        ("aten.hardtanh_.default", f32(1, 2), {"operands": ("self",), "min_val": 2}),
         ("aten.argsort.default", f32(1, 1), {"operands": ("self",)}),
         ("aten.dropout.default", f32(1, 2), {"operands": ("input",), "p": 0.5, "train": True}),
     ],

@@ -162,3 +162,11 @@ def test_any_plan_runs_a_few_programs_on_threads_where_its_tvm_can(current, lega
         return sum("llvm-threads" in plan._targets_at(0, place) for place in range(120))
 
     assert (threaded(current), threaded(legacy), threaded(current, targets=["llvm"])) == (2, 0, 0)
+
+
+def test_a_compilers_complaint_reads_the_same_in_every_build(session, current):
+    needing("opencl")
+    x = np.int8([7, -7])
+    case = case_of(bind("y = floor_mod x z"), x=x, z=x // 3, spec=Spec(target="opencl"))
+    first, second = (session.check(current, case, ["relax.vm"])[0] for _ in range(2))
+    assert first.signature == second.signature and "ambiguous" in first.signature

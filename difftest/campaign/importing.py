@@ -64,7 +64,7 @@ def batch(seed: int, index: int, where: PathsByInstall, framework: str, asked: S
     others = sorted(tests.keys() - set(usual))
     turn, place = divmod(index + 1, _OTHERS_EVERY[framework])
     if place == 0 and others:
-        return batches.batch(seed, turn - 1, tests, others)
+        return batches.batch(seed, turn - 1, tests, others, set(usual))
     return batches.batch(seed, index - turn, tests, usual)
 
 

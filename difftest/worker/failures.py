@@ -3,6 +3,7 @@
 from __future__ import annotations
 
 import re
+import tempfile
 import traceback
 
 from difftest.ir.outcome import Outcome
@@ -15,9 +16,11 @@ _CRASH = re.compile(r"RuntimeError: (?:(?=out of bounds: the kernel )|the kernel
 
 
 def _compilers_complaint(output: str) -> str:
-    """From its first error on. What comes before names scratch files, or is the whole source."""
+    """From its first error on, less the place of each. What comes before may be the whole source."""
     first = re.search(r"\berror\b[^:\n]*: (?:\S+:\d+:\d+: )?|(?=undefined reference)", output)
-    return f"the target's compiler says: {output[first.end() if first else 0 :]}"
+    complaint = output[first.end() if first else 0 :]
+    complaint = re.sub(r"/\S+:\d+:\d+( <Spelling=\S+>)?: ", "", complaint)
+    return f"the target's compiler says: {complaint}"
 
 
 def describe(error: BaseException) -> str:
@@ -30,6 +33,8 @@ def describe(error: BaseException) -> str:
         message = parts[-1].strip() or text
     if "Compilation error:\n" in message:
         message = _compilers_complaint(message.rpartition("Compilation error:\n")[2])
+    # A scratch file has another name in every build, and a failure is told from others by its words.
+    message = re.sub(rf"{re.escape(tempfile.gettempdir())}/[\w./-]+", "SCRATCH_FILE", message)
     if not message:
         frame = traceback.extract_tb(error.__traceback__)[-1]
         message = f"in {frame.name}: {frame.line}"

@@ -5,7 +5,7 @@ from __future__ import annotations
 import contextlib
 import math
 import random
-from collections.abc import Iterator, Sequence
+from collections.abc import Collection, Iterator, Sequence
 
 from hypothesis import strategies as st
 
@@ -79,6 +79,10 @@ def _undecomposed(case: Case, wanted: bool) -> Case:
     return accepted(models.with_attr(case, models.calls(case)[0], frameworks.UNDECOMPOSED, True)) or case
 
 
+def _are_listed(d: Drawing, case: Case) -> bool:
+    return not d.listed or all(call.op in d.listed for call in models.calls(case))
+
+
 def _keeping_params(case: Case, wanted: bool) -> Case:
     """TVM's tutorial imports ONNX so. An operand that was a constant then reaches its converter as a variable."""
     has_weights = any(binding.op == "const" for binding in case.program.walk())
@@ -100,8 +104,9 @@ def build_model(d: Drawing, op: str, ops: Sequence[str]) -> Case | None:
         case = accepted(variations.with_symbol(d, case)) or case
     if d.c.flag(25):
         case = accepted(shape_operands.with_operand_from_a_shape(d, case)) or case
-    # With the simplest choices the op reaches the importer whole.
-    return _keeping_params(_undecomposed(case, not d.c.flag(35)), d.c.flag(20))
+    # With the simplest choices the ops reach the importer whole, unless it would only refuse them.
+    is_whole = not d.c.flag(35) and _are_listed(d, case)
+    return _keeping_params(_undecomposed(case, is_whole), d.c.flag(20))
 
 
 def plain(tests: Tests, op: str, count: int) -> Iterator[Case]:
@@ -113,10 +118,12 @@ def plain(tests: Tests, op: str, count: int) -> Iterator[Case]:
 
 
 @st.composite
-def strategy(draw: st.DrawFn, tests: Tests, chosen: Sequence[str], ops: Sequence[str]) -> Case | None:
+def strategy(
+    draw: st.DrawFn, tests: Tests, chosen: Sequence[str], ops: Sequence[str], listed: Collection[str] = ()
+) -> Case | None:
     """None where no model of the op that was drawn can be judged."""
     choices = Choices(lambda count: draw(st.integers(0, count - 1)))
-    return build_model(Drawing(choices, tests), choices.pick(chosen), ops)
+    return build_model(Drawing(choices, tests, listed), choices.pick(chosen), ops)
 
 
 def _share(seed_number: int, index: int, ops: Sequence[str]) -> list[str]:
@@ -126,12 +133,14 @@ def _share(seed_number: int, index: int, ops: Sequence[str]) -> list[str]:
     return order[index % turns :: turns]
 
 
-def batch(seed_number: int, index: int, tests: Tests, ops: Sequence[str]) -> list[Case]:
+def batch(
+    seed_number: int, index: int, tests: Tests, ops: Sequence[str], listed: Collection[str] = ()
+) -> list[Case]:
     """Models for the next few of `ops`. They depend on the arguments alone."""
     share, found = _share(seed_number, index, ops), list[Case]()
     for op in share:
         count = math.ceil(_MODELS_IN_A_BATCH / len(share)) + 1
-        drawn = seeded.examples(strategy(tests, [op], ops), f"{seed_number}/{index}/{op}", count)
+        drawn = seeded.examples(strategy(tests, [op], ops, listed), f"{seed_number}/{index}/{op}", count)
         # Hypothesis begins with the op's first test as it stands, which only the first turn needs.
         is_first_turn = index * len(share) < len(ops)
         found += filter(None, drawn if is_first_turn else drawn[1:])

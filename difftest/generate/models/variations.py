@@ -3,7 +3,7 @@
 from __future__ import annotations
 
 import contextlib
-from collections.abc import Callable, Mapping, Sequence
+from collections.abc import Callable, Collection, Mapping, Sequence
 from dataclasses import dataclass, replace
 
 import numpy as np
@@ -27,8 +27,11 @@ Tests = Mapping[str, Sequence[Case]]
 
 @dataclass(frozen=True)
 class Drawing:
+    """listed: the ops that the importer has an entry for, if that is known."""
+
     c: Choices
     tests: Tests
+    listed: Collection[str] = ()
 
 
 def accepted(candidate: Case | None) -> Case | None:

@@ -16,6 +16,7 @@ from difftest.base.errors import IllTyped, Undefined, require
 from difftest.ir import dtypes, frameworks
 from difftest.ir.frameworks import OPERANDS
 from difftest.ir.program import Binding
+from difftest.oracle.frameworks import torch_gaps
 from difftest.oracle.frameworks.answers import Answer, Nested, arrays_in, in_float64, mapped
 
 NOT_FINITE = ("inf", "-inf", "nan")  # How an attribute holds these numbers, which JSON lacks.
@@ -124,6 +125,8 @@ def _unspecified(binding: Binding, operands: Sequence[Nested], result: Nested) -
     tensors = arrays_in(result)
     everything = frozenset(range(len(tensors)))
     if _UNWRITTEN.match(binding.op) or binding.attrs.get("sorted") is False:
+        return everything
+    if torch_gaps.is_forbidden(binding.op, arguments(binding, operands)):
         return everything
     # Dropout and attention have this tag whether or not they draw anything.
     if torch.Tag.nondeterministic_seeded in overload_of(binding.op).tags:
