@@ -1,9 +1,11 @@
 """Fuzzing the importers: the models, their reference, and who is blamed."""
 
 import json
+import math
 import os
 import subprocess
 import sys
+from dataclasses import replace
 
 import numpy as np
 import pytest
@@ -58,6 +60,7 @@ def test_a_dtype_that_onnxruntime_lacks_is_judged_to_its_own_precision():
     ("op", "operand", "attrs"),
     [
         ("onnx.Cast", f32(-1, 300), {"to": "uint8", "opset": 19}),
+        ("onnx.ArgMax", f32(1, 2), {"axis": -1, "opset": 7}),
         ("onnx.RandomNormalLike", f32(1, 2), {"opset": 18}),
         ("aten.empty_like.default", f32(1, 2), {"operands": ("self",)}),
         ("aten.hardtanh_.default", f32(1, 2), {"operands": ("self",), "min_val": 2}),
@@ -96,6 +99,14 @@ def test_a_whole_number_among_rounded_ones_may_fall_on_either_side_of_a_step():
     case = edits.with_main(case, bindings=(thirds, Binding("y", "onnx.Ceil", ("t",), {"opset": 21})))
     value = reference.expected(reference.retyped(case))[0][0]
     assert mismatch(f32(1, 2), value) is None
+
+
+def test_a_whole_number_that_the_framework_has_rounded_to_is_not_taken_for_exact():
+    case = model_of("onnx.Erf", np.array([5.0]), opset=22)
+    erf = replace(case.program.main.bindings[0], name="t")
+    case = edits.with_main(case, bindings=(erf, Binding("y", "onnx.Acos", ("t",), {"opset": 22})))
+    value = reference.expected(reference.retyped(case))[0][0]
+    assert mismatch(np.array([math.acos(math.erf(5))]), value) is None
 
 
 def test_an_op_that_onnx_defines_through_a_float32_constant_may_be_exact():

@@ -138,6 +138,7 @@ def _values(binding: Binding, operands: Sequence[Value], answer: Answer) -> list
         if in_doubt or place in answer.unspecified or _out_of_range(binding, operands, value):
             value = value.doubting(True, UNDEFINED)
         memo(value, "answer")["is confirmed"] = answer.second is not None and place not in answer.unspecified
+        memo(value, "answer")["is coarse"] = value.dtype == "float64" and answer.finest != "float64"
         values.append(value)
     return values
 
@@ -156,8 +157,12 @@ def _moved(array: Array, own: Value, sign: int) -> Array:
     """To the end of its tolerance. A tensor of short binary fractions stays, since nothing was rounded on the way to it.
 
     Beside elements that were rounded, a short one may be so by luck, as a sum of thirds is.
+    So may all, where the framework has fewer digits than the dtype.
     """
-    if not own.is_float or not ((own.data[np.isfinite(own.data)] * 256) % 1).any():
+    if not own.is_float:
+        return array
+    is_short = not ((own.data[np.isfinite(own.data)] * 256) % 1).any()
+    if is_short and not memo(own, "answer")["is coarse"]:
         return array
     signs = sign or np.random.default_rng(array.size).integers(0, 2, array.shape) * 2 - 1
     return np.asarray(array + signs * own.error).astype(array.dtype)

@@ -15,10 +15,24 @@ from difftest.oracle.frameworks.answers import Nested
 _RANDOM = re.compile("Random|Bernoulli|Multinomial")
 
 
+def _counts_from_the_end_too_early(binding: Binding) -> bool:
+    """Opset 11 gave negative axes to all ops. These had them before."""
+    if binding.attrs[OPSET] >= 11 or binding.op in (
+        "onnx.Gather",
+        "onnx.TopK",
+        "onnx.OneHot",
+        "onnx.LpNormalization",
+    ):
+        return False
+    return min((binding.attrs.get("axis", 0), *binding.attrs.get("axes", ()))) < 0
+
+
 def _is_open(binding: Binding, operands: Sequence[Nested], results: Sequence[Array]) -> bool:
     attrs = binding.attrs
     if "pads" in attrs and attrs.get("auto_pad", "NOTSET") != "NOTSET":
         return True  # The two must not be given together.
+    if _counts_from_the_end_too_early(binding):
+        return True
     match binding.op.removeprefix("onnx."):
         case "Dropout":
             return len(operands) + len(attrs.get(OMITTED, ())) > 2 and bool(operands[-1].any())  # It trains.
@@ -30,6 +44,8 @@ def _is_open(binding: Binding, operands: Sequence[Nested], results: Sequence[Arr
             return bool(is_inside_out) or attrs.get("mode") == "max"
         case "DynamicQuantizeLinear":
             return not operands[0].any()  # The scale is zero.
+        case "QuantizeLinear":
+            return bool(np.isnan(operands[0]).any())
         case "DequantizeLinear":
             return bool(np.isinf(results[0]).any())  # Nothing says whether an overflow saturates.
         case "Shrink":
