@@ -57,6 +57,8 @@ def _is_open(binding: Binding, operands: Sequence[Nested], results: Sequence[Arr
             return bool(results[0].shape != operands[0].shape)  # Only the slope may be broadcast.
         case "Expand" | "Reshape" | "Tile":
             return bool(operands[1].ndim != 1)
+        case "Trilu":
+            return any(diagonal.ndim for diagonal in operands[1:])
         case "SequenceInsert":
             return any(position.ndim for position in operands[2:])  # onnx's own test breaks this rule.
         case "NonMaxSuppression":
