@@ -1,5 +1,6 @@
 """Fixtures for the test suite, and `--tvm`, which points the differential tests at other installs."""
 
+import gc
 import os
 import signal
 import subprocess
@@ -38,6 +39,12 @@ def pytest_configure(config):
         "markers",
         "for_each(argument, of): one test for each install, and each value in the dict `of(install)`",
     )
+
+
+def pytest_collection_finish():
+    """The collector would otherwise search torch and thousands of tests again and again."""
+    gc.freeze()
+    gc.set_threshold(50_000)
 
 
 def pytest_generate_tests(metafunc):
@@ -153,12 +160,13 @@ def warm_workers():
 def cli(home, tmp_path, warm_workers):
     """Runs `difftest` in a scratch folder. With `start`, it returns the running process.
 
-    Its `default` install has no torch either, unless the test asks for it.
+    Its `default` install has no torch either, unless the test asks for it. A `fuzz` that is to be refused
+    before it `searches` needs no process of its own.
     """
 
-    def run(*args, start=False, home=home, torch=False, **env):
+    def run(*args, start=False, home=home, torch=False, searches=True, **env):
         # `fuzz` forks its jobs, and a worker that is running already would not see the test's variables.
-        needs_a_process = start or env or args[0] == "fuzz"
+        needs_a_process = start or env or (args[0] == "fuzz" and searches)
         args, env = list(map(str, args)), env | {"DIFFTEST_HOME": str(home)}
         if not torch:
             env["PYTHONPATH"] = str(WITHOUT_TORCH)

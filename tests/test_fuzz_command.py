@@ -54,7 +54,7 @@ def test_help_imports_nothing_heavy():
     ],
 )
 def test_bad_usage_exits_2_with_a_hint(cli, args, hint):
-    done = cli("fuzz", *args)
+    done = cli("fuzz", *args, searches=False)
     assert (done.returncode, hint in done.stderr) == (2, True), done.stderr
 
 

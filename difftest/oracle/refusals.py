@@ -14,8 +14,10 @@ _REFUSALS = {
     "": (r"Unsupported input dtype: (int8|int16|uint\d+)", r"_norm: only support float32 and float16"),
     "relax": (
         r"bfloat16 not supported for",
-        # This one is not TVM's. qemu 7.2 crashes on RISC-V's vector conversions that round towards zero.
+        # These two are not TVM's. qemu 7.2 crashes on RISC-V's vector conversions that round towards zero,
+        # and the libgcc of GCC 12 for RISC-V cannot round a float64 to a float16.
         r"the emulator itself died",
+        r"the target's compiler says: undefined reference to .__truncdfhf2",
         r"(have float dtype|must be float|only supports? float).*bfloat16",
         r"Check failed: \((IsFloatType\(\w\.ty\(\)\)|\w\.dtype\(\)\.is_float\(\))\) is false",
         r"do not work for local functions",

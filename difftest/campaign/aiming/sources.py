@@ -3,7 +3,7 @@
 from __future__ import annotations
 
 import re
-from functools import cache, cached_property
+from functools import cache, cached_property, lru_cache
 
 from difftest.campaign.aiming import cpp_units, python_units
 from difftest.campaign.aiming.diffs import CPP, PYTHON, Tree
@@ -18,6 +18,7 @@ _PASSED_OVER = re.compile(
 )
 
 
+@lru_cache(maxsize=1024)
 def units_of(place: str, text: str) -> list[Unit]:
     return (python_units if place.endswith(PYTHON) else cpp_units).units_of(place, text)
 

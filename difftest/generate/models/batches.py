@@ -63,7 +63,7 @@ def _composed(d: Drawing, case: Case, ops: Sequence[str]) -> Case:
         return case
     case = start
     for _ in range(d.c.integer(1, 3)):
-        if d.c.flag(40):
+        if d.c.flag(50):
             longer = compositions.with_shape_arithmetic(d, case)
         else:
             other = _start(d, d.c.pick(ops))
@@ -100,7 +100,9 @@ def build_model(d: Drawing, op: str, ops: Sequence[str]) -> Case | None:
     case = accepted(variations.with_constants(d, case)) or case
     if d.c.flag(20):
         case = _composed(d, case, ops)
-    if d.c.flag(20):
+    # An exporter leaves arithmetic on shapes in a model mostly where a size is symbolic.
+    reads_a_size = any(call.op in compositions.SIZE_OPS for call in models.calls(case))
+    if d.c.flag(75 if reads_a_size else 20):
         case = accepted(variations.with_symbol(d, case)) or case
     if d.c.flag(25):
         case = accepted(shape_operands.with_operand_from_a_shape(d, case)) or case

@@ -19,6 +19,7 @@ from difftest.ir.frameworks import OPERANDS, OPSET
 from difftest.ir.program import Binding
 from difftest.ir.types import TensorType
 
+SIZE_OPS = ("onnx.Shape", "aten.sym_size.int")
 _EXPORTERS_OPSETS = (17, 13, 18, 21)
 
 
@@ -53,6 +54,11 @@ class _Tail:
         )
 
 
+def _some_axis(d: Drawing, t: _Tail) -> int:
+    """Often the first, which is the likeliest to be symbolic."""
+    return d.c.integer(0, len(t.shape) - 1) if d.c.flag() else 0
+
+
 def _onnx_size(d: Drawing, t: _Tail, axis: int) -> str:
     """One size of `x`, as a vector of one element."""
     shape = t.node("Shape", t.x)
@@ -70,8 +76,8 @@ def _onnx_part(d: Drawing, t: _Tail, axis: int) -> str:
 
 
 def _onnx_arithmetic(d: Drawing, t: _Tail) -> str:
-    axis = d.c.integer(0, len(t.shape) - 1)
-    if d.c.flag(20):
+    axis = _some_axis(d, t)
+    if d.c.flag(30):
         return t.node("Slice", t.x, [0], _onnx_part(d, t, axis), [axis])
     size = _onnx_size(d, t, axis)
     match d.c.integer(0, 6):
@@ -96,7 +102,7 @@ def _onnx_arithmetic(d: Drawing, t: _Tail) -> str:
 
 
 def _torch_arithmetic(d: Drawing, t: _Tail) -> str:
-    axis, x = d.c.integer(0, len(t.shape) - 1), {"self": t.x}
+    axis, x = _some_axis(d, t), {"self": t.x}
     size = t.call("sym_size.int", x, dim=axis)
     match d.c.integer(0, 3):
         case 0:
