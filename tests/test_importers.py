@@ -24,10 +24,13 @@ from difftest.inputs import op_tests
 from difftest.ir import arrays
 from difftest.ir.case import Case
 from difftest.ir.program import Binding, Block, Param, Program
+from difftest.ir.types import parse_type
 from difftest.ops.values import SURE
 from difftest.oracle import reference
 from difftest.oracle.frameworks import apart
 from difftest.oracle.verdicts import mismatch
+from difftest.reduce.problem import Problem
+from difftest.reduce.reducer import reduce
 from difftest.runner.session import source_for
 
 
@@ -205,6 +208,22 @@ def test_weights_that_the_importer_keeps_as_inputs_are_bound_again(session, curr
     (verdict,) = session.check(current, case, ["relax.onnx"], "stock")
     assert "keep_params_in_input=True" in source_for(case, "relax.onnx", current).code
     assert (verdict.status, verdict.results[0][0].tolist()) == ("compared", [-4, -5])
+
+
+def test_a_cut_can_keep_the_sizes_of_a_model_symbolic():
+    case = model_of("onnx.Relu", np.ones((2, 3), "float32"), opset=14)
+    steps = replace(case.program.main.bindings[0], name="t"), Binding("y", "onnx.Abs", ("t",), {"opset": 14})
+    params = (Param("x0", parse_type("float32[n0,3]")),)
+
+    def is_symbolic_abs(candidate):
+        is_symbolic = any(not param.type.is_static for param in candidate.program.main.params)
+        return is_symbolic and any(call.op == "onnx.Abs" for call in models.calls(candidate))
+
+    problem = Problem(
+        reference.retyped(edits.with_main(case, params=params, bindings=steps)), is_symbolic_abs, 100
+    )
+    reduce(problem)
+    assert [call.op for call in models.calls(problem.best)] == ["onnx.Abs"]
 
 
 def test_a_shape_counts_as_the_vector_that_onnx_has(session, current):

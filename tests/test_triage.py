@@ -350,3 +350,12 @@ def test_no_known_bug_of_the_converter_is_torchs_own(session, current):
     assert [
         bug.name for bug, verdict in checked.items() if torch_opinions.is_torchs_own(bug.case, verdict)
     ] == []
+
+
+def test_an_operand_that_only_the_reduced_case_has_wrong_is_not_the_cause(session, planted):
+    reduced = ProgramSubject(case_of(bind("y = cos x"), bind("z = abs y"), x=X))
+    inquiry, failure = Investigation(session, planted, (), 0, print), Verdict("relax.vm", "wrong-value")
+    upstream = inquiry.upstream(reduced, failure, "fast")
+    assert inquiry.has_too(reduced, upstream, "fast")
+    whole = ProgramSubject(case_of(bind("y = exp x"), bind("z = abs y"), x=X))
+    assert not inquiry.has_too(whole, upstream, "fast")

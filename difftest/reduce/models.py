@@ -6,10 +6,31 @@ import contextlib
 from typing import Any
 
 from difftest.base.errors import BadInput
-from difftest.edit import models
+from difftest.edit import edits, models
 from difftest.ir import frameworks
 from difftest.ir.case import Case
+from difftest.ir.dims import symbol
+from difftest.ir.program import Param
+from difftest.ir.types import TensorType, symbols_of
 from difftest.reduce.problem import Candidates
+
+
+def _with_symbolic_sizes(param: Param) -> Param:
+    assert isinstance(param.type, TensorType)
+    # Equal sizes share a symbol, and torch's export takes a size below 2 for a fixed one.
+    dims = [symbol(f"size{dim}") if isinstance(dim, int) and dim > 1 else dim for dim in param.type.shape]
+    return Param(param.name, TensorType(tuple(dims), param.type.dtype))
+
+
+def drop_steps_keeping_symbols(case: Case) -> Candidates:
+    """A model's types are those of one run. So a plain cut fixes sizes that the importer had as symbols."""
+    main = case.program.main
+    if not frameworks.of_program(case.program) or not any(symbols_of(param.type) for param in main.params):
+        return
+    for call in reversed(models.calls(case)[:-1]):
+        if cut := edits.without(case, {call.name}, expose=False):
+            params = [p if p in main.params else _with_symbolic_sizes(p) for p in cut.program.main.params]
+            yield edits.with_main(cut, params=tuple(params))
 
 
 def drop_attrs(case: Case) -> Candidates:
@@ -59,4 +80,4 @@ def renew_opset(case: Case) -> Candidates:
                 yield models.at_opset(case, opset)
 
 
-PASSES = (drop_attrs, drop_operands, renew_opset, shrink_attrs)
+PASSES = (drop_steps_keeping_symbols, drop_attrs, drop_operands, renew_opset, shrink_attrs)

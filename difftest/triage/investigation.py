@@ -37,6 +37,7 @@ class Investigation:
     """`progress` is told of each smaller subject. `side` gathers the other failures met, one for each signature.
 
     is_another: whether a smaller subject's failure, for all that it looks the same, is not the one at hand.
+    keeps_operands_right: no step may bring in an `upstream` failure. That costs more compiles for each step.
     """
 
     session: Session
@@ -46,6 +47,7 @@ class Investigation:
     progress: Callable[[Subject, Verdict], None]
     is_another: Callable[[Subject, Verdict, Route], bool | None] = lambda *_: False
     side: dict[str, Failing] = field(default_factory=dict)
+    keeps_operands_right: bool = False
 
     def confirmed(self, subject: Subject, failure: Verdict, route: Route) -> Failing | None:
         """The reduced failure as a fresh worker shows it, or None if it will not."""
@@ -58,21 +60,35 @@ class Investigation:
             return None
         return self._reduced(*whole, "alone") or whole
 
+    def _failing_at(self, subject: Subject, name: str, failure: Verdict, route: Route) -> Failing | None:
+        """The subject as far as this binding, if that fails."""
+        try:
+            part = subject.edited(reference.retyped(edits.pruned(edits.returning(subject.case, [name]))))
+        except BadInput:
+            return None  # It is no data, or it has a size that only another step gives.
+        if part and (verdict := confirmation.rerun(self.session, self.tvm, part, failure, route)).failed:
+            return part, verdict
+        return None
+
     def upstream(self, subject: Subject, failure: Verdict, route: Route) -> Failing | None:
         """An operand that is already wrong. A failure further on, such as a type error, only follows from it."""
         main = subject.case.program.main
         gathering = edits.result_tuples(main)
-        work = [b for b in main.bindings if b.name not in gathering]
+        work = [b for b in main.bindings if b.name not in gathering and b.op != "const"]
         for binding in work[:-1][:_MOST_OPERANDS]:
-            try:
-                part = subject.edited(
-                    reference.retyped(edits.pruned(edits.returning(subject.case, [binding.name])))
-                )
-            except BadInput:
-                continue  # It is no data, or it has a size that only another step gives.
-            if part and (verdict := confirmation.rerun(self.session, self.tvm, part, failure, route)).failed:
-                return part, verdict
+            if failing := self._failing_at(subject, binding.name, failure, route):
+                return failing
         return None
+
+    def _follows_from_another(self, subject: Subject, failure: Verdict, route: Route) -> bool:
+        upstream = self.upstream(subject, failure, route)
+        return upstream is not None and upstream[1].signature != failure.signature
+
+    def has_too(self, whole: Subject, upstream: Failing, route: Route) -> bool:
+        """Whether that operand was wrong before any reduction. A reduction keeps names."""
+        name = upstream[0].case.program.main.result
+        is_there = any(binding.name == name for binding in whole.case.program.main.bindings)
+        return is_there and self._failing_at(whole, name, upstream[1], route) is not None
 
     def _decoys(self, case: Case, failure: Verdict) -> list[Matcher]:
         """A step that brings in one of these known bugs' triggers could trade this failure for that one."""
@@ -91,6 +107,8 @@ class Investigation:
             verdict = confirmation.rerun(self.session, self.tvm, candidate, failure, route)
             if verdict.signature == failure.signature:
                 if self.is_another(candidate, verdict, route):
+                    return False
+                if self.keeps_operands_right and self._follows_from_another(candidate, verdict, route):
                     return False
                 self.progress(candidate, verdict)
                 return True

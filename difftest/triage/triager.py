@@ -211,9 +211,13 @@ class Triager:
             self._explain_in_turn(tvm, confirmed[0], [confirmed[1]], "alone", depth + 1)
             return confirmed[0]
         if confirmed and (upstream := inquiry.upstream(*confirmed, route)):
-            self.emit(Pending(key, None))
-            self._explain_in_turn(tvm, upstream[0], [upstream[1]], route, depth + 1)
-            return upstream[0]
+            if inquiry.has_too(subject, upstream, route):
+                self.emit(Pending(key, None))
+                self._explain_in_turn(tvm, upstream[0], [upstream[1]], route, depth + 1)
+                return upstream[0]
+            # The reduction has run into a second bug, which must not take the first one's place.
+            inquiry.side[upstream[1].signature], inquiry.keeps_operands_right = upstream, True
+            confirmed = inquiry.confirmed(subject, failure, route)
         if confirmed and (compiled := imports.compilers_part(self.session, tvm, *confirmed)):
             self.emit(Pending(key, None))
             self._explain_in_turn(tvm, compiled[0], [compiled[1]], "stock", depth + 1)
