@@ -106,7 +106,9 @@ def _product(below: Callable[[int], int]) -> Case:
     for _ in range(g.integer(0, 2)):
         # The other operand is a bias, a residual, or larger than the product, which is then broadcast.
         y = g.emit(g.pick(["add", "multiply"]), y, fresh(*g.pick([y.shape[-1:], y.shape, (2, *y.shape)])))
-    return g.builder.case(y.name, Spec(_MAKING_KERNELS, check_bounds=True), dataflow=True)
+    # A weight is stored transposed, and the product then runs along its rows.
+    passes = (Pass("relax", "FuseTransposeMatmul"), *_MAKING_KERNELS)
+    return g.builder.case(y.name, Spec(passes, check_bounds=True), dataflow=True)
 
 
 def _with_trace(case: Case, trace: Sequence[Pass], target: Target) -> Case:
@@ -135,7 +137,9 @@ def _regroupings(draw: st.DrawFn, targets: Sequence[Target]) -> list[Case]:
 @st.composite
 def _products(draw: st.DrawFn, targets: Sequence[Target]) -> list[Case]:
     g = Choices(lambda count: draw(_BELOW[count]))
-    case, target = _product(lambda count: draw(_BELOW[count])), g.pick(targets)
+    case = _product(lambda count: draw(_BELOW[count]))
+    gpus = [target for target in targets if target.threads]  # Most of dlight's rules are for these.
+    target = g.pick(gpus if gpus and g.flag() else targets)
     return [_with_trace(case, traces.automatic(g, target), target)]
 
 
