@@ -67,6 +67,8 @@ def test_a_dtype_that_onnxruntime_lacks_is_judged_to_its_own_precision():
         ("onnx.RandomNormalLike", f32(1, 2), {"opset": 18}),
         ("aten.empty_like.default", f32(1, 2), {"operands": ("self",)}),
         ("aten.hardtanh_.default", f32(1, 2), {"operands": ("self",), "min_val": 2}),
+        ("aten.softplus.default", f32(1, 2), {"operands": ("self",), "beta": 0}),
+        ("aten.prod.default", f32(0, 1e30, 1e30), {"operands": ("self",)}),
         ("aten.argsort.default", f32(1, 1), {"operands": ("self",)}),
         ("aten.dropout.default", f32(1, 2), {"operands": ("input",), "p": 0.5, "train": True}),
     ],

@@ -210,6 +210,10 @@ class Triager:
             self.emit(Pending(key, None))
             self._explain_in_turn(tvm, confirmed[0], [confirmed[1]], "alone", depth + 1)
             return confirmed[0]
+        if confirmed and (known := self._known_once_decomposed(tvm, *confirmed)):
+            self.emit(Pending(key, None))
+            self._explain_in_turn(tvm, known[0], [known[1]], "fast", depth + 1)
+            return confirmed[0]
         if confirmed and (upstream := inquiry.upstream(*confirmed, route)):
             if inquiry.has_too(subject, upstream, route):
                 self.emit(Pending(key, None))
@@ -241,6 +245,15 @@ class Triager:
             if is_news and self._is_due_to(tvm, *confirmed, "alone", bug):
                 return True
         return False
+
+    def _known_once_decomposed(
+        self, tvm: ProbedInstall, subject: Subject, failure: Verdict
+    ) -> Failing | None:
+        """A reduced torch model may come to the ops of a known bug, where the whole one did not fail alike in parts."""
+        part = imports.decomposed_part(self.session, tvm, subject, failure)
+        if part and isinstance(self._suspect(tvm, *part, "fast")[0], KnownBug):
+            return part
+        return None
 
     def _excuse(self, tvm: ProbedInstall, subject: Subject, failure: Verdict) -> str | None:
         if torch_opinions.is_torchs_own(subject.case, failure):

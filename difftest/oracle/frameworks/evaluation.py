@@ -37,6 +37,7 @@ _SPREAD_MARGIN = 4  # A few trials cannot find the worst one.
 _LARGEST_TERM = 16  # A mask of huge numbers must not set the scale of a softmax.
 _TRIAL_SIGNS = (1, -1, 0)  # All up, all down, and each element at random.
 _CASTS = re.compile(r"onnx\.Cast|aten\.(_to_copy|to|type_as|copy_?|full|full_like|fill_?)\.")
+_PRODUCTS = re.compile(r"onnx\.ReduceProd|aten\.prod\.")
 
 
 def runner_of(op: str) -> Any:
@@ -125,6 +126,14 @@ def _may_overflow(operand: Value) -> bool:
     )
 
 
+def _product_may_overflow(binding: Binding, operands: Sequence[Value]) -> bool:
+    """In some order of its factors. A later zero then makes NaN of it, and a small factor cannot bring it back."""
+    if not _PRODUCTS.match(binding.op) or not operands[0].is_float:
+        return False
+    most = np.prod(np.fmax(_size(operands[0].data), 1))
+    return bool(most > dtypes.float_info(operands[0].dtype)[2])
+
+
 def _values(binding: Binding, operands: Sequence[Value], answer: Answer) -> list[Value]:
     tensors, values = arrays_in(answer.result), []
     if not tensors or any(array.dtype.name not in dtypes.ALL for array in tensors):
@@ -132,6 +141,7 @@ def _values(binding: Binding, operands: Sequence[Value], answer: Answer) -> list
     seconds, precises = _fitting(answer.second, tensors), _fitting(answer.precise, tensors)
     disagree = answer.second is not None and seconds[0] is None
     in_doubt = disagree or any(operand.doubt.any() or _may_overflow(operand) for operand in operands)
+    in_doubt = in_doubt or _product_may_overflow(binding, operands)
     for place, array in enumerate(tensors):
         arrays.check_size(arrays.type_of(array))
         value = _value(array, precises[place], seconds[place], answer.finest, operands)

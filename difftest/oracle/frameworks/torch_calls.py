@@ -117,10 +117,6 @@ def compute(binding: Binding, operands: Sequence[Nested]) -> Nested:
         return mapped(_array, overload_of(binding.op)(**arguments(binding, given)))
 
 
-def _has_ties(array: Any) -> bool:
-    return bool(len(np.unique(array)) < array.size)
-
-
 def _unspecified(binding: Binding, operands: Sequence[Nested], result: Nested) -> frozenset[int]:
     tensors = arrays_in(result)
     everything = frozenset(range(len(tensors)))
@@ -134,7 +130,7 @@ def _unspecified(binding: Binding, operands: Sequence[Nested], result: Nested) -
         compute(binding, operands)
         if not torch.equal(before, torch.get_rng_state()):
             return everything
-    if _ORDERING.search(binding.op) and not binding.attrs.get("stable") and _has_ties(operands[0]):
+    if _ORDERING.search(binding.op) and not binding.attrs.get("stable") and torch_gaps.has_ties(operands[0]):
         is_index = [array.dtype == np.int64 for array in tensors]
         return frozenset([len(tensors) - 1] if is_index[-1] else [])
     return frozenset()
