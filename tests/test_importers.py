@@ -64,6 +64,8 @@ def test_a_dtype_that_onnxruntime_lacks_is_judged_to_its_own_precision():
     [
         ("onnx.Cast", f32(-1, 300), {"to": "uint8", "opset": 19}),
         ("onnx.ArgMax", f32(1, 2), {"axis": -1, "opset": 7}),
+        ("onnx.Pad", f32(1, 2), {"mode": "wrap", "pads": (1, 1), "opset": 7}),
+        ("onnx.Shrink", f32(1), {"lambd": -1.5, "opset": 9}),
         ("onnx.RandomNormalLike", f32(1, 2), {"opset": 18}),
         ("aten.empty_like.default", f32(1, 2), {"operands": ("self",)}),
         ("aten.hardtanh_.default", f32(1, 2), {"operands": ("self",), "min_val": 2}),

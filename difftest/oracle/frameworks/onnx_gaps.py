@@ -4,6 +4,7 @@ from __future__ import annotations
 
 import re
 from collections.abc import Sequence
+from typing import Any
 
 import numpy as np
 
@@ -44,12 +45,13 @@ def _is_open(binding: Binding, operands: Sequence[Nested], results: Sequence[Arr
             return bool(is_inside_out) or attrs.get("mode") == "max"
         case "DynamicQuantizeLinear":
             return not operands[0].any()  # The scale is zero.
-        case "QuantizeLinear":
+        case "QuantizeLinear" | "MaxPool" | "GlobalMaxPool" | "ArgMax" | "ArgMin" | "Hardmax":
             return bool(np.isnan(operands[0]).any())
         case "DequantizeLinear":
             return bool(np.isinf(results[0]).any())  # Nothing says whether an overflow saturates.
         case "Shrink":
-            return bool(operands[0].dtype.kind != "f")  # Nothing says how the float attributes are converted.
+            # Nothing says how the float attributes are converted, or which arm wins where the two overlap.
+            return bool(operands[0].dtype.kind != "f" or attrs.get("lambd", 0) < 0)
         case "Pad":
             pads = attrs["pads"] if "pads" in attrs else operands[1]
             return attrs.get("mode", "constant") != "constant" and min(pads, default=0) < 0
@@ -66,9 +68,21 @@ def _is_open(binding: Binding, operands: Sequence[Nested], results: Sequence[Arr
     return bool(_RANDOM.search(binding.op))
 
 
-def unspecified(binding: Binding, operands: Sequence[Nested], results: Sequence[Array]) -> frozenset[int]:
+def _has_a_later_versions_word(binding: Binding, schema: Any) -> bool:
+    """The frameworks take a mode in any opset, even in one from before the mode was added."""
+    for name, declared in schema.attributes.items():
+        value = binding.attrs.get(name)
+        is_a_choice = declared.type.name == "STRING" and name not in ("equation", "value_string")
+        if is_a_choice and value is not None and value not in f"{declared.description} {schema.doc}":
+            return True
+    return False
+
+
+def unspecified(
+    binding: Binding, schema: Any, operands: Sequence[Nested], results: Sequence[Array]
+) -> frozenset[int]:
     """The places of the results that cannot be judged."""
-    if _is_open(binding, operands, results):
+    if _is_open(binding, operands, results) or _has_a_later_versions_word(binding, schema):
         return frozenset(range(len(results)))
     if binding.op == "onnx.Dropout" and binding.attrs[OPSET] < 12:
         return frozenset([1])  # Nothing is said of the mask outside training.

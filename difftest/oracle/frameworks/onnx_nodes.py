@@ -227,7 +227,7 @@ def answer(binding: Binding, operands: Sequence[Nested]) -> Answer:
         if all(declared) and declared != [array.dtype.name for array in arrays_in(result)]:
             raise Undefined("onnx's evaluator gives another dtype than its check infers") from None
     tensors = arrays_in(result)
-    unspecified = onnx_gaps.unspecified(binding, operands, tensors)
+    unspecified = onnx_gaps.unspecified(binding, schema_for(binding), operands, tensors)
     if sum(array.size for array in (*arrays_in(operands), *tensors)) > _MOST_FOR_THE_EVALUATOR:
         return Answer(result, None, second, unspecified, _finest(binding))
     wide = mapped(in_float64, operands)
