@@ -36,7 +36,9 @@ _REDUCING = (
 )  # fmt: skip
 _REGROUPING = ("negative", "reshape")
 _PRODUCT = ("matmul", "permute_dims", "add", "multiply")
-_LAYER_SIZES = (32, 2, 3, 16, 33, 64, 7, 128)  # dlight tiles by 16, 32 or 64.
+# dlight tiles by 16, 32 or 64. On a CPU it unrolls a longer row whole, and LLVM then takes minutes.
+_LAYER_SIZES = (32, 2, 3, 16, 33, 7)
+_SIZES_ON_A_GPU = (*_LAYER_SIZES, 64, 128)
 _STARTS = (
     (_PLAIN, _MOVING), (_PLAIN, _MOVING), (_PLAIN, _REDUCING), (_REDUCING, _PLAIN), (_MOVING, _PLAIN), (_PLAIN, _PLAIN),
 )  # fmt: skip
@@ -84,11 +86,11 @@ def _regrouped(below: Callable[[int], int]) -> Case:
     return g.builder.case(y.name, Spec(_MAKING_KERNELS, check_bounds=True), dataflow=True)
 
 
-def _product(below: Callable[[int], int]) -> Case:
+def _product(below: Callable[[int], int], sizes: Sequence[int]) -> Case:
     """A layer of a language model, which dlight has rules for: a product, often with a vector, and what follows it."""
     g = Generator(below, _PRODUCT, _PRODUCT, dtypes.FLOATS[:1])
     g.special = False
-    rows, inner = g.pick(_LAYER_SIZES), g.pick(_LAYER_SIZES)
+    rows, inner = g.pick(sizes), g.pick(sizes)
     is_symbolic = g.symbolic and all(run.sizes["n"] for run in g.builder.runs)
     tokens: Dim = symbol("n") if is_symbolic else g.pick(_SIZES)
 
@@ -137,9 +139,9 @@ def _regroupings(draw: st.DrawFn, targets: Sequence[Target]) -> list[Case]:
 @st.composite
 def _products(draw: st.DrawFn, targets: Sequence[Target]) -> list[Case]:
     g = Choices(lambda count: draw(_BELOW[count]))
-    case = _product(lambda count: draw(_BELOW[count]))
     gpus = [target for target in targets if target.threads]  # Most of dlight's rules are for these.
     target = g.pick(gpus if gpus and g.flag() else targets)
+    case = _product(lambda count: draw(_BELOW[count]), _SIZES_ON_A_GPU if target.threads else _LAYER_SIZES)
     return [_with_trace(case, traces.automatic(g, target), target)]
 
 
