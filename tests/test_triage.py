@@ -359,3 +359,10 @@ def test_an_operand_that_only_the_reduced_case_has_wrong_is_not_the_cause(sessio
     assert inquiry.has_too(reduced, upstream, "fast")
     whole = ProgramSubject(case_of(bind("y = exp x"), bind("z = abs y"), x=X))
     assert not inquiry.has_too(whole, upstream, "fast")
+
+
+def test_a_failure_reads_the_same_whichever_value_its_buffer_is_named_after():
+    messages = (
+        f"InternalError: Buffer {name}_red is used before its definition" for name in ("x0", "x4", "lv12")
+    )
+    assert len({Verdict("relax.vm", "error", "build", message).signature for message in messages}) == 1

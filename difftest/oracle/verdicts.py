@@ -134,7 +134,8 @@ def _gist(message: str, status: str) -> str:
     for _ in range(3):
         line = re.sub(r"\([^()]*\)|\[[^\[\]]*\]", "", line)
     words = re.findall(r"[A-Za-z][\w.]*", line.partition(" got ")[0])
-    return " ".join([word for word in words if not re.search(r"\d$|fused_", word)][:12])
+    # A buffer is named after the value that it is made from, as `x4_red` is.
+    return " ".join([word for word in words if not re.search(r"\d$|fused_|^[lg]?[xvc]\d+_", word)][:12])
 
 
 def differs(actual: Array, value: Value) -> Array:
