@@ -214,7 +214,7 @@ def test_weights_that_the_importer_keeps_as_inputs_are_bound_again(session, curr
     assert (verdict.status, verdict.results[0][0].tolist()) == ("compared", [-4, -5])
 
 
-def test_a_cut_can_keep_the_sizes_of_a_model_symbolic():
+def test_an_op_after_a_symbolic_input_counts_as_symbolic_and_stays_so_in_a_cut():
     case = model_of("onnx.Relu", np.ones((2, 3), "float32"), opset=14)
     steps = replace(case.program.main.bindings[0], name="t"), Binding("y", "onnx.Abs", ("t",), {"opset": 14})
     params = (Param("x0", parse_type("float32[n0,3]")),)
@@ -226,6 +226,7 @@ def test_a_cut_can_keep_the_sizes_of_a_model_symbolic():
     problem = Problem(
         reference.retyped(edits.with_main(case, params=params, bindings=steps)), is_symbolic_abs, 100
     )
+    assert "symbolic" in reference.facts_of(problem.best)["y"]
     reduce(problem)
     assert [call.op for call in models.calls(problem.best)] == ["onnx.Abs"]
 

@@ -17,7 +17,7 @@ from difftest.ir import dtypes, frameworks
 from difftest.ir.case import Case
 from difftest.ir.dims import substitute
 from difftest.ir.program import Binding, Block
-from difftest.ir.types import TensorType, TupleType, Type, tensors_in
+from difftest.ir.types import TensorType, TupleType, Type, symbols_of, tensors_in
 from difftest.ops import contents
 from difftest.ops.registry import unusual_attrs
 from difftest.ops.values import Value, exact
@@ -109,6 +109,18 @@ def _of_call(
     yield from (flag for flag, holds in flags.items() if holds)
 
 
+def _after_a_symbol(case: Case) -> set[str]:
+    """The calls of a model that a symbolic input leads to. Their own types are those of one run, and have no symbol."""
+    if not frameworks.of_program(case.program):
+        return set()
+    main = case.program.main
+    reached = {param.name for param in main.params if symbols_of(param.type)}
+    for binding in main.bindings:
+        if not reached.isdisjoint(binding.args):
+            reached.add(binding.name)
+    return reached
+
+
 def facts(
     case: Case, sizes: list[Mapping[str, int]], values: list[Callable[[str], list[Value]]]
 ) -> dict[str, frozenset[str]]:
@@ -119,7 +131,7 @@ def facts(
     readers = Counter(name for b in producers.values() for name in b.args)
     readers.update(block.result for block in program.blocks())
 
-    halved = pipelines.halves(case.spec)
+    halved, after_a_symbol = pipelines.halves(case.spec), _after_a_symbol(case)
 
     @cache
     def held(name: str) -> frozenset[str]:
@@ -143,6 +155,7 @@ def facts(
             for word in held(name) & _OF_OPERANDS:
                 yield f"operand{place}={word}"
         flags = {
+            "symbolic": b.name in after_a_symbol,
             "shared": readers[b.name] > 1,
             "unused": b.name not in readers,
             "extreme": any("extreme" in held(name) for name in (b.name, *b.args)),
