@@ -18,13 +18,15 @@ from dataclasses import replace
 from hypothesis import HealthCheck, find, settings
 from hypothesis import strategies as st
 
-from difftest.bugs import known, presence
+from difftest.bugs import known
 from difftest.bugs.known import KnownBug
 from difftest.edit import edits
 from difftest.generate import structure
+from difftest.generate.builder import Rejected
 from difftest.generate.operands import Generator
 from difftest.ir.case import Case
 from difftest.ir.program import Binding
+from difftest.ops.op import Operand
 from difftest.ops.registry import calls
 from difftest.oracle import reference
 from difftest.oracle.verdicts import Verdict
@@ -38,7 +40,7 @@ BUGS = """
     bool-equal attention-scale-dtype median-keepdims repeat-scalar text-nll-loss converter-leakyrelu
     pad-ignores-mode adaptive-pool-values relay-float64-to-half text-pad
 """
-# Few known bugs touch these. A program that has the trigger of one is drawn again.
+# No known bug touches these, so the buried one is the only failure.
 HOST_OPS = (
     "add",
     "subtract",
@@ -65,10 +67,16 @@ def bury(bug: Case, below: Callable[[int], int], go_on: Callable[[Generator, int
     g.symbolic = g.empty = g.special = False
     builder = g.builder
 
+    def host_call() -> Operand:
+        result = g.call(g.pick(HOST_OPS))
+        if builder.frames[0].bindings[-1].attrs.get("out_dtype"):
+            raise Rejected("the converter has a known bug with that")
+        return result
+
     def pad() -> None:
         start = len(builder.frames[0].bindings)
         while go_on(g, sum(b.op != "const" for b in builder.frames[0].bindings[start:])):
-            builder.attempt(lambda: g.call(g.pick(HOST_OPS)))
+            builder.attempt(host_call)
 
     pad()
     names = {}
@@ -116,19 +124,13 @@ def shrink_with_hypothesis(bug: Case, fails: Callable[[Case], bool]) -> tuple[in
     return (min(sizes), len(answers) - 1) if sizes else None
 
 
-def measure(session: Session, bug: KnownBug, size: int, bugs: list[KnownBug]) -> tuple[int, int, int, str]:
+def measure(session: Session, bug: KnownBug, size: int) -> tuple[int, int, int, str]:
     tvm = probing.probe(installs.find("default" if "0.27" in bug.versions else bug.versions[0]))
 
     def check(case: Case) -> Verdict:
         return session.check(tvm, case, bug.matcher.paths[:1], "fast")[0]
 
-    own = check(bug.case)
-    signature = own.signature
-    others = [
-        other.matcher
-        for other in presence.candidates(tvm, bugs)
-        if not other.matcher.recognises(bug.case, own)
-    ]
+    signature = check(bug.case).signature
 
     def fails(case: Case) -> bool:
         return check(case).signature == signature
@@ -136,8 +138,7 @@ def measure(session: Session, bug: KnownBug, size: int, bugs: list[KnownBug]) ->
     for seed in range(20):
         draws = random.Random(f"{bug.name}/{seed}")
         case = bury(bug.case, draws.randrange, lambda _, count: count < size // 2)
-        verdict = check(case)
-        if verdict.signature == signature and not any(other.recognises(case, verdict) for other in others):
+        if (verdict := check(case)).signature == signature:
             break
     else:
         raise SystemExit(f"{bug.name} does not survive being buried")
@@ -157,9 +158,7 @@ def main() -> None:
     with Session() as session:
         for i, name in enumerate(names):
             least = len(calls(bugs[name].case.program))
-            before, after, trials, beside = measure(
-                session, bugs[name], 30 + i * 7 % len(names) * 11, list(bugs.values())
-            )
+            before, after, trials, beside = measure(session, bugs[name], 30 + i * 7 % len(names) * 11)
             compiles.append(trials)
             misses += after > least + 1
             print(f"{name:32}{before:10}{least:9}{after:12}{trials:10}  {beside}", flush=True)
