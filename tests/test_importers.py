@@ -100,6 +100,13 @@ def test_a_model_that_is_not_valid_is_bad_input(op, operands, attrs, words):
         model_of(op, *operands, **attrs)
 
 
+@pytest.mark.parametrize(("place", "is_judged"), [(-10, False), (-10.25, True)])
+def test_a_reflected_sample_is_judged_unless_it_falls_between_two_pixels(place, is_judged):
+    data, grid = f32(1, 2).reshape(1, 1, 1, 2), np.full((1, 1, 1, 2), place, "float32")
+    value = result_of("onnx.GridSample", data, grid, mode="nearest", padding_mode="reflection", opset=22)
+    assert (value.doubt == SURE).all() == is_judged
+
+
 def test_a_whole_number_among_rounded_ones_may_fall_on_either_side_of_a_step():
     thirds = Binding("t", "onnx.Div", ("x0", "x1"), {"opset": 21})
     case = model_of("onnx.Div", f32(1, 3), f32(3, 3), opset=21)

@@ -28,6 +28,15 @@ def _counts_from_the_end_too_early(binding: Binding) -> bool:
     return min((binding.attrs.get("axis", 0), *binding.attrs.get("axes", ()))) < 0
 
 
+def _samples_between_two_pixels(data: Array, grid: Array, align_corners: bool) -> bool:
+    sizes, unit = (
+        np.array(data.shape[:1:-1]),
+        (grid.astype(np.float64) + 1) / 2,
+    )  # A grid has the last axis first.
+    places = unit * (sizes - 1) if align_corners else unit * sizes - 0.5
+    return bool((np.abs(places % 1 - 0.5) < 1e-3).any())
+
+
 def _is_open(binding: Binding, operands: Sequence[Nested], results: Sequence[Array]) -> bool:
     attrs = binding.attrs
     if "pads" in attrs and attrs.get("auto_pad", "NOTSET") != "NOTSET":
@@ -37,6 +46,9 @@ def _is_open(binding: Binding, operands: Sequence[Nested], results: Sequence[Arr
     match binding.op.removeprefix("onnx."):
         case "Dropout":
             return len(operands) + len(attrs.get(OMITTED, ())) > 2 and bool(operands[-1].any())  # It trains.
+        case "GridSample" if attrs.get("mode") == "nearest" and attrs.get("padding_mode") == "reflection":
+            # Nothing says whether a tie is rounded before or after it is reflected.
+            return _samples_between_two_pixels(operands[0], operands[1], bool(attrs.get("align_corners")))
         case "TopK":
             return attrs.get("sorted") == 0
         case "RoiAlign":
