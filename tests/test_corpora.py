@@ -4,6 +4,7 @@ import pytest
 
 from difftest.base import documents
 from difftest.bugs import known, presence
+from difftest.catalog import releases
 from difftest.catalog.paths import Kind, named
 from difftest.commands import support
 from difftest.inputs.userfiles import read_case
@@ -134,6 +135,14 @@ def test_support_is_no_worse_than_the_snapshot(session, tvm, part):
         table[op] = support.measure(session, tvm, op, paths, [dtypes[i % len(dtypes)]])
     assert list(support.regressions(table, snapshot)) == []
     assert sum("ok" in row["relax.vm"].values() for row in table.values()) > len(table) / 2
+
+
+def test_a_release_whose_snapshot_is_yet_to_be_written_takes_the_one_before(monkeypatch):
+    before = snapshots.baseline(releases.LATEST.tvm)
+    monkeypatch.setattr(releases, "_RECORDS", (*releases.RELEASES.values(), releases.Release("0.99")))
+    monkeypatch.setitem(releases.RELEASES, "0.99", releases.Release("0.99"))
+    assert snapshots.baseline("0.99.0") == before
+    assert snapshots.baseline("0.20.0") is None
 
 
 def test_a_new_refusal_is_a_regression(session, planted):

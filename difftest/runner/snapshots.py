@@ -22,12 +22,20 @@ def corpora_dir() -> Path:
 
 
 def baseline(version: str) -> Path | None:
-    """The snapshot of the newest release that this version includes. One with Relay speaks only for itself."""
-    release = releases.included_in(version)
-    if release is None or (release.relay and releases.series(version) != release.number):
-        return None
-    file = corpora_dir() / "support" / f"{release.name}.json"
-    return file if file.exists() else None
+    """The snapshot of the newest release that this version includes. One with Relay speaks only for itself.
+
+    A release that has none yet takes the one before, since probing alone does not find every op.
+    """
+    newest = releases.included_in(version)
+    for release in reversed(releases.RELEASES.values()):
+        if newest is None or release.number > newest.number:
+            continue
+        if release.relay and releases.series(version) != release.number:
+            return None
+        file = corpora_dir() / "support" / f"{release.name}.json"
+        if file.exists():
+            return file
+    return None
 
 
 class _SnapshotRecord(records.Record):
