@@ -18,7 +18,7 @@ from difftest.ops.registry import OPS
 # The words that `ops.facts` gives. A test holds the two together.
 _FLAGS = (
     "scalar", "empty", "symbolic", "large", "single", "tuple", "infinite", "by-single", "vector", "shared",
-    "broadcast", "repeated", "extreme", "unused", "captures", "plain", "mixed",
+    "broadcast", "repeated", "extreme", "unused", "captures", "plain", "mixed", "one-column",
 )  # fmt: skip
 _OF_OPERANDS = ("negative", "limit", "beyond-exp")
 _OF_STRUCTURE = {"index": 0, "function": "", "inline": False, "value": None}

@@ -100,6 +100,7 @@ def _of_call(
     flags = {
         "single": set(results[0].shape) <= {1},
         "by-single": bool(operands) and set(operands[-1].shape) <= {1},
+        "one-column": first.shape[-1:] == (1,),
         "vector": any(t.rank == 1 for t in operands),
         "broadcast": len({t.shape for t in operands}) > 1,
         "repeated": len(set(b.args)) < len(b.args),
