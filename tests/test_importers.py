@@ -150,7 +150,7 @@ def test_an_attribute_becomes_an_input_in_a_later_opset_and_back():
 def test_models_are_repeatable_are_stored_whole_and_show_only_known_bugs(session, current, framework, ops):
     prefix, path = {"onnx": "onnx.", "torch": "aten."}[framework], f"relax.{framework}"
     names = [prefix + op for op in ops.split()]
-    cases, again = (batches.batch(0, 0, op_tests.of(framework), names) for _ in range(2))
+    cases, again = (importing.batch(0, 0, {current: [path]}, framework, names) for _ in range(2))
     assert [case.digest for case in cases] == [case.digest for case in again]
     assert {call.op for case in cases for call in models.calls(case)} >= set(names)
     bugs, compared = presence.candidates(current, known.load()), 0

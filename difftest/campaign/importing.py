@@ -58,14 +58,14 @@ def listed(where: PathsByInstall, framework: str) -> list[str]:
 def batch(seed: int, index: int, where: PathsByInstall, framework: str, asked: Sequence[str]) -> list[Case]:
     """`asked` are the ops that the user named, of any framework."""
     tests = op_tests.of(framework)
-    if own := [op for op in asked if frameworks.of_op(op) == framework]:
-        return batches.batch(seed, index, tests, own)
     usual = listed(where, framework) or list(tests)
+    if own := [op for op in asked if frameworks.of_op(op) == framework]:
+        return batches.batch(seed, index, tests, own, set(usual))
     others = sorted(tests.keys() - set(usual))
     turn, place = divmod(index + 1, _OTHERS_EVERY[framework])
     if place == 0 and others:
         return batches.batch(seed, turn - 1, tests, others, set(usual))
-    return batches.batch(seed, index - turn, tests, usual)
+    return batches.batch(seed, index - turn, tests, usual, set(usual))
 
 
 def paths_for(names: Sequence[str], where: PathsByInstall) -> PathsByInstall:

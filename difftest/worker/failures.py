@@ -33,8 +33,8 @@ def describe(error: BaseException) -> str:
         message = parts[-1].strip() or text
     if "Compilation error:\n" in message:
         message = _compilers_complaint(message.rpartition("Compilation error:\n")[2])
-    # A scratch file has another name in every build, and a failure is told from others by its words.
-    message = re.sub(rf"{re.escape(tempfile.gettempdir())}/[\w./-]+", "SCRATCH_FILE", message)
+    # A scratch folder has another name in every build, and a failure is told from others by its words.
+    message = re.sub(rf"{re.escape(tempfile.gettempdir())}/\w+/", "scratch/", message)
     if not message:
         frame = traceback.extract_tb(error.__traceback__)[-1]
         message = f"in {frame.name}: {frame.line}"
