@@ -7,11 +7,13 @@ from collections.abc import Collection, Iterator, Sequence
 from dataclasses import replace
 
 from difftest.base import documents
+from difftest.base.errors import BadInput
 from difftest.catalog import pipelines, routing, schedules, targets
 from difftest.catalog.paths import Kind, dialect_of, named
 from difftest.edit import edits
 from difftest.ir.case import Case
 from difftest.languages.source import Additions, Source
+from difftest.oracle import reference
 from difftest.oracle.verdicts import Verdict
 from difftest.reduce import reducer
 from difftest.reduce.problem import Problem
@@ -82,6 +84,13 @@ class Subject(ABC):
         """What is left when these top-level bindings are cut out, if anything is."""
         cut = edits.without(self.case, names)
         return self.edited(cut) if cut else None
+
+    def up_to(self, names: Sequence[str]) -> Subject | None:
+        """The part that computes these top-level bindings and returns them, if it can stand alone."""
+        try:
+            return self.edited(reference.retyped(edits.pruned(edits.returning(self.case, names))))
+        except BadInput:
+            return None  # One is no data, or has a size that only another step gives.
 
     def reduce(self, problem: Problem, place: tuple[int, int] | None) -> None:
         """Offer smaller cases to the problem. `place` is that of the failure's verdict."""

@@ -2,11 +2,10 @@
 
 from __future__ import annotations
 
-from difftest.base.errors import BadInput
 from difftest.bugs import effects
 from difftest.bugs.matchers import Matcher
 from difftest.edit import edits
-from difftest.oracle import precision, reference
+from difftest.oracle import precision
 from difftest.oracle.verdicts import Verdict
 from difftest.runner.probing import ProbedInstall
 from difftest.runner.session import Route, Session
@@ -21,10 +20,7 @@ def _returning_culprits(subject: Subject, matcher: Matcher) -> Subject | None:
         return None  # What is inside a block cannot be an output.
     if names == edits.outputs(case.program.main):
         return subject
-    try:
-        return subject.edited(reference.retyped(edits.pruned(edits.returning(case, names))))
-    except BadInput:
-        return None
+    return subject.up_to(names)
 
 
 def rules_out(

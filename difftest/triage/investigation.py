@@ -5,12 +5,10 @@ from __future__ import annotations
 from collections.abc import Callable, Sequence
 from dataclasses import dataclass, field
 
-from difftest.base.errors import BadInput
 from difftest.bugs.known import KnownBug
 from difftest.bugs.matchers import Matcher
 from difftest.edit import edits
 from difftest.ir.case import Case
-from difftest.oracle import reference
 from difftest.oracle.verdicts import Verdict
 from difftest.reduce.problem import Problem
 from difftest.runner.probing import ProbedInstall
@@ -62,10 +60,7 @@ class Investigation:
 
     def _failing_at(self, subject: Subject, name: str, failure: Verdict, route: Route) -> Failing | None:
         """The subject as far as this binding, if that fails."""
-        try:
-            part = subject.edited(reference.retyped(edits.pruned(edits.returning(subject.case, [name]))))
-        except BadInput:
-            return None  # It is no data, or it has a size that only another step gives.
+        part = subject.up_to([name])
         if part and (verdict := confirmation.rerun(self.session, self.tvm, part, failure, route)).failed:
             return part, verdict
         return None

@@ -200,6 +200,11 @@ class Triager:
         def note(so_far: Subject, verdict: Verdict) -> None:
             self.emit(Pending(key, so_far, describe(tvm.name, verdict)))
 
+        def hand_on(failing: Failing, on_route: Route) -> None:
+            """Another form of the failure is explained in its place."""
+            self.emit(Pending(key, None))
+            self._explain_in_turn(tvm, failing[0], [failing[1]], on_route, depth + 1)
+
         note(subject, failure)
         inquiry = Investigation(self.session, tvm, self.known.get(tvm.name, ()), self.budget, note)
         if self._is_inherited(tvm, subject, failure, route) is False:
@@ -207,24 +212,20 @@ class Triager:
             inquiry.is_another = partial(self._is_inherited, tvm)
         confirmed = inquiry.confirmed(subject, failure, route)
         if confirmed and self._shows_as_known(tvm, (subject, failure), confirmed):
-            self.emit(Pending(key, None))
-            self._explain_in_turn(tvm, confirmed[0], [confirmed[1]], "alone", depth + 1)
+            hand_on(confirmed, "alone")
             return confirmed[0]
         if confirmed and (known := self._known_once_decomposed(tvm, *confirmed)):
-            self.emit(Pending(key, None))
-            self._explain_in_turn(tvm, known[0], [known[1]], "fast", depth + 1)
+            hand_on(known, "fast")
             return confirmed[0]
         if confirmed and (upstream := inquiry.upstream(*confirmed, route)):
             if inquiry.has_too(subject, upstream, route):
-                self.emit(Pending(key, None))
-                self._explain_in_turn(tvm, upstream[0], [upstream[1]], route, depth + 1)
+                hand_on(upstream, route)
                 return upstream[0]
             # The reduction has run into a second bug, which must not take the first one's place.
             inquiry.side[upstream[1].signature], inquiry.keeps_operands_right = upstream, True
             confirmed = inquiry.confirmed(subject, failure, route)
         if confirmed and (compiled := imports.compilers_part(self.session, tvm, *confirmed)):
-            self.emit(Pending(key, None))
-            self._explain_in_turn(tvm, compiled[0], [compiled[1]], "stock", depth + 1)
+            hand_on(compiled, "stock")
             return confirmed[0]
         if confirmed and (excuse := self._excuse(tvm, *confirmed)):
             self.emit(Unconfirmed(confirmed[0], f"{describe(tvm.name, confirmed[1])}; {excuse}"))

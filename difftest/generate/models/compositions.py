@@ -68,7 +68,7 @@ def _onnx_size(d: Drawing, t: _Tail, axis: int) -> str:
 
 
 def _onnx_part(d: Drawing, t: _Tail, axis: int) -> str:
-    """A bound within one axis of `x`, as a vector. An exporter works it out on scalars, as for `x[: n // 2]`."""
+    """A bound made from one size of `x`, as a vector. An exporter works it out on scalars, as for `x[: n // 2]`."""
     size = t.node("Gather", t.node("Shape", t.x), axis, axis=0)
     for _ in range(d.c.integer(1, 2)):
         size = t.node(d.c.pick(["Div", "Sub", "Add", "Mul", "Mod", "Min"]), size, d.c.integer(2, 3))

@@ -10,7 +10,7 @@ import numpy as np
 from difftest.edit import edits, models
 from difftest.generate.models.variations import Drawing, sources
 from difftest.ir.case import Case
-from difftest.ir.dims import Dim, parse_dim
+from difftest.ir.dims import Dim, symbol
 from difftest.ir.dtypes import Array
 from difftest.ir.frameworks import OPSET
 from difftest.ir.program import Binding, Param
@@ -34,7 +34,7 @@ def with_operand_from_a_shape(d: Drawing, case: Case) -> Case | None:
         return None
     name, array = d.c.pick(fitting)
     carrier, sizes = f"{name}_carrier", array.ravel().tolist()
-    dims: list[Dim] = [parse_dim(f"n{size}") if d.c.flag(30) else size for size in sizes]
+    dims: list[Dim] = [symbol(f"n{size}") if d.c.flag(30) else size for size in sizes]
     if array.ndim:
         making = [Binding(name, "onnx.Shape", (carrier,), {OPSET: opset})]
     else:

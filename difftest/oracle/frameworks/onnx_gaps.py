@@ -14,25 +14,19 @@ from difftest.ir.program import Binding
 from difftest.oracle.frameworks.answers import Nested
 
 _RANDOM = re.compile("Random|Bernoulli|Multinomial")
+# The other ops got them with opset 11.
+_ALWAYS_HAD_NEGATIVE_AXES = ("onnx.Gather", "onnx.TopK", "onnx.OneHot", "onnx.LpNormalization")
 
 
 def _counts_from_the_end_too_early(binding: Binding) -> bool:
-    """Opset 11 gave negative axes to all ops. These had them before."""
-    if binding.attrs[OPSET] >= 11 or binding.op in (
-        "onnx.Gather",
-        "onnx.TopK",
-        "onnx.OneHot",
-        "onnx.LpNormalization",
-    ):
+    if binding.attrs[OPSET] >= 11 or binding.op in _ALWAYS_HAD_NEGATIVE_AXES:
         return False
     return min((binding.attrs.get("axis", 0), *binding.attrs.get("axes", ()))) < 0
 
 
 def _samples_between_two_pixels(data: Array, grid: Array, align_corners: bool) -> bool:
-    sizes, unit = (
-        np.array(data.shape[:1:-1]),
-        (grid.astype(np.float64) + 1) / 2,
-    )  # A grid has the last axis first.
+    sizes = np.array(data.shape[:1:-1])  # A grid has the last axis first.
+    unit = (grid.astype(np.float64) + 1) / 2
     places = unit * (sizes - 1) if align_corners else unit * sizes - 0.5
     return bool((np.abs(places % 1 - 0.5) < 1e-3).any())
 
