@@ -1,21 +1,21 @@
 """Plants faults in real TVM, starts a default fuzzing run that knows nothing of them, and times each find.
 
-    python benchmarks/planted.py [SEED] [MINUTES]
+    python benchmarks/planted.py [SEED...] [--minutes 20] [--without-shortcuts]
 
-All the faults of tests/planted/faults.py are in one install. One job runs until it has found them all, and then
-another gets as much time without shortcuts. A fault counts as found if some finding's repro script sets off that
-fault and no other, and passes on clean TVM.
+All the faults of tests/planted/faults.py are in one install. For each seed, one job runs until it has found them all.
+A fault counts as found if some finding's repro script sets off that fault and no other, and passes on clean TVM.
 """
 
 from __future__ import annotations
 
+import argparse
 import os
 import signal
 import subprocess
 import sys
 import tempfile
 import time
-from collections.abc import Iterator
+from collections.abc import Iterator, Sequence
 from contextlib import contextmanager
 from pathlib import Path
 
@@ -93,27 +93,43 @@ def search(judge: Judge, out: Path, cpu_seconds: float, *options: str) -> dict[s
     return found
 
 
-def compare(seed: int = 0, minutes: int = 40) -> None:
+def measure(seeds: Sequence[int], minutes: float = 20, without_shortcuts: bool = False) -> None:
     work, usual_home = Path(tempfile.mkdtemp(prefix="planted-")), str(installs.home())
     os.environ["DIFFTEST_HOME"] = str(work / "home")
+    runs, lasts = {}, []
     try:
         env = {"PYTHONPATH": str(PLANTED), "PLANTED_FAULTS": " ".join(SEARCHED_FOR)}
         installs.save(planted := Install("planted", sys.executable, env))
         # The self-checks and the probing of known bugs are done once for an install, before the clock starts.
         subprocess.run([*DIFFTEST, "known", "--tvm", "planted"], check=True, capture_output=True)
         with Session() as session:
-            judge, seeded = Judge(session, planted, work / "struck"), ("--seed", str(seed))
-            quick = search(judge, work / "default", minutes * 60, *seeded)
-            slow = search(judge, work / "no-shortcuts", max(quick.values()), *seeded, "--no-shortcuts")
+            judge = Judge(session, planted, work / "struck")
+            for seed in map(str, seeds):
+                found = runs[f"seed {seed}"] = search(judge, work / seed, minutes * 60, "--seed", seed)
+                lasts.append(max(found.get(fault, np.inf) for fault in SEARCHED_FOR))
+                if without_shortcuts:
+                    options = "--seed", seed, "--no-shortcuts"
+                    runs[f"{seed} stock"] = search(
+                        judge, work / f"{seed}-stock", max(found.values()), *options
+                    )
     finally:
         os.environ["DIFFTEST_HOME"] = usual_home
-    print(f"  {'CPU-seconds until found':26}{'default':>11}{'without':>11}")
-    for fault in sorted(SEARCHED_FOR, key=lambda name: quick.get(name, np.inf)):
-        print(
-            f"  {fault:26}",
-            *(f"{run[fault]:10.0f}" if fault in run else " not found" for run in (quick, slow)),
-        )
+    print(f"  {'CPU-seconds until found':26}", *(f"{name:>10}" for name in runs))
+    for fault in SEARCHED_FOR:
+        times = (f"{run[fault]:10.0f}" if fault in run else " not found" for run in runs.values())
+        print(f"  {fault:26}", *times)
+    print(f"  until the last: {', '.join(f'{last:.0f}' for last in lasts)}; median {np.median(lasts):.0f}")
 
 
 if __name__ == "__main__":
-    compare(*map(int, sys.argv[1:]))
+    parser = argparse.ArgumentParser(
+        description=__doc__, formatter_class=argparse.RawDescriptionHelpFormatter
+    )
+    parser.add_argument("seeds", nargs="*", type=int, default=[0], metavar="SEED")
+    parser.add_argument("--minutes", type=float, default=20, help="of CPU time for each seed, at most")
+    parser.add_argument(
+        "--without-shortcuts",
+        action="store_true",
+        help="give each seed as much time again, with stock builds",
+    )
+    measure(**vars(parser.parse_args()))

@@ -200,7 +200,7 @@ def jobs() -> None:
 
 def faults() -> None:
     print("Planted faults, with shortcuts and without")
-    planted.compare(SEED)
+    planted.measure([SEED], without_shortcuts=True)
 
 
 PARTS = {part.__name__: part for part in (relax, relay, size, start, jobs, faults)}

@@ -156,7 +156,7 @@ def test_serializing_builds_a_copy_and_runs_the_reloaded_binary(session, on):
     tvm, path = on
     case = chain(serialize=True)
     (verdict,) = session.check(tvm, case, [path])
-    script = confirmation.script_for(session, tvm, ProgramSubject(case), verdict)
+    script, _ = confirmation.script_and_rate(session, tvm, ProgramSubject(case), verdict)
     assert verdict.status == "compared"
     assert "load_json" in script and "load_module" in script
     assert session.run_script(tvm, script) is None
@@ -171,7 +171,9 @@ def test_a_pass_that_changes_the_signature_is_followed(session, tvm, name):
     assert [v.describe() for v in verdicts] == ["compared"] * 3
     assert ("relax", name, True) in session.passes
     assert (
-        session.run_script(tvm, confirmation.script_for(session, tvm, ProgramSubject(case), verdicts[0]))
+        session.run_script(
+            tvm, confirmation.untried_script_for(session, tvm, ProgramSubject(case), verdicts[0])
+        )
         is None
     )
 

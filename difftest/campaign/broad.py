@@ -5,17 +5,20 @@ from __future__ import annotations
 import math
 import random
 from dataclasses import dataclass
+from enum import Enum, auto
 from itertools import zip_longest
 
+from difftest.campaign.checking import PathsByInstall
 from difftest.campaign.plan import Plan
 from difftest.catalog import passes
-from difftest.catalog.paths import PATHS, PROGRAMS
-from difftest.generate import aimed, sweep, variants
+from difftest.catalog.paths import PATHS, PROGRAMS, Kind, vm_of
+from difftest.generate import aimed, dense, sweep, variants
 from difftest.generate.groups import prescribed
 from difftest.generate.passes import drawn
 from difftest.ir.case import Case
-from difftest.ir.spec import DIALECTS
+from difftest.ir.spec import DIALECTS, Spec
 from difftest.ops.registry import OPS
+from difftest.runner.session import Route
 
 # The programs of each sweep that are added to a batch.
 _VARIANTS = {
@@ -27,10 +30,39 @@ _VARIANTS = {
 }
 
 
+# Of three batches, two are dense until their sweeps have been round once. From then on, one is.
+_EARLY_ROUNDS = 7
+
+
+class BatchSort(Enum):
+    OPENING = auto()
+    DENSE = auto()
+    USUAL = auto()
+
+
+def _sort_in_turn(turn: int) -> tuple[BatchSort, int]:
+    """The sort of a batch of programs, and how many of that sort came before it."""
+    if turn == 0:
+        return BatchSort.OPENING, 0
+    rounds, place = divmod(turn - 1, 3)
+    early_rounds = min(rounds, _EARLY_ROUNDS)
+    dense_before, usual_before = rounds + early_rounds, 2 * rounds - early_rounds
+    dense_now = 2 if rounds < _EARLY_ROUNDS else 1
+    if place < dense_now:
+        return BatchSort.DENSE, dense_before + place
+    return BatchSort.USUAL, usual_before + place - dense_now
+
+
+def _differs_by_op(path: str) -> bool:
+    """The other executors run the VM's kernels. A serializer has code for each op's attributes."""
+    record = PATHS[path]
+    return record.takes != PROGRAMS or record.kind is Kind.ROUND_TRIP or path == vm_of(record.dialect)
+
+
 @dataclass(frozen=True)
 class BroadPlan(Plan):
-    """Batch 0 has every op and every pass once, so that a gross fault anywhere shows within a minute.
-    Each later batch is `Plan`'s, and some programs of `generate.variants`.
+    """The opening has every op and every pass once, so that a gross fault anywhere shows within a minute.
+    Then come dense batches (see `generate.dense`) and usual ones: `Plan`'s, with some of `generate.variants`.
 
     A campaign that names its ops goes without, and so keeps the programs that its seed always gave.
     """
@@ -67,11 +99,35 @@ class BroadPlan(Plan):
     def _under_the_spec(self, cases: list[Case], key: str) -> list[Case]:
         return list(prescribed(self.spec, cases, f"{self.seed}/{key}", self.ops)) if self.spec else cases
 
+    def _sort(self, turn: int) -> tuple[BatchSort, int]:
+        return _sort_in_turn(turn)
+
+    def _is_of_sort(self, sort: BatchSort, index: int) -> bool:
+        return len(self.ops) == len(OPS) and self._sort(index // len(self.kinds))[0] is sort
+
     def _programs(self, index: int) -> list[Case]:
         if len(self.ops) < len(OPS):
             return super()._programs(index)
-        if index == 0:
+        sort, number = self._sort(index)
+        if sort is BatchSort.OPENING:
             return self._under_the_spec(self._opening(), "opening")
-        return super()._programs(index - 1) + self._under_the_spec(
-            self._variants(index - 1), f"{index}/variants"
-        )
+        if sort is BatchSort.DENSE:
+            return self._under_the_spec(dense.batch(self.seed, number), f"{number}/dense")
+        return super()._programs(number) + self._under_the_spec(self._variants(number), f"{number}/variants")
+
+    def _route_at(self, case: Case, index: int, position: int) -> Route:
+        """The opening takes every op through LLVM's optimizer too."""
+        route = super()._route_at(case, index, position)
+        is_a_tour = self.kinds[index % len(self.kinds)] == PROGRAMS and case.spec == Spec()
+        if route == "fast" and is_a_tour and self._is_of_sort(BatchSort.OPENING, index):
+            return "optimized"
+        return route
+
+    def _paths_at(self, index: int, position: int) -> PathsByInstall:
+        """A dense batch takes only the paths that differ from op to op, unless paths were singled out."""
+        where = dict(super()._paths_at(index, position))
+        if self.shortcuts and self._is_of_sort(BatchSort.DENSE, index):
+            for tvm, paths in self.paths.items():
+                if self._has_every_path(tvm):
+                    where[tvm] = list(filter(_differs_by_op, paths))
+        return where

@@ -3,7 +3,7 @@
 from __future__ import annotations
 
 from collections import defaultdict
-from collections.abc import Collection, Mapping, Sequence
+from collections.abc import Mapping, Sequence
 from dataclasses import dataclass
 from itertools import product
 
@@ -83,8 +83,9 @@ def _count(
     tally.count_paths(statuses)
     tally.add({f"op:{path}": ops for path, ops in compared_ops.items()})
     unreferenced = max((verdict.unreferenced for checked in done for verdict in checked.verdicts), default=0)
-    stock = any(checked.route != "fast" for checked in done)
-    tally.totals.update(stock=int(stock), ill_typed=int(ill_typed), unreferenced_ops=unreferenced)
+    routes = {checked.route for checked in done}
+    tally.totals.update(stock=int(bool(routes - {"fast", "optimized"})), optimized=int("optimized" in routes))
+    tally.totals.update(ill_typed=int(ill_typed), unreferenced_ops=unreferenced)
     tally.count_passes(session.passes)
 
 
@@ -116,7 +117,6 @@ def check_program(
     case: Case,
     route: Route,
     *,
-    stock: Collection[str] = (),
     trim: bool = False,
     avoid: bool = False,
     avoid_all: bool = True,
@@ -126,7 +126,7 @@ def check_program(
     """With `trim`, a path runs the part that it can take; with `avoid`, less the known bugs' triggers.
 
     Without `avoid_all`, only the costly ones are avoided.
-    The paths in `stock` take the stock route, whatever the others take. `on` names the targets to build it for.
+    `on` names the targets to build it for.
     """
     session, done, steered_paths = triager.session, [], set[str]()
     left_out, steered_targets = defaultdict[str, list[str]](list), set[str]()
@@ -149,11 +149,8 @@ def check_program(
                     for row in (path, _target_row(whole)):
                         left_out[row].append("avoided" if was_steered else "unsupported")
                 continue
-            subject, routes = ProgramSubject(part, additions=additions), defaultdict[Route, list[str]](list)
-            for path in steered:
-                routes["stock" if path in stock else route].append(path)
-            for own, paths in routes.items():
-                done.append(Checked(tvm, subject, subject.check(session, tvm, paths, own), own))
+            subject = ProgramSubject(part, additions=additions)
+            done.append(Checked(tvm, subject, subject.check(session, tvm, list(steered), route), route))
     done.sort(key=lambda checked: list(where).index(checked.tvm))
     tally.count_program(case)
     tally.totals["steered"] += int(bool(steered_paths))

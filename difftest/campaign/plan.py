@@ -8,9 +8,10 @@ from functools import cached_property
 
 from difftest.bugs.known import KnownBug
 from difftest.campaign import importing
-from difftest.campaign.checking import PathsByInstall, check_program, for_programs
+from difftest.campaign.checking import PathsByInstall, check_program
 from difftest.campaign.tally import Tally
 from difftest.catalog.paths import PATHS, PROGRAMS, SCHEDULES, taking_programs
+from difftest.catalog.schedules import is_scheduled
 from difftest.catalog.targets import HOST, THREADED
 from difftest.generate import schedules
 from difftest.generate.cases import batch
@@ -24,21 +25,19 @@ from difftest.ir.spec import Spec
 from difftest.languages.source import Additions
 from difftest.ops.registry import COMMON
 from difftest.runner import obstacles, tools
+from difftest.runner.probing import ProbedInstall
 from difftest.runner.session import Route
 from difftest.runner.workers import Limits
 from difftest.triage.triager import Triager
 
 # The programs in a batch. At this rate, every pair of common ops has met within ten CPU-minutes.
 _RANDOM, _SINGLES, _ELEMENTWISE, _VARIATIONS, _CHAINS, _PATTERNS, _DEMANDING = 14, 3, 3, 3, 5, 15, 2
-# In each batch, a tour of the next few ops takes the stock route on some paths, so that every op meets LLVM's optimizer.
-_STOCK_TOUR_AT = 5
-# One other program in this many takes it too: a prime, so that every kind gets its turn.
-_STOCK_EVERY = 7
-_STOCK_SCHEDULE_TURNS = (
-    5  # A schedule does the same on either route, so it takes only one such turn in this many.
-)
-_STOCK_TURNS = len({path.stock_turn for path in PATHS.values()} - {None})
-_STOCK_MODEL_EVERY = 29  # An importer does the same on either route.
+# In each batch, a tour of the next few ops takes the optimized route, so that every op meets LLVM's optimizer.
+_OPTIMIZED_TOUR_AT = 5
+# One case in this many takes the stock route: a prime, so that every kind gets its turn.
+_STOCK_EVERY = 31
+# Between two of those, one program in this many takes the optimized route.
+_OPTIMIZED_EVERY = 7
 _SAMPLED_EVERY = 3
 _UNSTEERED_EVERY = 8
 # The other programs keep their triggers. A failure then costs a second build, without the trigger.
@@ -125,20 +124,13 @@ class Plan:
         swept += [demanding(self.seed, _DEMANDING * index + i, self.ops) for i in range(_DEMANDING)]
         swept += [pairs(self.seed, index, self.ops), batched_tour(self.seed + 2, index, self.ops)]
         cases = [*filter(None, swept), *batch(self.seed, index, _RANDOM, self.ops)]
-        if stock_tour := tour(self.seed, index, self.ops, varied=True):
-            cases.insert(_STOCK_TOUR_AT, stock_tour)
+        if optimized_tour := tour(self.seed, index, self.ops, varied=True):
+            cases.insert(_OPTIMIZED_TOUR_AT, optimized_tour)
         return list(prescribed(self.spec, cases, f"{self.seed}/{index}", self.ops)) if self.spec else cases
 
     def check(self, triager: Triager, tally: Tally, case: Case, index: int, position: int) -> None:
         """Check the program that has this place in this batch."""
-        where, stock = self._paths_at(index, position), self._stock_paths(index, position)
-        route: Route = "fast" if self.shortcuts else "separate"
-        if (
-            self.shortcuts
-            and frameworks.of_program(case.program)
-            and (index + position) % _STOCK_MODEL_EVERY == 0
-        ):
-            route = "stock"
+        where, route = self._paths_at(index, position), self._route_at(case, index, position)
         # Some batches avoid no known bug, so that its neighbourhood is still searched.
         avoid = index % _UNSTEERED_EVERY != _UNSTEERED_EVERY - 1
         # A model is one call or a few, so a cut would leave nothing of it to check.
@@ -150,7 +142,6 @@ class Plan:
             where,
             case,
             route,
-            stock=stock,
             trim=trim,
             avoid=avoid,
             avoid_all=(index + position) % _STEERED_EVERY == 0,
@@ -167,22 +158,21 @@ class Plan:
             return [HOST.name, THREADED.name]
         return list(dict.fromkeys(self.targets))
 
-    def _stock_paths(self, index: int, position: int) -> Sequence[str]:
-        """The paths on which this program takes the stock route in place of the fast one."""
-        turn, place = divmod(index * 53 + position + 1, _STOCK_EVERY)
-        if not self.shortcuts or (place and position != _STOCK_TOUR_AT):
-            return ()
-        if self.kinds[index % len(self.kinds)] == SCHEDULES:
-            is_its_turn = turn % _STOCK_SCHEDULE_TURNS == 0
-            return [path.name for path in PATHS.values() if path.takes == SCHEDULES and is_its_turn]
-        chosen = sorted({path for paths in for_programs(self.paths).values() for path in paths})
-        if not chosen:
-            return ()
-        if position == _STOCK_TOUR_AT:
-            usual = [path for path in chosen if PATHS[path].stock_tour]
-        else:
-            usual = [path for path in chosen if PATHS[path].stock_turn == turn % _STOCK_TURNS]
-        return usual or [chosen[turn % len(chosen)]]
+    def _route_at(self, case: Case, index: int, position: int) -> Route:
+        if not self.shortcuts:
+            return "separate"
+        place = (index * 53 + position + 1) % _STOCK_EVERY
+        if place == 0:
+            return "stock"
+        # An importer or a primitive does the same however its kernels are compiled.
+        if frameworks.of_program(case.program) or is_scheduled(case.spec):
+            return "fast"
+        if place % _OPTIMIZED_EVERY == 0 or position == _OPTIMIZED_TOUR_AT:
+            return "optimized"
+        return "fast"
+
+    def _has_every_path(self, tvm: ProbedInstall) -> bool:
+        return set(self.paths[tvm]) >= set(taking_programs(tvm.paths))
 
     def _paths_at(self, index: int, position: int) -> PathsByInstall:
         """Most programs are spared the sampled paths, unless paths were singled out."""
@@ -190,6 +180,6 @@ class Plan:
             return self.paths
         where = dict(self.paths)
         for tvm, paths in self.paths.items():
-            if set(paths) >= set(taking_programs(tvm.paths)):
+            if self._has_every_path(tvm):
                 where[tvm] = [path for path in paths if not PATHS[path].sampled]
         return where

@@ -26,6 +26,7 @@ STATUSES = ("compared", "inconclusive", "unsupported", "failed", "avoided")
 _MOST_TELLING_FIRST = ("failed", "compared", "built", "inconclusive", "avoided", "unsupported")
 _TOTALS = (
     "stock",
+    "optimized",
     "steered",
     "ill_typed",
     "unsettled",

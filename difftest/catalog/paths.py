@@ -36,8 +36,6 @@ class TvmPath:
     no_opt_level_0: likewise.
     blames_build: blame may rebuild it with fusion or a pass turned off.
     refusals: regular expressions for its own errors that mean "not implemented".
-    stock_turn: fuzzing gives stock builds to the paths of one turn at a time, since they share kernels.
-    stock_tour: every op in turn meets LLVM's optimizer on it.
     sampled: it compiles the other paths' kernels over again at great cost, so it takes only some programs.
     whole_models: `difftest models` runs it.
     takes: the kind of case that it runs (see `catalog.routing`). A bare `fuzz` makes only programs.
@@ -55,8 +53,6 @@ class TvmPath:
     no_opt_level_0: str = ""
     blames_build: bool = False
     refusals: tuple[str, ...] = ()
-    stock_turn: int | None = None
-    stock_tour: bool = False
     sampled: bool = False
     whole_models: bool = False
     takes: str = PROGRAMS
@@ -95,26 +91,11 @@ _UNLOWERED_SCHEDULES = (
 
 # A finding is filed under the first path that shows it, so the most ordinary ones come first.
 _RECORDS = (
-    TvmPath(
-        "relax.vm",
-        Kind.EXECUTOR,
-        "relax_vm",
-        blames_build=True,
-        stock_turn=0,
-        stock_tour=True,
-        whole_models=True,
-        any_target=True,
-    ),
-    TvmPath("relax.vm-compiled", Kind.EXECUTOR, "relax_vm_compiled", stock_turn=1),
-    TvmPath(
-        "relax.reload", Kind.EXECUTOR, "relax_reload", reloads="relax.vm", stock_turn=2, whole_models=True
-    ),
-    TvmPath(
-        "relax.json", Kind.ROUND_TRIP, "through_json", built_on="relax.vm", stock_turn=0, whole_models=True
-    ),
-    TvmPath(
-        "relax.text", Kind.ROUND_TRIP, "through_script", built_on="relax.vm", stock_turn=0, whole_models=True
-    ),
+    TvmPath("relax.vm", Kind.EXECUTOR, "relax_vm", blames_build=True, whole_models=True, any_target=True),
+    TvmPath("relax.vm-compiled", Kind.EXECUTOR, "relax_vm_compiled"),
+    TvmPath("relax.reload", Kind.EXECUTOR, "relax_reload", reloads="relax.vm", whole_models=True),
+    TvmPath("relax.json", Kind.ROUND_TRIP, "through_json", built_on="relax.vm", whole_models=True),
+    TvmPath("relax.text", Kind.ROUND_TRIP, "through_script", built_on="relax.vm", whole_models=True),
     TvmPath("relax.oplist", Kind.OP_LIST, built_on="relax.vm", no_control_flow=_FLAT_LIST, whole_models=True),
     TvmPath(
         "relax.pyfunc",
@@ -124,13 +105,7 @@ _RECORDS = (
         refusals=(r"not implemented for '\w+'",),
     ),
     TvmPath(
-        "relay.vm",
-        Kind.EXECUTOR,
-        "relay_vm",
-        no_opt_level_0=_LEVEL_1,
-        blames_build=True,
-        stock_turn=0,
-        whole_models=True,
+        "relay.vm", Kind.EXECUTOR, "relay_vm", no_opt_level_0=_LEVEL_1, blames_build=True, whole_models=True
     ),
     TvmPath(
         "relay.graph",
@@ -139,8 +114,6 @@ _RECORDS = (
         no_control_flow=_NO_BRANCHES,
         static_only=_STATIC,
         blames_build=True,
-        stock_turn=1,
-        stock_tour=True,
         whole_models=True,
     ),
     TvmPath(
@@ -149,7 +122,6 @@ _RECORDS = (
         "relay_reload",
         reloads="relay.vm",
         no_opt_level_0=_LEVEL_1,
-        stock_turn=0,
         whole_models=True,
     ),
     TvmPath(
@@ -159,19 +131,17 @@ _RECORDS = (
         reloads="relay.graph",
         no_control_flow=_NO_BRANCHES,
         static_only=_STATIC,
-        stock_turn=1,
         whole_models=True,
     ),
-    TvmPath("relay.json", Kind.ROUND_TRIP, "through_json", built_on="relay.vm", stock_turn=0),
-    TvmPath("relay.text", Kind.ROUND_TRIP, "through_relay_text", built_on="relay.vm", stock_turn=0),
+    TvmPath("relay.json", Kind.ROUND_TRIP, "through_json", built_on="relay.vm"),
+    TvmPath("relay.text", Kind.ROUND_TRIP, "through_relay_text", built_on="relay.vm"),
     TvmPath("relay.oplist", Kind.OP_LIST, built_on="relay.vm", no_control_flow=_FLAT_LIST),
-    TvmPath("relay.interpreter", Kind.EXECUTOR, "relay_interpreter", stock_turn=2, sampled=True),
+    TvmPath("relay.interpreter", Kind.EXECUTOR, "relay_interpreter", sampled=True),
     TvmPath(
         "relay.pyfunc",
         Kind.CONVERTER,
         "relay_pyfunc",
         static_only="Relay's converter skips functions with `Any` in their types",
-        stock_turn=2,
     ),
     TvmPath(
         "relay.calibration",
@@ -180,7 +150,6 @@ _RECORDS = (
         built_on="relay.graph",
         no_control_flow="calibration has no control flow",
         static_only=_STATIC,
-        stock_turn=2,
         sampled=True,
     ),
     TvmPath("relax.onnx", Kind.IMPORTER, "relax_vm", blames_build=True, takes="onnx", any_target=True),

@@ -209,7 +209,7 @@ def _pair_at(link: int, order: Sequence[str]) -> tuple[str, str]:
     return order[start % count], order[(start + stride) % count]
 
 
-def _new_chain(g: _Directed, producer: str, consumer: str) -> list[Operand]:
+def _new_chain(g: _Directed, producer: str, consumer: str, tries: int) -> list[Operand]:
     """The results of the producer on a new tensor and of the consumer on that, or none if no try fits."""
     shared = [dtype for dtype in OPS[producer].dtypes if dtype in OPS[consumer].dtypes]
     choices = shared or OPS[producer].dtypes
@@ -221,10 +221,10 @@ def _new_chain(g: _Directed, producer: str, consumer: str) -> list[Operand]:
             raise Rejected("the producer does not fit")
         return [x, g.call(consumer, x)]
 
-    return g.builder.attempt(both, tries=4) or []
+    return g.builder.attempt(both, tries) or []
 
 
-def pairs(seed: int, position: int, ops: Sequence[str] = tuple(OPS)) -> Case | None:
+def pairs(seed: int, position: int, ops: Sequence[str] = tuple(OPS), tries: int = 4) -> Case | None:
     """A chain in which each op reads the one before. A round tries every ordered pair of ops once."""
     order = random.Random(seed).sample(list(ops), len(ops))
     g = _Directed(f"{seed}/{position}", ops)
@@ -236,7 +236,7 @@ def pairs(seed: int, position: int, ops: Sequence[str] = tuple(OPS)) -> Case | N
         result = None
         if last == producer:
             result = g.builder.attempt(partial(g.call, consumer, results[-1]), tries=2)
-        added = [result] if result else _new_chain(g, producer, consumer)
+        added = [result] if result else _new_chain(g, producer, consumer, tries)
         results += added
         last = consumer if added else None
     if not results:

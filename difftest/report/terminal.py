@@ -138,7 +138,8 @@ def _show_coverage(summary: dict[str, Any]) -> None:
         f"Seed {summary['seed']}. {counted(len(summary['ops']), 'op')} and "
         f"{sum(map(bool, features.values()))} of {len(features)} "
         f"structural features used; {changed} of the {len(summary['passes'])} passes run changed a module.\n"
-        f"{counted(summary['stock'], 'program')} took the stock route; {summary['ill_typed']} failed TVM's type check; "
+        f"{counted(summary['stock'], 'program')} took the stock route, and {summary['optimized']} the optimized one; "
+        f"{summary['ill_typed']} failed TVM's type check; "
         f"{summary['steered']} had a known bug cut out for some path."
     )
 

@@ -22,29 +22,28 @@ from difftest.runner.workers import Limits, Reply, Worker
 from difftest.worker.messages import Check, PassRan, PathBegan, PathEnded, Refused, Request, RunScript
 
 # fast: see `worker.shortcuts`.
+# optimized: the same, but LLVM optimizes the kernels as it does in a stock build.
 # stock: TVM's public API. A path and its reload share a build, and an equal round trip is not built again.
 # separate: one stock build for each path.
 # alone: the same, each in a fresh process.
-Route = Literal["fast", "stock", "separate", "alone"]
+Route = Literal["fast", "optimized", "stock", "separate", "alone"]
+# The routes that take the shortcuts, and LLVM's opt level on each.
+_LLVM_LEVELS = {"fast": 0, "optimized": 3}
 
 
 def _request(
-    source: Source,
-    inputs: Sequence[Sequence[Array]],
-    spec: Spec,
-    paths: Sequence[str],
-    fast: bool,
-    share: bool,
+    source: Source, inputs: Sequence[Sequence[Array]], spec: Spec, paths: Sequence[str], route: Route
 ) -> Check:
     """`spec` holds the settings that reach these paths, which all take the same steps."""
     builders = {*paths, *filter(None, (known_paths.named(path).built_on for path in paths))}
+    fast = route in _LLVM_LEVELS
     return Check(
         dialect=source.dialect,
         code=source.code,
         additions=source.additions.code,
         runners=settings.runners(spec, source, paths[0]),
         steps=settings.steps(spec, source, paths[0]),
-        target=settings.target(replace(spec, llvm_opt_level=0) if fast else spec),
+        target=settings.target(replace(spec, llvm_opt_level=_LLVM_LEVELS[route]) if fast else spec),
         context=settings.context(spec, source, paths[0]),
         convention=settings.convention(spec, source),
         keeps_type=not any(record.drops_result for record in pipelines.conventions(spec)),
@@ -52,7 +51,7 @@ def _request(
         paths=paths,
         inputs=inputs,
         fast=fast,
-        share=share,
+        share=fast or route == "stock",
         trace=[(step.name, step.args) for step in schedules.trace_of(spec)],
     )
 
@@ -109,7 +108,9 @@ class Dispatcher:
             self.worker(tvm).will_need(source.framework)
         target = targets.named(spec.target)
         self.targets.add(target.name)
-        fast = route == "fast" and tvm.survey.fast and spec.llvm_opt_level is None and target is targets.HOST
+        has_shortcuts = tvm.survey.fast and spec.llvm_opt_level is None and target is targets.HOST
+        if route in _LLVM_LEVELS and not has_shortcuts:
+            route = "stock"
         preparations = {}
         for path in paths:
             own = pipelines.spec_for(path, spec)
@@ -120,9 +121,7 @@ class Dispatcher:
             group = [path for path in waiting if preparations[path] == preparations[first]]
             if route == "alone":
                 group = [first]
-            request = _request(
-                source, inputs, preparations[first][0], group, fast, route in ("fast", "stock")
-            )
+            request = _request(source, inputs, preparations[first][0], group, route)
             self.compiles += 1
             if route == "alone" or source.foreign:
                 self.worker(tvm).retire()

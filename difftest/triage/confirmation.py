@@ -83,21 +83,13 @@ def _may_be_stale(failure: Verdict) -> bool:
     return failure.status == "wrong-value" and not failure.in_torch
 
 
-def script_for(session: Session, tvm: ProbedInstall, subject: Subject, failure: Verdict) -> str:
-    """The repro script. It poisons new memory only if the failure does not show reliably without that."""
-    script = subject.script(tvm, failure, session.limits.seconds)
-    if _may_be_stale(failure) and not all(_fails(session, tvm, subject, script) for _ in range(2)):
-        return repro.poisoned(script)
-    return script
-
-
 def untried_script_for(session: Session, tvm: ProbedInstall, subject: Subject, failure: Verdict) -> str:
-    """For a known bug, which nobody is to file. Nothing is run, so it poisons new memory wherever that may matter."""
+    """For a known bug or a repeat, which nobody is to file. Nothing is run, so it poisons new memory wherever that may matter."""
     script = subject.script(tvm, failure, session.limits.seconds)
     return repro.poisoned(script) if _may_be_stale(failure) else script
 
 
-def failure_rate(
+def _failure_rate(
     session: Session, tvm: ProbedInstall, subject: Subject, script: str, failure: Verdict
 ) -> float:
     """The share of fresh processes in which the repro script fails."""
@@ -110,8 +102,20 @@ def failure_rate(
     return sum(results) / len(results)
 
 
+def script_and_rate(
+    session: Session, tvm: ProbedInstall, subject: Subject, failure: Verdict
+) -> tuple[str, float]:
+    """The repro script, and how often it fails. It poisons new memory only if it is not reliable without that."""
+    script = subject.script(tvm, failure, session.limits.seconds)
+    if _may_be_stale(failure):
+        if all(_fails(session, tvm, subject, script) for _ in range(_FIRST_RUNS)):
+            return script, 1.0
+        script = repro.poisoned(script)
+    return script, _failure_rate(session, tvm, subject, script, failure)
+
+
 def script_fails(session: Session, tvm: ProbedInstall, subject: Subject, failure: Verdict) -> bool:
-    """Whether `failure_rate` would be above zero, at the cost of one run as a rule."""
-    script = script_for(session, tvm, as_filed(subject, failure), failure)
+    """Whether the repro script ever fails, at the cost of one run as a rule."""
+    script = untried_script_for(session, tvm, as_filed(subject, failure), failure)
     tries = 1 if failure.status == "timeout" else _FLAKY_RUNS
     return any(_fails(session, tvm, subject, script) for _ in range(tries))

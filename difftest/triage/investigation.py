@@ -49,7 +49,7 @@ class Investigation:
 
     def confirmed(self, subject: Subject, failure: Verdict, route: Route) -> Failing | None:
         """The reduced failure as a fresh worker shows it, or None if it will not."""
-        reduced = self._reduced(subject, failure, route)
+        reduced = self._reduced(subject, failure, self._cheapest_route(subject, failure, route))
         if reduced and reduced[1].signature == failure.signature:
             return reduced
         # The smaller case may fail only on the fast route, or after what the worker ran before.
@@ -57,6 +57,14 @@ class Investigation:
         if whole is None:
             return None
         return self._reduced(*whole, "alone") or whole
+
+    def _cheapest_route(self, subject: Subject, failure: Verdict, route: Route) -> Route:
+        """Most failures that come by a costlier route need nothing of it."""
+        if route not in ("optimized", "stock") or failure.status == "timeout":
+            return route
+        verdict = confirmation.rerun(self.session, self.tvm, subject, failure, "fast")
+        is_the_same = (verdict.signature, verdict.place) == (failure.signature, failure.place)
+        return "fast" if is_the_same else route
 
     def _failing_at(self, subject: Subject, name: str, failure: Verdict, route: Route) -> Failing | None:
         """The subject as far as this binding, if that fails."""

@@ -18,7 +18,7 @@ from difftest.runner.session import Route
 # Two builds may round a wrong result differently, and the reference's bound is only that of the right one.
 _ROUNDINGS = 32
 _MORE_TRIES: tuple[Route, ...] = ("alone", "fast", "alone")
-_MAY_STRAY = (*BY_CHANCE, "wrong-shape")  # A result of the wrong shape may be partly unwritten.
+MAY_STRAY = (*BY_CHANCE, "wrong-shape")  # A result of the wrong shape may be partly unwritten.
 
 
 def _same_tensor(ours: Array, theirs: Array, value: Value) -> bool:
@@ -56,13 +56,13 @@ def shares(
     """Whether the install that gave `theirs` on this route has the failure too. `rerun` asks it again."""
     if same_failure(case, failure, theirs):
         return True
-    if failure.status not in _MAY_STRAY or theirs.status not in _MAY_STRAY:
+    if failure.status not in MAY_STRAY or theirs.status not in MAY_STRAY:
         return False
     # A bug that reads stray memory has no values of its own. It shows in a build that disagrees with itself.
     # A few elements can come out alike twice by chance, so the build is asked more than once.
     first: Route = "fast" if route == "alone" else "alone"
     for other in (first, *_MORE_TRIES):
         again = rerun(other)
-        if again.status in _MAY_STRAY and not same_failure(case, theirs, again):
+        if again.status in MAY_STRAY and not same_failure(case, theirs, again):
             return True
     return False

@@ -61,8 +61,7 @@ def finding(
     """`verdicts` are those of every path, and `failing` the ones that fail alike. None if the repro script never fails."""
     first = failing[0]
     subject = confirmation.as_filed(subject, first)
-    script = confirmation.script_for(session, tvm, subject, first)
-    rate = confirmation.failure_rate(session, tvm, subject, script, first)
+    script, rate = confirmation.script_and_rate(session, tvm, subject, first)
     if not rate:
         return None
     states = {tvm: "affected"} | _on_other_installs(session, subject, first, others)

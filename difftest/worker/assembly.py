@@ -12,7 +12,7 @@ from tvm import relax
 
 from difftest.ir.stages import Stage
 from difftest.worker import frontends, modules
-from difftest.worker.compat import TENSOR_TYPE, TIR
+from difftest.worker.compat import TENSOR_TYPE, TIR, relay
 from difftest.worker.stages import current, stage
 
 _HEAD = "@I.ir_module\nclass Module:\n"
@@ -24,6 +24,8 @@ _STRAIGHT = re.compile(
 # As `languages.torch_models` exports a model whose sizes are all fixed.
 _STOCK_EXPORT = "\nprogram = torch.export.export(model, example)\n"
 _QUICK_EXPORT = "\nfrom difftest.worker import quick_export\nprogram = quick_export.export(model, example)\n"
+# As `languages.relay` brings in lists.
+_PRELUDE = '\nmod.import_from_std("prelude.rly")\n'
 _NEEDS_PARSER = re.compile(r"^ *(if|def) |R\.(match_cast|emit_te)|^ *\w+: ", re.MULTILINE)
 
 
@@ -89,4 +91,7 @@ def construct(code: str) -> Any:
     if straight and not _NEEDS_PARSER.search(straight["body"]):
         with contextlib.suppress(Exception):
             return _assembled(**straight.groupdict())
+    if _PRELUDE in code:
+        # Relay infers the types of all its functions after each pass, which takes seconds.
+        return relay.transform.RemoveUnusedFunctions()(_parsed(code))
     return _parsed(code)

@@ -14,7 +14,7 @@ from difftest.campaign.aiming import account
 from difftest.campaign.aiming.aims import Aim, Sort, kinds_for
 from difftest.campaign.aiming.change import Change
 from difftest.campaign.aiming.watch import Watch, watching_over
-from difftest.campaign.broad import BroadPlan
+from difftest.campaign.broad import BatchSort, BroadPlan
 from difftest.campaign.checking import PathsByInstall
 from difftest.campaign.plan import Plan
 from difftest.campaign.tally import Tally
@@ -111,6 +111,10 @@ class AimedPlan(BroadPlan):
             return aimed.for_pass(dialect, name, self.seed, turn, self.ops, self._names(Sort.OP))
         case = aimed.unaimed(f"{self.seed}/{aim.name}", turn, self.ops)
         return for_target(case, aim.name) if case and aim.sort is Sort.TARGET else case
+
+    def _sort(self, turn: int) -> tuple[BatchSort, int]:
+        """No batch is dense, since such a one would leave out a path that is aimed at."""
+        return (BatchSort.USUAL, turn - 1) if turn else (BatchSort.OPENING, 0)
 
     def _programs(self, index: int) -> list[Case]:
         if all(aim.sort is Sort.PATH for aim in self._round):

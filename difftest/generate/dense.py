@@ -1,0 +1,39 @@
+"""Batches of small systematic programs, with which the sweeps get round in minutes.
+
+A usual batch takes a few steps of each sweep, and needs an hour for the longest round.
+"""
+
+from __future__ import annotations
+
+import random
+from collections.abc import Callable
+from functools import partial
+
+from difftest.generate import sweep, variants
+from difftest.generate.pattern_sweep import patterned
+from difftest.ir.case import Case
+from difftest.ops.registry import COMMON, OPS
+
+_ALL = tuple(OPS)
+# Each sweep, the ops that it takes, and its programs in a batch.
+# A round of the patterns takes four batches, one of the singles two dozen, and any other about a dozen.
+_SWEEPS: tuple[tuple[Callable[..., Case | None], tuple[str, ...], int], ...] = (
+    (sweep.elementwise, _ALL, 7),
+    (sweep.singles, _ALL, 36),
+    (sweep.batched_tour, _ALL, 3),
+    (partial(sweep.pairs, tries=16), tuple(COMMON), 20),
+    (variants.lone_calls, _ALL, 28),
+    (patterned, _ALL, 31),
+    (variants.stressed, _ALL, 8),
+    (variants.aliased, _ALL, 2),
+)
+
+
+def batch(seed: int, number: int) -> list[Case]:
+    """The sweeps are mixed, so that a run which ends within the batch has had some of each."""
+    own_seed = random.Random(f"{seed}/dense").randrange(10**9)  # The usual batches have the same sweeps.
+    cases = []
+    for make, ops, count in _SWEEPS:
+        cases += [make(own_seed, count * number + i, ops) for i in range(count)]
+    random.Random(f"{own_seed}/{number}").shuffle(cases)
+    return list(filter(None, cases))
