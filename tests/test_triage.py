@@ -147,11 +147,8 @@ def test_a_known_bug_is_avoided_on_its_own_paths_only(planted):
 def test_a_failure_that_comes_and_goes_is_marked_with_its_rate(session, planted):
     case = case_of(bind("y = atan x"), x=X)
     failure = next(v for _ in range(40) for v in session.check(planted, case, ["relax.vm"]) if v.failed)
-    script = confirmation.script_for(session, planted, ProgramSubject(case), failure)
-    rates = (
-        confirmation.failure_rate(session, planted, ProgramSubject(case), script, failure) for _ in range(20)
-    )
-    assert any(0 < rate < 1 for rate in rates)
+    tries = (confirmation.script_and_rate(session, planted, ProgramSubject(case), failure) for _ in range(20))
+    assert any(0 < rate < 1 for _, rate in tries)
 
 
 @pytest.mark.parametrize("status", ["crash", "timeout"])

@@ -92,19 +92,22 @@ def blame(session: Session, tvm: ProbedInstall, subject: Subject, failure: Verdi
     return f"The importer is at fault: its module ({made}) is wrong by difftest's own reference too."
 
 
-def _decomposed(subject: Subject, failure: Verdict) -> tuple[Case, list[Array]] | None:
+def _decomposed(subject: Subject, failure: Verdict, stock: bool = False) -> tuple[Case, list[Array]] | None:
     """None unless it is a small model that torch decomposes before the importer gets it."""
     case, record = subject.case, paths.named(failure.path)
     if (record.dialect, record.takes) != ("relax", frameworks.TORCH) or case.program.opaques():
         return None
     # Importing torch takes seconds.
+    import torch
+
     from difftest.languages import torch_models
     from difftest.worker import quick_export
 
     if torch_models.is_undecomposed(case) or len(case.program.tensor_ops()) > _MOST_OPS:
         return None
+    export = torch.export.export if stock else quick_export.export
     try:
-        return torch_models.decomposed(isolation.with_weights_as_inputs(case), quick_export.export)
+        return torch_models.decomposed(isolation.with_weights_as_inputs(case), export)
     except BadInput:
         return None
 
@@ -129,7 +132,8 @@ def decomposed_part(
 
 def is_torchs_own(subject: Subject, failure: Verdict) -> bool:
     """Whether torch's decomposition of the model already differs from the model, before TVM sees it."""
-    found = _decomposed(subject, failure) if failure.status.startswith("wrong") else None
+    # The failure was confirmed on a stock export, and a quick one could excuse it with a fault of its own.
+    found = _decomposed(subject, failure, stock=True) if failure.status.startswith("wrong") else None
     if found is None:
         return False
     return judge(failure.path, Outcome("ok", results=[found[1]]), reference.expected(subject.case)).failed
