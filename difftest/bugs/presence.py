@@ -65,13 +65,19 @@ def path_for(tvm: ProbedInstall, bug: KnownBug) -> str:
     return next(path for path in bug.matcher.paths if path in tvm.paths)
 
 
+def may_stray(bug: KnownBug, path: str) -> bool:
+    """Whether its reproducer may read or write stray memory. It then needs a process of its own."""
+    return not paths.named(path).in_torch and bool(
+        {"wrong-value", "crash", "timeout"} & set(bug.matcher.symptoms)
+    )
+
+
 def reproduces(session: Session, tvm: ProbedInstall, bug: KnownBug) -> bool:
     path = path_for(tvm, bug)
-    if paths.named(path).in_torch or not {"wrong-value", "crash", "timeout"} & set(bug.matcher.symptoms):
+    if not may_stray(bug, path):
         return bug.matcher.fits_failure(session.check(tvm, bug.case, [path], "separate")[0])
-    # It may read or write stray memory. So it gets processes of its own, and may be right by chance.
     patience = _PATIENCE_WITH_A_HANG if "timeout" in bug.matcher.symptoms else 1
-    for _ in range(3):
+    for _ in range(3):  # It may be right by chance.
         (verdict,) = session.check(tvm, bug.case, [path], "alone", patience)
         session.worker(tvm).retire()
         if bug.matcher.fits_failure(verdict):

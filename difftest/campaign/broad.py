@@ -30,8 +30,8 @@ _VARIANTS = {
 }
 
 
-# Of three batches, two are dense until their sweeps have been round once. From then on, one is.
-_EARLY_ROUNDS = 7
+# Of three batches, two are dense until most of their sweeps have been round twice. From then on, one is.
+_EARLY_ROUNDS = 9
 
 
 class BatchSort(Enum):

@@ -16,7 +16,7 @@ from difftest.generate.builder import Rejected
 from difftest.generate.operands import Generator
 from difftest.ir import dtypes
 from difftest.ir.case import Case
-from difftest.ir.dims import Shape, symbol
+from difftest.ir.dims import Dim, Shape, symbol
 from difftest.ir.spec import Spec
 from difftest.ops.op import ANY, Domain, Operand
 from difftest.ops.registry import COMMON, ELEMENTWISE, OPS
@@ -39,12 +39,14 @@ class _Directed(Generator):
         self._dtype: str | None = None
         self._rank: int | None = None
         self.always_broadcasts = self.always_batched = False
+        self.one_size: int | None = None  # One axis of each directed tensor has it.
 
     def dtype(self, choices: Sequence[str] | None = None) -> str:
         chosen, self._dtype = self._dtype, None
         return chosen or super().dtype(choices)
 
     def shape(self, low: int = 0, high: int = 5, *, static: bool = False, filled: bool = False) -> Shape:
+        is_directed = self._rank is not None
         if self._rank is not None:
             if static and self.always_batched:
                 raise Rejected("no symbol fits")  # An op on images may take one at the next try.
@@ -53,6 +55,10 @@ class _Directed(Generator):
         shape = super().shape(low, high, static=static, filled=filled)
         if shape and self.always_batched and not static:
             return (symbol("n"), *shape[1:])
+        if shape and is_directed and self.one_size is not None and (self.one_size or not filled):
+            sizes: list[Dim] = [self.integer(1, 3) for _ in shape]
+            sizes[self.integer(0, len(sizes) - 1)] = self.one_size
+            return tuple(sizes)
         return shape
 
     def beside(self, other: Operand, domain: Domain = ANY, dtype: str | None = None) -> Operand:
@@ -154,14 +160,16 @@ def calls_of(op: str, seed: str, ordinary: bool) -> Case | None:
     return g.finished()
 
 
-def _toured(g: _Directed, seed: int, position: int, varied: bool) -> Case | None:
+def _toured(
+    g: _Directed, seed: int, position: int, varied: bool, ranks: Sequence[int] = RANKS[:3]
+) -> Case | None:
     order = random.Random(seed).sample(list(g.ops), len(g.ops))
     g.symbolic = g.empty = g.special = False
     for i in range(position * LINKS, position * LINKS + min(LINKS, len(order))):
         op = order[i % len(order)]
         usual = [dtype for dtype in OPS[op].dtypes if dtype != "bfloat16"]
         dtype = g.pick(usual) if varied and i >= len(order) else usual[0]
-        for rank in g.shuffled(RANKS[:3]):
+        for rank in g.shuffled(ranks):
             if g.directed_call(op, dtype, rank):
                 break
     return g.finished()
@@ -182,6 +190,15 @@ def batched_tour(seed: int, position: int, ops: Sequence[str] = tuple(OPS)) -> C
     for run, size in zip(g.builder.runs, g.shuffled((2, 3, 1))):
         run.sizes["n"] = size
     return _toured(g, seed, position, varied=False)
+
+
+def edge_tour(seed: int, position: int, ops: Sequence[str] = tuple(OPS)) -> Case | None:
+    """Four tours in turn, at the edges of what an op takes: a long axis, an empty one, the lowest rank and the highest."""
+    turn, edge = divmod(position, 4)
+    g = _Directed(f"{seed}/{position}/edge", ops)
+    # The long axis is just past what int8 and uint8 can count to.
+    g.one_size, ranks = [(260, (1, 2)), (0, (1, 2, 3)), (None, (0,)), (None, (5,))][edge]
+    return _toured(g, seed + edge, turn, varied=True, ranks=ranks)
 
 
 def elementwise(seed: int, position: int, ops: Sequence[str] = tuple(OPS)) -> Case | None:

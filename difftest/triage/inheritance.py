@@ -42,7 +42,7 @@ class Inheritance:
             failure = again if again.failed else failure
         ask = partial(confirmation.rerun, self._session, release, subject, failure)
         theirs = ask(route)
-        if theirs.status in likeness.MAY_STRAY:  # It may have written where it should not.
+        if theirs.status in likeness.MAY_STRAY and (bug is None or bug.matcher.may_corrupt_memory):
             self._session.worker(release).retire()
         cannot_read = theirs.stage == Stage.CONSTRUCT and failure.stage != Stage.CONSTRUCT
         if theirs.status == "unsupported" or cannot_read:

@@ -91,7 +91,10 @@ def finding(
 def known_finding(session: Session, tvm: ProbedInstall, bug: KnownBug) -> Finding:
     """A known bug as a finding, shown by its own reproducer."""
     paths, subject = [path for path in bug.matcher.paths if path in tvm.paths], ProgramSubject(bug.case)
-    (verdict,) = subject.check(session, tvm, paths[:1], "alone")
+    may_stray = presence.may_stray(bug, paths[0])
+    (verdict,) = subject.check(session, tvm, paths[:1], "alone" if may_stray else "separate")
+    if may_stray:
+        session.worker(tvm).retire()
     return Finding(
         id=bug.id,
         tvm=tvm.name,
