@@ -4,6 +4,7 @@ import pytest
 from hypothesis import Phase, given, seed, settings
 
 from difftest import programs
+from difftest.campaign.broad import BroadPlan
 from difftest.campaign.checking import check_program, for_programs
 from difftest.campaign.plan import Plan
 from difftest.campaign.results import Results
@@ -61,6 +62,14 @@ def test_a_fuzzing_batch_with_passes_and_stock_builds(checker, index):
         checker.assert_nothing_new()
     assert checker.results.tally.totals["stock"]
     checker.assert_every_path_compared()
+
+
+def test_a_slice_of_a_dense_batch(checker):
+    plan = BroadPlan(0, checker.where, tuple(OPS), {})
+    for position, case in enumerate(plan.batch(1)[:20]):
+        plan.check(checker.triager, checker.results.tally, case, 1, position)
+    checker.assert_nothing_new()
+    assert checker.results.tally.totals["optimized"]
 
 
 def test_the_variants_of_the_patterns(checker):

@@ -176,3 +176,20 @@ assert {{"bytecode", "compiled"}} <= shortcuts._relax_builds(mod, tvm.target.Tar
     assert session.run_script(tvm, script) is None
     verdicts = session.check(tvm, case, ["relax.vm", "relax.vm-compiled"], "fast")
     assert {verdict.status for verdict in verdicts} == {"compared"}
+
+
+def test_relays_prelude_keeps_only_the_functions_that_a_program_calls(session, legacy):
+    cases = (build_case(random.Random(seed).randrange, spec=Spec()) for seed in range(500))
+    case = next(
+        case
+        for case in cases
+        if any(b.op == "list.foldl" for b in case.program.main.bindings)
+        and not support.program_obstacle(case.program, "relay.vm", legacy.abilities)
+    )
+    script = f"""
+from difftest.worker import assembly, modules
+code = {source_for(case, "relay.vm", legacy).code!r}
+quick, stock = assembly.construct(code), modules.execute(code)["mod"]
+assert quick.get_global_var("foldl") and len(quick.functions) < len(stock.functions) / 4
+"""
+    assert session.run_script(legacy, script) is None

@@ -1,7 +1,7 @@
 """Decides when a pending failure is reduced, and which, so that no common bug starves the search.
 
-Reductions that bring nothing new get as much time as the search has had, and those that bring a finding four
-times as much. Failures that look like a finding already made come last, and only so many of them are kept.
+Reductions that bring nothing new get as much time as the search has had, and those that bring a finding twice
+as much. Failures that look like a finding already made come last, and only so many of them are kept.
 """
 
 from __future__ import annotations
@@ -15,7 +15,7 @@ from difftest.catalog import paths
 from difftest.catalog.primitives import PRIMITIVES
 
 _HEAD_START_SECONDS = 30
-_FRUITFUL_RATE = 0.25
+_FRUITFUL_RATE = 0.5
 _MOST_FAMILIAR, _MOST_PENDING = 50, 500
 
 
