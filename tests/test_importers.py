@@ -24,14 +24,16 @@ from difftest.inputs import op_tests
 from difftest.ir import arrays
 from difftest.ir.case import Case
 from difftest.ir.program import Binding, Block, Param, Program
+from difftest.ir.stages import Stage
 from difftest.ir.types import parse_type
 from difftest.ops.values import SURE
 from difftest.oracle import reference
 from difftest.oracle.frameworks import apart
-from difftest.oracle.verdicts import mismatch
+from difftest.oracle.verdicts import Verdict, mismatch
 from difftest.reduce.problem import Problem
 from difftest.reduce.reducer import reduce
 from difftest.runner.session import source_for
+from difftest.triage import identity
 
 
 def model_of(op, *operands, **attrs):
@@ -295,6 +297,18 @@ def test_a_fault_of_the_compiler_has_one_id_whether_or_not_an_importer_leads_to_
     (direct,) = findings_of(cli, tmp_path, model_of("cos", f32(1, 2)), "bad-onnx")
     assert (imported["id"], imported["paths"][0]) == (direct["id"], "relax.vm")
     assert any(note.startswith("The compiler is at fault") for note in imported["blame"])
+
+
+@pytest.mark.parametrize(("function", "is_one_cause"), [("get_constant", True), ("_impl_v13", False)])
+def test_a_statement_that_many_ops_lead_to_is_one_cause(function, is_one_cause):
+    message = f"KeyError: 'axis'\nonnx_frontend.py, line 302, in {function}: axis = attr['axis']"
+    failure = Verdict("relax.onnx", "error", Stage.IMPORT, message)
+    one, other = (model_of(op, f32(1, 2), opset=13) for op in ("onnx.Exp", "onnx.Neg"))
+    assert (identity.finding_id(one, failure) == identity.finding_id(other, failure)) is is_one_cause
+    matcher = identity.matcher_for(one, [failure])
+    assert matcher.recognises(other, failure) is is_one_cause
+    if is_one_cause:
+        assert not matcher.recognises(one, replace(failure, message=message.replace("axis =", "dim =")))
 
 
 def test_a_torch_model_is_reduced_to_the_attribute_that_matters(cli, tmp_path):

@@ -11,6 +11,7 @@ from functools import partial
 
 from difftest.generate import sweep, variants
 from difftest.generate.pattern_sweep import patterned
+from difftest.generate.specs import demanding
 from difftest.ir.case import Case
 from difftest.ops.registry import COMMON, OPS
 
@@ -27,6 +28,8 @@ _SWEEPS: tuple[tuple[Callable[..., Case | None], tuple[str, ...], int], ...] = (
     (patterned, _ALL, 31),
     (variants.stressed, _ALL, 8),
     (variants.aliased, _ALL, 2),
+    (variants.run_twice, _ALL, 2),
+    (demanding, _ALL, 7),
 )
 
 

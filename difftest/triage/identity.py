@@ -70,6 +70,15 @@ def _cause_in_a_schedule(verdict: Verdict, steps: list[str]) -> list[object]:
     return [verdict.path, steps, "stray" if verdict.status in BY_CHANCE else verdict.signature]
 
 
+def _shared_statement(verdict: Verdict) -> str:
+    """The importer's function and statement that raised, unless the function is the converter of one ONNX op.
+
+    Any number of ops may lead there, and a common error such as a TypeError would make a finding of each.
+    """
+    place = re.search(r"^\w+\.py, line \d+, (in (?!_impl_v\d)\w+: .+)", verdict.message, re.MULTILINE)
+    return place[1] if place and verdict.stage == Stage.IMPORT and not verdict.is_specific else ""
+
+
 def _cause(case: Case, verdict: Verdict, passes: list[str]) -> list[object]:
     """The check that TVM failed, or else the ops and passes. Stored findings have ids made from exactly this."""
     anchor = _anchor(case)
@@ -89,6 +98,8 @@ def _cause(case: Case, verdict: Verdict, passes: list[str]) -> list[object]:
     if verdict.stage == Stage.IMPORT and verdict.is_specific:
         # One function of an importer often serves many ops, whose names then differ in the message.
         return [verdict.path, re.sub(r"\brela[xy]\.\S+", "", verdict.signature)]
+    if statement := _shared_statement(verdict):
+        return [verdict.path, verdict.signature, statement]
     if anchor and frameworks.of_op(anchor.op) and verdict.status.startswith("wrong"):
         # An importer has a function for each op, and a fault in it needs one attribute or another.
         return [verdict.path, family, sorted(unusual_attrs(anchor)), verdict.status]
@@ -197,6 +208,8 @@ def matcher_for(case: Case, verdicts: Sequence[Verdict]) -> Matcher | None:
     message = ".*".join(map(re.escape, words))
     if schedules.trace_of(case.spec):
         return _matcher_for_a_schedule(case, first, message)
+    if statement := _shared_statement(first):
+        return Matcher(failing, (first.status,), message=f"{message}.*{re.escape(statement)}")
     if not (anchor or message or (first.status == "round-trip" and passes)):
         return None
     triggers = (_trigger(case, anchor, message, in_torch),) if anchor else ()

@@ -99,8 +99,10 @@ def is_no_fault(error: BaseException) -> bool:
 
 
 def place_of(error: BaseException) -> str:
-    """The importer's innermost function on the way to the error."""
-    for frame in reversed(traceback.extract_tb(error.__traceback__)):
+    """The importer's innermost function on the way to the error, and its statement if that itself raised."""
+    frames = traceback.extract_tb(error.__traceback__)
+    for frame in reversed(frames):
         if f"{os.sep}frontend{os.sep}" in frame.filename:
-            return f"{os.path.basename(frame.filename)}, line {frame.lineno}, in {frame.name}"
+            place = f"{os.path.basename(frame.filename)}, line {frame.lineno}, in {frame.name}"
+            return f"{place}: {frame.line}" if frame is frames[-1] else place
     return ""
