@@ -127,16 +127,11 @@ _RECORDS = (
     _relax("ToMixedPrecision", halves=True, misuse=needs.float16_inside_main, not_drawn=_CHANGES_MAIN),
     _relax("FastMathTransform", approximates=True, not_drawn=_CHANGES_MAIN),
     *_not_drawn("relax", "it is no pass", "DataflowBlockPass FunctionPass FusionPattern PatternCheckContext"),
-    *_not_drawn(
-        "relax",
-        _CHANGES_MAIN,
-        "BindParams BindSymbolicVars Gradient UpdateParamStructInfo UpdateParamType",
-        idle="LazyTransformParams",
-    ),
+    *_not_drawn("relax", _CHANGES_MAIN, "BindParams BindSymbolicVars Gradient", idle="LazyTransformParams"),
     *_not_drawn(
         "relax",
         "it needs an external back end, or kernels or patterns from its caller",
-        "AlterOpImpl AttachExternModules MergeCompositeFunctions SplitCallTIRByPattern",
+        "AlterOpImpl AttachExternModules SplitCallTIRByPattern",
         idle="AllocateWorkspace RunCodegen",
     ),
     *_not_drawn(
@@ -151,6 +146,12 @@ _RECORDS = (
         "FewShotTuning MetaScheduleApplyDatabase MetaScheduleTuneIRMod MetaScheduleTuneTIR",
         idle="SplitLayoutRewritePreproc",
     ),
+    _relax(
+        "MergeCompositeFunctions",
+        after=("FuseOpsByPattern",),
+        not_drawn="it needs groups, which `generate.partitions` makes",
+    ),
+    *_not_drawn("relax", "it ends a spelling with unknown types", "UpdateParamStructInfo UpdateParamType"),
     _relax("ComputePrimValue", not_drawn=_ENDS_THE_BUILD, in_every_build=True),
     _relax("VMShapeLower", not_drawn=_ENDS_THE_BUILD, in_every_build=True),
     _relax("VMBuiltinLower", not_drawn="it is the old name of LowerRuntimeBuiltin"),

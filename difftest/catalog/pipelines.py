@@ -65,6 +65,7 @@ def _by_dialect(spec: Spec) -> dict[str, Spec]:
             whole,
             passes=(*(p for p in whole.passes if p.dialect == dialect), *trace),
             pipeline=whole.pipeline if dialect == "relax" else "default",
+            spelling=whole.spelling if dialect == "relax" else None,
             disabled_passes=tuple(name for name in whole.disabled_passes if name in passes.optional(dialect)),
         )
     return found
@@ -121,6 +122,13 @@ def _all_running(spec: Spec) -> list[tuple[str, str]]:
 def running_records(spec: Spec) -> list[TvmPass]:
     """The records of the passes that are `running` in either dialect."""
     return [passes.named(dialect, name) for dialect, name in _all_running(spec)]
+
+
+def needs_whole_types(step: Pass) -> bool:
+    """Whether this Relax pass makes kernels or functions, whose types it must know in full."""
+    record = passes.record_of(step)
+    is_lowering = step.name in (*FUSING, *ON_KERNELS, *TO_THE_VM) and step.name != "FoldConstant"
+    return is_lowering or step.name == "FuseOpsByPattern" or bool(record.convention or record.approximates)
 
 
 def halves(spec: Spec) -> bool:

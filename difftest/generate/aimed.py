@@ -6,8 +6,8 @@ import random
 from collections.abc import Sequence
 from functools import cache
 
-from difftest.catalog import passes, pipelines
-from difftest.generate import specs, sweep
+from difftest.catalog import passes, pipelines, spellings
+from difftest.generate import partitions, specs, sweep
 from difftest.generate.cases import build_case
 from difftest.generate.passes import drawn
 from difftest.generate.pattern_sweep import TRAITS, patterned, planted
@@ -61,13 +61,19 @@ def _is_demanding(dialect: str, name: str) -> bool:
 
 
 def has_programs_for(dialect: str, name: str) -> bool:
-    return name in drawn(dialect) or _is_demanding(dialect, name)
+    return (
+        name in drawn(dialect)
+        or (dialect, name) == ("relax", partitions.MERGING)
+        or _is_demanding(dialect, name)
+    )
 
 
 def _candidate(dialect: str, name: str, seed: int, number: int, ops: Sequence[str]) -> Case | None:
     source = random.Random(f"{seed}/{number}/{name}")
     if _is_demanding(dialect, name):
         return specs.demanding(seed, source.randrange(10**9), ops, dialect, name)
+    if name == partitions.MERGING:
+        return partitions.partitioned(seed, number, ops)
     if dialect == "relax":
         name = _LOWERED_WITH.get(name, name)
     own = patterns_for(dialect, name)
@@ -78,7 +84,10 @@ def _candidate(dialect: str, name: str, seed: int, number: int, ops: Sequence[st
     else:
         pattern = Pattern(source.choice(ALL_PATTERNS).plant, **{dialect: name})
     trait = source.choice(TRAITS) if number >= _TRIES and source.random() < 0.3 else ""
-    return planted(pattern, f"{seed}/{number}/{name}", ops, trait)
+    case = planted(pattern, f"{seed}/{number}/{name}", ops, trait)
+    if dialect == "relax" and number >= _TRIES and source.random() < 0.2:
+        return spellings.spelled(case, source.choice([*spellings.LOOSE, *spellings.OPS])) or case
+    return case
 
 
 def for_pass(

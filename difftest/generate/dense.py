@@ -9,7 +9,7 @@ import random
 from collections.abc import Callable
 from functools import partial
 
-from difftest.generate import sweep, variants
+from difftest.generate import partitions, respelled, sweep, variants
 from difftest.generate.pattern_sweep import patterned
 from difftest.generate.specs import demanding
 from difftest.ir.case import Case
@@ -30,6 +30,9 @@ _SWEEPS: tuple[tuple[Callable[..., Case | None], tuple[str, ...], int], ...] = (
     (variants.aliased, _ALL, 2),
     (variants.run_twice, _ALL, 2),
     (demanding, _ALL, 7),
+    (respelled.loosely_typed, _ALL, 12),
+    (respelled.with_other_operands, _ALL, 6),
+    (partitions.partitioned, _ALL, 4),
 )
 
 

@@ -19,6 +19,8 @@ from difftest.ir.groups import Group, GroupRecord, InputSet, SettingsRecord
 
 VERSION = 1
 DIALECTS = ("relax", "relay")
+# Other ways to write a program in Relax: see `catalog.spellings`.
+Spelling = Literal["unknown-rank", "unknown-sizes", "unknown-dtype", "named-operands", "symbolic-operands"]
 # A file holds these settings inside its field `fusion`.
 _FUSION = ("excluded_ops", "min_group_size", "max_group_size", "start_index", "end_index")
 
@@ -49,6 +51,7 @@ class Spec:
     serialize: bool = False
     check_bounds: bool = False
     one_kernel: str | None = None
+    spelling: Spelling | None = None
 
     excluded_ops: tuple[str, ...] = ()
     min_group_size: int | None = None
@@ -124,6 +127,7 @@ class Spec:
             serialize=record.serialize,
             check_bounds=record.check_bounds,
             one_kernel=record.one_kernel,
+            spelling=record.spelling,
             groups=records.each(record.groups, "groups", Group.read),
             **_read_fusion(record.fusion),
             **record.settings(),
@@ -162,6 +166,7 @@ class _SpecRecord(SettingsRecord):
     serialize: bool = False
     check_bounds: bool = False
     one_kernel: Literal["select", "branch"] | None = None
+    spelling: Spelling | None = None
     fusion: _FusionRecord | None = None
     groups: list[GroupRecord] = []
 

@@ -121,7 +121,7 @@ def check(binding: Binding, types: Mapping[str, Type], abilities: Abilities) -> 
         _attrs(binding, abilities)
 
 
-class _Writer:
+class Writer:
     def __init__(self, program: Program, abilities: Abilities, apart: Collection[str]) -> None:
         self.abilities, self.apart = abilities, apart
         self.types = program.types()
@@ -154,6 +154,12 @@ class _Writer:
                 return f"R.Callable({tuple_of(self.type(p, in_signature) for p in params)}, {self.type(result, in_signature)})"
         raise Unsupported("Relax has no algebraic data types")
 
+    def parameter(self, type_: Type, kind: str) -> str:
+        return self.type(type_, in_signature=kind != "local")
+
+    def operand_tuple(self, args: list[str]) -> str:
+        return tuple_of(args)
+
     def function(self, name: str, body: Block, kind: str) -> Iterator[str]:
         if kind == "private":
             yield "@R.function(private=True)"
@@ -161,7 +167,7 @@ class _Writer:
             yield "@R.function(pure=False)"
         else:
             yield "@R.function"
-        params = ", ".join(f"{self.names[p.name]}: {self.type(p.type, kind != 'local')}" for p in body.params)
+        params = ", ".join(f"{self.names[p.name]}: {self.parameter(p.type, kind)}" for p in body.params)
         returns = "" if kind == "main" else f" -> {self.type(self.types[body.result], kind != 'local')}"
         yield f"def {name}({params}){returns}:"
         lines = [*self.block(body), f"return {self.names[body.result]}"]
@@ -336,7 +342,7 @@ class _Writer:
         if attrs.get("scale") is True:
             del attrs["scale"]
         if b.op in _TAKES_A_TUPLE:
-            args = [tuple_of(args)]
+            args = [self.operand_tuple(args)]
         return call(f"R.{_function(b.op, self.abilities)}", *args, **attrs)
 
     def kernel(self, b: Binding, args: list[str]) -> str:
@@ -375,9 +381,12 @@ def _indented(lines: list[str]) -> list[str]:
 
 
 def lower(program: Program, abilities: Abilities, apart: Collection[str] = ()) -> Source:
-    writer = _Writer(program, abilities, apart)
+    return written_by(Writer(program, abilities, apart), program)
+
+
+def written_by(writer: Writer, program: Program) -> Source:
     for binding in program.walk():
-        check(binding, writer.types, abilities)
+        check(binding, writer.types, writer.abilities)
     preamble: dict[str, None] = {}
     members: dict[str, str] = {}
     for opaque in program.opaques():

@@ -13,6 +13,8 @@ from difftest.ir.spec import Pass, Spec
 from difftest.ir.stages import Step
 from difftest.languages.source import Source, quoted
 
+RETYPING = "UpdateParamType"
+
 
 def kept_apart(program: Program, spec: Spec) -> frozenset[str]:
     """The bindings that the spec keeps out of fusion. Ops are numbered from 0, in the order of the case file."""
@@ -33,7 +35,7 @@ def _call_pattern(pattern: Any) -> str:
 def _argument(name: str, key: str, value: Any) -> str:
     if (name, key) != (call_patterns.PASS, "patterns"):
         return repr(value)
-    named = (f'("group{i}", {_call_pattern(pattern)})' for i, pattern in enumerate(value))
+    named = (f'("own.group{i}", {_call_pattern(pattern)})' for i, pattern in enumerate(value))
     return f"[{', '.join(named)}]"
 
 
@@ -56,15 +58,20 @@ def steps(spec: Spec, source: Source, path: str) -> list[Step]:
     found = []
     if paths.named(path).kind is not paths.Kind.CONVERTER:  # A converter builds nothing.
         found += [pass_step(Pass(source.dialect, name)) for name in source.prerequisites]
+    retyping = [Step(RETYPING, source.retyping)] if source.retyping else []
     for p in pipelines.steps(spec, source.dialect):
+        if retyping and pipelines.needs_whole_types(p):
+            found.append(retyping.pop())
         if passes.record_of(p).convention:
             found.append(Step("marking weights", "mark_weights", is_pass=False))
         found.append(pass_step(p))
+        if p.name == "MergeCompositeFunctions":
+            found.append(Step("keeping the groups here", "without_back_ends", is_pass=False))
         if p.name == "FuseOps" and spec.min_group_size:
             found.append(
                 Step("unfusing small groups", f"unfuse_below({spec.min_group_size:d})", is_pass=False)
             )
-    found += source.additions.passes
+    found += [*retyping, *source.additions.passes]
     if spec.serialize:
         found.append(Step("through JSON", "through_json", is_pass=False))
     return found

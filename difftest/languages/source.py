@@ -62,6 +62,7 @@ class Source:
     foreign: it holds a user's code, which must not meet what an earlier request left in the process.
     inputs: an expression for its inputs, if the code makes them itself.
     framework: the one that its code imports a model from. gives_shapes: a result may be a shape, for a vector.
+    retyping: the expression for a step that gives main's parameters their whole types, if they lack them.
     """
 
     dialect: str
@@ -72,6 +73,7 @@ class Source:
     inputs: str = ""
     framework: str = ""
     gives_shapes: bool = False
+    retyping: str = ""
 
 
 def fresh_names(program: Program) -> dict[str, str]:

@@ -46,7 +46,8 @@ def _request(
         target=settings.target(replace(spec, llvm_opt_level=_LLVM_LEVELS[route]) if fast else spec),
         context=settings.context(spec, source, paths[0]),
         convention=settings.convention(spec, source),
-        keeps_type=not any(record.drops_result for record in pipelines.conventions(spec)),
+        keeps_type=not source.retyping
+        and not any(record.drops_result for record in pipelines.conventions(spec)),
         executors={path: pipelines.executor_for(path, spec) for path in builders},
         paths=paths,
         inputs=inputs,

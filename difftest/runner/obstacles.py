@@ -7,7 +7,7 @@ from dataclasses import replace
 from functools import cache
 from pathlib import Path
 
-from difftest.catalog import paths, pipelines, schedules, targets
+from difftest.catalog import paths, pipelines, schedules, spellings, targets
 from difftest.catalog.targets import parse_target
 from difftest.ir import call_patterns, frameworks
 from difftest.ir.case import Case
@@ -108,6 +108,8 @@ def of_importer(path: str, tvm: ProbedInstall) -> str | None:
 
 
 def _of_model(case: Case, tvm: ProbedInstall) -> str | None:
+    if case.spec.spelling:
+        return "a model is spelled by its importer"
     if precision.lowers_precision(case.spec):
         return "the error of a framework's op at a lower precision is not known"
     for binding in case.program.walk():
@@ -142,6 +144,7 @@ def of_case(case: Case, path: str, tvm: ProbedInstall, written: bool = True) -> 
     return (
         of_spec(case.spec, path, tvm)
         or _of_opaques(case)
+        or (spellings.obstacle(case.program) if pipelines.spec_for(path, case.spec).spelling else None)
         or _below_the_graph(case)
         or preconditions.obstacle(case.program, pipelines.spec_for(path, case.spec), paths.dialect_of(path))
         or precision.obstacle(case)

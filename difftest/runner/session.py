@@ -11,7 +11,8 @@ from difftest.ir import frameworks
 from difftest.ir.case import Case, positional_inputs
 from difftest.ir.outcome import Outcome
 from difftest.ir.spec import Spec
-from difftest.languages import importing, kernel, settings, support
+from difftest.ir.stages import Stage
+from difftest.languages import importing, kernel, settings, spellings, support
 from difftest.languages.source import Additions, Source
 from difftest.oracle import precision, reference
 from difftest.oracle.verdicts import Verdict, judge_all
@@ -26,7 +27,10 @@ def source_for(case: Case, path: str, tvm: ProbedInstall) -> Source:
         return importing.lower(case, dialect_of(path))
     if case.spec.one_kernel:
         return kernel.lower(case.program, case.spec.one_kernel)
-    apart = settings.kept_apart(case.program, pipelines.spec_for(path, case.spec))
+    spec = pipelines.spec_for(path, case.spec)
+    apart = settings.kept_apart(case.program, spec)
+    if spec.spelling:
+        return spellings.lower(case.program, spec.spelling, tvm.abilities, apart)
     return support.lower(case.program, dialect_of(path), tvm.abilities, apart)
 
 
@@ -42,6 +46,13 @@ def _with_what_was_unreferenced(verdict: Verdict, case: Case, additions: Additio
     if verdict.status == "compared" and all_measured and as_measured:
         return replace(verdict, status="inconclusive", message="it was compared only with itself", judged=0)
     return verdict
+
+
+def _excusing_loose_types(outcome: Outcome, source: Source) -> Outcome:
+    """An op may refuse an operand whose type is known only in part."""
+    if source.retyping and (outcome.status, outcome.stage) == ("error", Stage.CONSTRUCT):
+        return replace(outcome, status="unsupported")
+    return outcome
 
 
 class Session(Dispatcher):
@@ -62,8 +73,8 @@ class Session(Dispatcher):
         outcomes: dict[str, Outcome] = {}
         calibrated: list[Verdict] = []
         # The program is written out once for all the paths that take the same source.
-        groups: dict[tuple[str, frozenset[str]], list[str]] = {}
-        apart = settings.kept_apart(case.program, case.spec)
+        groups: dict[tuple[str, bool], list[str]] = {}
+        spec_shapes_source = bool(settings.kept_apart(case.program, case.spec) or case.spec.spelling)
         for path in paths:
             record = named(path)
             # Calibration cuts the program up, so it always runs what we write.
@@ -73,14 +84,13 @@ class Session(Dispatcher):
             elif is_calibration:
                 calibrated.append(derived.calibrated(self, tvm, case, path, route, patience))
             else:
-                groups.setdefault((record.dialect, apart if record.takes_spec else frozenset()), []).append(
-                    path
-                )
+                groups.setdefault((record.dialect, spec_shapes_source and record.takes_spec), []).append(path)
         for group in groups.values():
             own = source or source_for(case, group[0], tvm)
             if additions:
                 own = replace(own, additions=additions)
-            outcomes |= self.run(tvm, own, positional_inputs(case), case.spec, group, route, patience)
+            ran = self.run(tvm, own, positional_inputs(case), case.spec, group, route, patience)
+            outcomes |= {path: _excusing_loose_types(outcome, own) for path, outcome in ran.items()}
 
         verdicts = {v.path: v for v in (*judge_all(outcomes, precision.expected(case)), *calibrated)}
         for path, verdict in verdicts.items():

@@ -38,6 +38,8 @@ def finding_id(case: Case, verdict: Verdict, passes: Sequence[str] | None = None
         cause = _cause(case, verdict, sorted(set(passes)))
     if (target := targets.named(case.spec.target)) is not targets.HOST:
         cause.append(target.like or target.name)
+    if spelling := pipelines.spec_for(verdict.path, case.spec).spelling:
+        cause.append(spelling)
     stem, attributes = digest(cause)[:6], _telling_attributes(case, verdict, passes)
     return f"{stem}-{digest(attributes)[:2]}" if attributes else stem
 

@@ -30,7 +30,16 @@ from difftest.worker.messages import Check, PassRan, PathBegan, PathEnded
 from difftest.worker.stages import current, stage
 
 # What the expression of a step may name, besides TVM.
-_STEPS = {f.__name__: f for f in (conventions.mark_weights, steps.unfuse_below, paths.through_json)}
+_STEPS = {
+    f.__name__: f
+    for f in (
+        conventions.mark_weights,
+        steps.unfuse_below,
+        steps.with_parameter_types,
+        steps.without_back_ends,
+        paths.through_json,
+    )
+}
 _RUNNERS = targets.FUNCTIONS | {"relax_vm_with_target_pipeline": paths.relax_vm_with_target_pipeline}
 _last_prepared: dict[str, Any] = {}
 

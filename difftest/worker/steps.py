@@ -7,7 +7,7 @@ from typing import Any
 
 from tvm import relax
 
-from difftest.worker.compat import type_of
+from difftest.worker.compat import TENSOR_TYPE, name_of, type_of
 
 
 def unfuse_below(least: int) -> Callable[[Any], Any]:
@@ -23,6 +23,20 @@ def unfuse_below(least: int) -> Callable[[Any], Any]:
         return mod
 
     return unfuse
+
+
+def with_parameter_types(types: dict[str, Any]) -> Any:
+    update = getattr(relax.transform, "UpdateParamType", None) or relax.transform.UpdateParamStructInfo
+    return update(lambda var: TENSOR_TYPE(*types[name_of(var)]) if name_of(var) in types else None)
+
+
+def without_back_ends(mod: Any) -> Any:
+    """The functions that were merged for an external back end become ordinary ones."""
+    mod = mod.clone()
+    for name, f in mod.functions_items():
+        if f.attrs and "Codegen" in f.attrs:
+            mod[name] = f.without_attr("Codegen")
+    return relax.transform.LambdaLift()(mod)
 
 
 def relax_result(mod: Any) -> Any:
