@@ -11,6 +11,7 @@ from __future__ import annotations
 
 import argparse
 import contextlib
+import gc
 import json
 import random
 import statistics
@@ -213,6 +214,7 @@ if __name__ == "__main__":
     if unknown := set(arguments.parts) - set(PARTS):
         parser.error(f"no such part: {', '.join(sorted(unknown))}")
     SEED = arguments.seed
+    gc.set_threshold(50_000)  # As the command line does.
     for part in arguments.parts or PARTS:
         PARTS[part]()
         sys.stdout.flush()

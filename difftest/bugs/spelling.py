@@ -9,7 +9,7 @@ from functools import cache
 from difftest.base.errors import BadInput, at, unknown
 from difftest.base.limits import MAX_RANK
 from difftest.bugs.matchers import Matcher
-from difftest.catalog import passes, paths
+from difftest.catalog import passes, paths, spellings
 from difftest.ir import dtypes, frameworks
 from difftest.ir.program import STRUCTURAL
 from difftest.ir.spec import DEFAULTS, DIALECTS, Spec
@@ -46,6 +46,7 @@ def _values_by_key() -> dict[str, Collection[str]]:
         "kind=": {dtypes.kind(dtype) for dtype in dtypes.ALL},
         "rank=": [str(rank) for rank in range(MAX_RANK + 1)],
         "in=": ("if", "lambda", "match", "function"),
+        "spelling=": spellings.OPS.keys(),
         "attr:": attributes,
         "negative:": attributes,
         "several:": attributes,

@@ -94,7 +94,12 @@ _RECORDS = (
     _relax("Normalize", general=True),
     _relax("NormalizeGlobalVar", general=True),
     _relax("AttachGlobalSymbol", general=True),
-    _relax("ConvertLayout", arguments=draw.relax_layouts, misfit=needs.no_transposed_convolution),
+    _relax(
+        "ConvertLayout",
+        arguments=draw.relax_layouts,
+        misfit=needs.no_transposed_convolution,
+        refusal="Only support static shape for now",
+    ),
     _relax("DecomposeOpsForInference", arguments=draw.main_only, misfit=needs.batch_norms_that(train=False)),
     _relax("DecomposeOpsForTraining", arguments=draw.main_only, misfit=needs.batch_norms_that(train=True)),
     _relax(

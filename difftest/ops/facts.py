@@ -12,7 +12,7 @@ from functools import cache
 from itertools import pairwise
 
 from difftest.base.memo import memo
-from difftest.catalog import pipelines
+from difftest.catalog import pipelines, spellings
 from difftest.ir import dtypes, frameworks
 from difftest.ir.case import Case
 from difftest.ir.dims import substitute
@@ -133,6 +133,8 @@ def facts(
     readers.update(block.result for block in program.blocks())
 
     halved, after_a_symbol = pipelines.halves(case.spec), _after_a_symbol(case)
+    spelling = case.spec.spelling
+    respelled = spellings.OPS.get(spelling, ()) if spelling else ()
 
     @cache
     def held(name: str) -> frozenset[str]:
@@ -157,6 +159,7 @@ def facts(
                 yield f"operand{place}={word}"
         flags = {
             "symbolic": b.name in after_a_symbol,
+            f"spelling={spelling}": b.op in respelled,
             "shared": readers[b.name] > 1,
             "unused": b.name not in readers,
             "extreme": any("extreme" in held(name) for name in (b.name, *b.args)),

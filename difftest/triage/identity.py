@@ -9,7 +9,7 @@ import re
 from collections.abc import Sequence
 
 from difftest.bugs.matchers import Matcher
-from difftest.catalog import paths, pipelines, schedules, targets
+from difftest.catalog import paths, pipelines, schedules, spellings, targets
 from difftest.catalog.primitives import PRIMITIVES
 from difftest.edit import edits, models
 from difftest.ir import call_patterns, frameworks
@@ -32,14 +32,18 @@ def finding_id(case: Case, verdict: Verdict, passes: Sequence[str] | None = None
     """A hash of what two reductions of one cause have in common. By default, `passes` are those of the case's spec."""
     if passes is None:
         passes = pipelines.names_on(verdict.path, case.spec)
+    spelling = pipelines.spec_for(verdict.path, case.spec).spelling
     if schedules.trace_of(case.spec):
         cause = _cause_in_a_schedule(verdict, sorted(set(passes)))
+    elif spelling and verdict.stage in passes:
+        # The pass trips over the spelling, whichever op has it.
+        cause = [verdict.path, verdict.stage, verdict.signature]
     else:
         cause = _cause(case, verdict, sorted(set(passes)))
     if (target := targets.named(case.spec.target)) is not targets.HOST:
         cause.append(target.like or target.name)
-    if spelling := pipelines.spec_for(verdict.path, case.spec).spelling:
-        cause.append(spelling)
+    if spelling:
+        cause.append("unknown types" if spelling in spellings.LOOSE else spelling)
     stem, attributes = digest(cause)[:6], _telling_attributes(case, verdict, passes)
     return f"{stem}-{digest(attributes)[:2]}" if attributes else stem
 
