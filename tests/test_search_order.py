@@ -80,10 +80,10 @@ def test_one_round_takes_most_ops_to_an_edge(edge, is_at_it):
     assert len(reached) > len(OPS) / 2
 
 
-def test_ten_dense_batches_chain_nearly_every_pair_of_common_ops():
+def test_seven_dense_batches_chain_nearly_every_pair_of_common_ops():
     """The rest do not fit, as a comparison and a convolution do not."""
     pairs = set()
-    for number in range(10):
+    for number in range(7):
         for case in dense.batch(3, number):
             makers = {}
             for binding in case.program.main.bindings:

@@ -17,13 +17,13 @@ from difftest.ops.registry import COMMON, OPS
 
 _ALL = tuple(OPS)
 # Each sweep, the ops that it takes, and its programs in a batch.
-# A round of the patterns takes four batches, one of the singles thirty, and any other about ten.
+# A round of the patterns takes four batches, one of the pairs six, one of the singles thirty, and most others about ten.
 _SWEEPS: tuple[tuple[Callable[..., Case | None], tuple[str, ...], int], ...] = (
     (sweep.elementwise, _ALL, 7),
     (sweep.singles, _ALL, 30),
     (sweep.edge_tour, _ALL, 10),
     (sweep.batched_tour, _ALL, 3),
-    (partial(sweep.pairs, tries=16), tuple(COMMON), 27),
+    (partial(sweep.pairs, plain=True), tuple(COMMON), 40),
     (variants.lone_calls, _ALL, 28),
     (patterned, _ALL, 31),
     (variants.stressed, _ALL, 8),

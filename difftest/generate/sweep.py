@@ -241,11 +241,18 @@ def _new_chain(g: _Directed, producer: str, consumer: str, tries: int) -> list[O
     return g.builder.attempt(both, tries) or []
 
 
-def pairs(seed: int, position: int, ops: Sequence[str] = tuple(OPS), tries: int = 4) -> Case | None:
-    """A chain in which each op reads the one before. A round tries every ordered pair of ops once."""
+def pairs(seed: int, position: int, ops: Sequence[str] = tuple(OPS), plain: bool = False) -> Case | None:
+    """A chain in which each op reads the one before. A round tries every ordered pair of ops once.
+
+    A `plain` one tries harder to fit each pair. It has no empty tensor, which would leave nothing to compare, and no
+    constant, which would be folded before the two ops meet.
+    """
     order = random.Random(seed).sample(list(ops), len(ops))
     g = _Directed(f"{seed}/{position}", ops)
     g.special = False
+    if plain:
+        g.empty, g.constant_share = False, 0
+    tries = 16 if plain else 4
     results: list[Operand] = []
     last = None  # The op at the end of the chain, while it can be carried on.
     for link in range(position * LINKS, (position + 1) * LINKS):
