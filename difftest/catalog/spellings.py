@@ -34,6 +34,8 @@ def obstacle(program: Program) -> str | None:
     """Why the program has only the plain spelling, if so."""
     if program.functions or program.opaques() or any(binding.blocks for binding in program.walk()):
         return "a spelling takes no control flow, and no opaque op"
+    if any(binding.op in ("call_tir", "call_dps_packed") for binding in program.walk()):
+        return "a spelling takes no kernel of the program's own, which is made for whole types"
     if any(map(symbols_of, program.types().values())):
         return "a spelling takes only fixed sizes"
     if not all(isinstance(param.type, TensorType) for param in program.main.params):

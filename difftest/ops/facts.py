@@ -158,7 +158,7 @@ def facts(
             for word in held(name) & _OF_OPERANDS:
                 yield f"operand{place}={word}"
         flags = {
-            "symbolic": b.name in after_a_symbol,
+            "symbolic": b.name in after_a_symbol or (spelling == "symbolic-operands" and b.op in respelled),
             f"spelling={spelling}": b.op in respelled,
             "shared": readers[b.name] > 1,
             "unused": b.name not in readers,
