@@ -30,7 +30,7 @@ from difftest.runner.session import Route
 from difftest.runner.workers import Limits
 from difftest.triage.triager import Triager
 
-# The programs in a batch. At this rate, every pair of common ops has met within ten CPU-minutes.
+# The programs in a batch. A seed must keep giving the same ones, so more of a sweep goes into `generate.dense`.
 _RANDOM, _SINGLES, _ELEMENTWISE, _VARIATIONS, _CHAINS, _PATTERNS, _DEMANDING = 14, 3, 3, 3, 5, 15, 2
 # In each batch, a tour of the next few ops takes the optimized route, so that every op meets LLVM's optimizer.
 _OPTIMIZED_TOUR_AT = 5

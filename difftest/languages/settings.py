@@ -35,6 +35,7 @@ def _call_pattern(pattern: Any) -> str:
 def _argument(name: str, key: str, value: Any) -> str:
     if (name, key) != (call_patterns.PASS, "patterns"):
         return repr(value)
+    # MergeCompositeFunctions reads the back end from the part of a name before the dot.
     named = (f'("own.group{i}", {_call_pattern(pattern)})' for i, pattern in enumerate(value))
     return f"[{', '.join(named)}]"
 

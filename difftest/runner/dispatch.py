@@ -37,6 +37,7 @@ def _request(
     """`spec` holds the settings that reach these paths, which all take the same steps."""
     builders = {*paths, *filter(None, (known_paths.named(path).built_on for path in paths))}
     fast = route in _LLVM_LEVELS
+    drops_result = any(record.drops_result for record in pipelines.conventions(spec))
     return Check(
         dialect=source.dialect,
         code=source.code,
@@ -46,8 +47,7 @@ def _request(
         target=settings.target(replace(spec, llvm_opt_level=_LLVM_LEVELS[route]) if fast else spec),
         context=settings.context(spec, source, paths[0]),
         convention=settings.convention(spec, source),
-        keeps_type=not source.retyping
-        and not any(record.drops_result for record in pipelines.conventions(spec)),
+        keeps_type=not (drops_result or source.retyping),
         executors={path: pipelines.executor_for(path, spec) for path in builders},
         paths=paths,
         inputs=inputs,

@@ -98,6 +98,12 @@ def _of_opaques(case: Case) -> str | None:
     return next((failure.refusal for failure in reference.opaque_failures(case) if failure.refusal), None)
 
 
+def _of_spelling(case: Case, path: str, written: bool) -> str | None:
+    if not pipelines.spec_for(path, case.spec).spelling:
+        return None
+    return spellings.obstacle(case.program) if written else "a module of your own is spelled as you wrote it"
+
+
 def of_importer(path: str, tvm: ProbedInstall) -> str | None:
     if path in tvm.survey.importers:
         return None
@@ -144,7 +150,7 @@ def of_case(case: Case, path: str, tvm: ProbedInstall, written: bool = True) -> 
     return (
         of_spec(case.spec, path, tvm)
         or _of_opaques(case)
-        or (spellings.obstacle(case.program) if pipelines.spec_for(path, case.spec).spelling else None)
+        or _of_spelling(case, path, written)
         or _below_the_graph(case)
         or preconditions.obstacle(case.program, pipelines.spec_for(path, case.spec), paths.dialect_of(path))
         or precision.obstacle(case)
