@@ -124,7 +124,7 @@ def home(tmp_path_factory):
         for name in ("planted", "quick"):
             installs.save(Install(name, sys.executable, env | {"PLANTED_WITHOUT": "torch"}))
         for name, faults, without in (
-            ("bad-onnx", "onnx-softsign fused-values wrong-cos scaled-sin", "torch"),
+            ("bad-onnx", "onnx-softsign onnx-refuses-floor fused-values wrong-cos scaled-sin", "torch"),
             ("bad-torch", "torch-cumsum", "onnx"),
         ):
             installs.save(

@@ -3,7 +3,8 @@
     python benchmarks/mutants.py --seed N [--count 20] [--aimed SECONDS] [--blind SECONDS] [--keep DIR]
 
 Aimed: each mutant alone, under `fuzz --changed`. Blind: all at once, under one default run, or with importer mutants
-a second run on those paths. Give 0 seconds to skip either. The time is that of all processes, from the command's
+a second run on those paths; then again with only those that were missed.
+Give 0 seconds to skip either. The time is that of all processes, from the command's
 start. A mutant is found if a new finding's repro script fails with that mutant alone, and passes on clean TVM.
 """
 
@@ -78,28 +79,36 @@ def aimed(
     return found
 
 
+def blind_round(
+    tree: Checkout, bench: Bench, mutants: Sequence[Mutant], out: Path, options: Sequence[str], limit: float
+) -> dict[Mutant, float]:
+    for mutant in mutants:
+        mutant.write(tree.package)
+    found = search(out, options, limit, lambda script: bench.culprits(script, mutants), len(mutants))
+    tree.git("checkout", "--", ".")
+    return found
+
+
 def blind(
     tree: Checkout, bench: Bench, mutants: Sequence[Mutant], work: Path, seed: int, limit: float
 ) -> dict:
-    """A bare run takes no importer path, so those mutants get a run of their own, and their share of the time."""
-    found = {}
-    for name, options in (("programs", ()), ("importers", IMPORTERS)):
+    """A bare run takes no importer path, so those mutants get a run of their own, and their share of the time.
+
+    A mutant that breaks a whole pass or importer hides the others there. So those that were missed are planted again
+    without the rest. The seed is the same, so that second run has the same programs and no more time.
+    """
+    found, in_the_first_round = {}, set()
+    for name, paths in (("programs", ()), ("importers", IMPORTERS)):
         own = [mutant for mutant in mutants if (mutant.family == "importers") == (name == "importers")]
-        for mutant in own:
-            mutant.write(tree.package)
-        if own:
-            share = len(own) / len(mutants)
-            times = search(
-                work / f"blind-{name}",
-                ["--seed", str(seed), *options],
-                limit * share,
-                lambda script, own=own: bench.culprits(script, own),
-                len(own),
-            )
-            found |= {mutant: seconds / share for mutant, seconds in times.items()}
-        tree.git("checkout", "--", ".")
+        share, options = len(own) / len(mutants), ["--seed", str(seed), *paths]
+        times = blind_round(tree, bench, own, work / f"blind-{name}", options, limit * share) if own else {}
+        in_the_first_round.update(times)
+        if times and (missed := [mutant for mutant in own if mutant not in times]):
+            times |= blind_round(tree, bench, missed, work / f"blind-{name}-again", options, limit * share)
+        found |= {mutant: seconds / share for mutant, seconds in times.items()}
     for mutant in mutants:
         print(f"  {found.get(mutant, float('inf')):6.0f}  {mutant}", flush=True)
+    print(f"  with all planted at once: {len(in_the_first_round)} of {len(mutants)}")
     return found
 
 

@@ -114,8 +114,8 @@ def test_with_no_release_at_hand_the_run_says_that_patterns_decide(run, own, mon
 
 
 def test_the_nearest_release_is_one_next_to_the_version(own, current):
-    assert (current.release, own.release, presence.nearest_release(own).name) == ("0.27", None, "default")
-    older = presence.nearest_release(replace(own, survey=replace(own.survey, version="0.22.1")))
+    assert (current.release, own.release, probing.nearest_release(own).name) == ("0.27", None, "default")
+    older = probing.nearest_release(replace(own, survey=replace(own.survey, version="0.22.1")))
     assert older is None or older.release in ("0.19", "0.25")
 
 

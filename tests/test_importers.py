@@ -311,6 +311,15 @@ def test_a_statement_that_many_ops_lead_to_is_one_cause(function, is_one_cause):
         assert not matcher.recognises(one, replace(failure, message=message.replace("axis =", "dim =")))
 
 
+def test_a_limit_that_an_own_build_states_is_a_finding_if_the_release_has_none(cli, tmp_path):
+    (finding,) = findings_of(cli, tmp_path, model_of("onnx.Floor", f32(1.5), opset=13), "bad-onnx")
+    assert (finding["symptom"], finding["paths"]) == ("error", ["relax.onnx"])
+    assert "Floor is not supported yet" in finding["message"]
+    assert not findings_of(
+        cli, tmp_path, model_of("onnx.Det", np.eye(2, dtype="float32"), opset=11), "bad-onnx"
+    )
+
+
 def test_a_torch_model_is_reduced_to_the_attribute_that_matters(cli, tmp_path):
     x = np.arange(24, dtype="float32").reshape(2, 3, 4)
     case = model_of("aten.cumsum.default", x, operands=("self",), dim=-1, dtype="float32", undecomposed=True)

@@ -2,15 +2,12 @@
 
 from __future__ import annotations
 
-import contextlib
 from collections.abc import Callable, Sequence
-from functools import partial
 
-from difftest.base.errors import BadInput, HarnessError
 from difftest.bugs.known import KnownBug
 from difftest.catalog import paths, releases
 from difftest.ir.case import digest
-from difftest.runner import installs, obstacles, probing
+from difftest.runner import obstacles, probing
 from difftest.runner.probing import ProbedInstall
 from difftest.runner.session import Session
 
@@ -32,22 +29,8 @@ def candidates(tvm: ProbedInstall, bugs: Sequence[KnownBug]) -> list[KnownBug]:
     return [bug for bug in bugs if nearby & set(bug.versions) and set(bug.matcher.paths) & set(tvm.paths)]
 
 
-def nearest_release(tvm: ProbedInstall) -> ProbedInstall | None:
-    """For an own build, a pinned release next to its version that is installed here and works."""
-    if tvm.release:
-        return None
-    for release in releases.around(tvm.version):
-        for find in (installs.bundled, partial(installs.find, release.name)):
-            with contextlib.suppress(HarnessError, BadInput):
-                if (install := find()).name != tvm.name and (
-                    other := probing.probe(install)
-                ).release == release.name:
-                    return other
-    return None
-
-
 def pattern_only_notice(tvm: ProbedInstall) -> str:
-    """For an own build that has no `nearest_release`."""
+    """For an own build that has no `probing.nearest_release`."""
     name = releases.around(tvm.version)[0].name
     return (
         f"{tvm.name} is no pinned release, and none near it is installed. So known bugs are matched by pattern "

@@ -10,6 +10,7 @@ from difftest.campaign.aiming.aims import Sort
 from difftest.campaign.aiming.change import Change
 from difftest.catalog import releases
 from difftest.catalog.paths import named
+from difftest.runner import probing
 from difftest.runner.probing import ProbedInstall
 from difftest.runner.session import Session
 from difftest.runner.snapshots import corpora_dir
@@ -48,7 +49,7 @@ def expected(
     listed = presence.candidates(tvm, bugs)
     if tvm.release:
         return listed
-    release = presence.nearest_release(tvm)
+    release = probing.nearest_release(tvm)
     if release is None and listed:
         say(presence.pattern_only_notice(tvm))
     if release is None and change is None:

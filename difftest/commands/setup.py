@@ -80,7 +80,7 @@ def triager_for_files(
         return bool(presence.present(session, tvm, [bug], say))
 
     for tvm in where:
-        if bugs and not tvm.release and not presence.nearest_release(tvm):
+        if bugs and not tvm.release and not probing.nearest_release(tvm):
             say(presence.pattern_only_notice(tvm))
     listed = {tvm.name: presence.candidates(tvm, bugs) for tvm in where}
     return Triager(session, listed, results.record, still_has=still_has)

@@ -8,7 +8,7 @@ import re
 import shutil
 from collections.abc import Sequence
 from dataclasses import asdict, dataclass
-from functools import cached_property
+from functools import cached_property, partial
 from pathlib import Path
 from typing import Any
 
@@ -176,3 +176,15 @@ def probe(install: Install, again: bool = False) -> ProbedInstall:
     stamp, release = _stamp(install, survey.locations), _release(install, survey)
     write_cache(file, {"stamp": stamp, "survey": asdict(survey), "release": release})
     return ProbedInstall(install, survey, stamp, release)
+
+
+def nearest_release(tvm: ProbedInstall) -> ProbedInstall | None:
+    """For an own build, a pinned release next to its version that is installed here and works."""
+    if tvm.release:
+        return None
+    for release in releases.around(tvm.version):
+        for find in (installs.bundled, partial(installs.find, release.name)):
+            with contextlib.suppress(HarnessError, BadInput):
+                if (install := find()).name != tvm.name and (other := probe(install)).release == release.name:
+                    return other
+    return None

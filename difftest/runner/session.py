@@ -2,8 +2,9 @@
 
 from __future__ import annotations
 
-from collections.abc import Sequence
+from collections.abc import Callable, Sequence
 from dataclasses import replace
+from functools import cache, cached_property
 
 from difftest.catalog import pipelines
 from difftest.catalog.paths import Kind, dialect_of, named, vm_of
@@ -16,7 +17,7 @@ from difftest.languages import importing, kernel, settings, spellings, support
 from difftest.languages.source import Additions, Source
 from difftest.oracle import precision, reference
 from difftest.oracle.verdicts import Verdict, judge_all
-from difftest.runner import derived, obstacles
+from difftest.runner import derived, obstacles, probing
 from difftest.runner.dispatch import Dispatcher
 from difftest.runner.dispatch import Route as Route
 from difftest.runner.probing import ProbedInstall
@@ -56,6 +57,20 @@ def _excusing_loose_types(outcome: Outcome, source: Source) -> Outcome:
 
 
 class Session(Dispatcher):
+    @cached_property
+    def release_near(self) -> Callable[[ProbedInstall], ProbedInstall | None]:
+        return cache(probing.nearest_release)
+
+    def _is_a_new_refusal(self, tvm: ProbedInstall, case: Case, verdict: Verdict) -> bool:
+        """Whether an own build's importer states a limit for a model that the nearest release gets right."""
+        if (verdict.status, verdict.stage) != ("unsupported", Stage.IMPORT):
+            return False
+        release = self.release_near(tvm)
+        if release is None:
+            return False
+        (theirs,) = Session.check(self, release, case, [verdict.path], "fast")
+        return theirs.status == "compared"
+
     def check(
         self,
         tvm: ProbedInstall,
@@ -94,6 +109,8 @@ class Session(Dispatcher):
 
         verdicts = {v.path: v for v in (*judge_all(outcomes, precision.expected(case)), *calibrated)}
         for path, verdict in verdicts.items():
+            if self._is_a_new_refusal(tvm, case, verdict):
+                verdicts[path] = replace(verdict, status="error")
             # Only a failure that is being confirmed needs a stand-in.
             if route == "alone" and verdict.failed and named(path).kind is Kind.OP_LIST:
                 verdicts[path] = derived.with_imported(

@@ -2,7 +2,7 @@
 
 from __future__ import annotations
 
-from functools import cache, partial
+from functools import partial
 
 from difftest.bugs import presence
 from difftest.bugs.known import KnownBug
@@ -19,7 +19,6 @@ class Inheritance:
 
     def __init__(self, session: Session) -> None:
         self._session = session
-        self._release_near = cache(presence.nearest_release)
 
     def is_inherited(
         self,
@@ -33,7 +32,7 @@ class Inheritance:
 
         With `bug`, an error may be worded otherwise, so long as the bug's matcher takes both wordings.
         """
-        release = self._release_near(tvm) if subject.tests_tvm else None
+        release = self._session.release_near(tvm) if subject.tests_tvm else None
         if release is None or failure.path not in release.paths:
             return None
         if failure.status.startswith("wrong") and not failure.results:
@@ -54,7 +53,7 @@ class Inheritance:
 
     def release_has(self, tvm: ProbedInstall, bug: KnownBug) -> bool:
         """A bug that the user promoted from their own build lists its version too, so the list cannot tell."""
-        release = self._release_near(tvm)
+        release = self._session.release_near(tvm)
         if release is None or not set(bug.matcher.paths) & set(release.paths):
             return False
         return presence.reproduces(self._session, release, bug)

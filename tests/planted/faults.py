@@ -3,6 +3,7 @@
 Importing this module does not import TVM, so that a benchmark can list the faults.
 """
 
+import linecache
 import os
 import re
 import signal
@@ -277,6 +278,17 @@ def _plant_in_onnx_importer():
     onnx_frontend.Softsign._impl_v1 = classmethod(lambda _, bb, inputs, *others: relax.op.tanh(inputs[0]))
 
 
+def _plant_a_limit_in_onnx_importer():
+    """Floor is refused, in the words of a stated limit and from a file that seems to be the importer's."""
+    from tvm.relax.frontend.onnx import onnx_frontend
+
+    line = 'raise ValueError("Floor is not supported yet")'
+    file = os.path.join(os.path.dirname(onnx_frontend.__file__), "planted.py")
+    linecache.cache[file] = 0, None, ["def refuse(*_):\n", f"    {line}\n"], file
+    exec(compile("".join(linecache.cache[file][2]), file, "exec"), names := {})
+    onnx_frontend.Floor._impl_v1 = classmethod(names["refuse"])
+
+
 def _plant_in_torch_importer():
     """aten.cumsum ignores its axis."""
     from tvm import relax
@@ -309,6 +321,7 @@ OTHER_FAULTS = {
     "bad-fusion": _plant_in_fusion,
     "fused-values": _plant_in_fused_values,
     "onnx-softsign": _plant_in_onnx_importer,
+    "onnx-refuses-floor": _plant_a_limit_in_onnx_importer,
     "torch-cumsum": _plant_in_torch_importer,
 }
 
