@@ -11,7 +11,7 @@ import numpy as np
 import pytest
 from handwritten import bind, block, case_of, f32, saved, subjects_in, written
 
-from difftest.bugs import known, presence
+from difftest.bugs import known
 from difftest.campaign.checking import check_subject, explain_all
 from difftest.campaign.results import Results
 from difftest.catalog import releases
@@ -46,7 +46,7 @@ def own(home):
 def run(session, tmp_path, current, home, monkeypatch):
     """What `difftest run --path relax.vm` does."""
     monkeypatch.setenv("DIFFTEST_HOME", str(home))
-    monkeypatch.setattr(presence, "nearest_release", lambda tvm: None if tvm.release else current)
+    monkeypatch.setattr(probing, "nearest_release", lambda tvm: None if tvm.release else current)
 
     def results_of(tvm, *subjects, bugs=BUGS):
         results, where = Results(tmp_path / "out"), {tvm: ["relax.vm"]}
@@ -106,7 +106,7 @@ def test_a_failure_that_the_list_lacks_is_inherited_and_hides_nothing(run, own, 
 
 
 def test_with_no_release_at_hand_the_run_says_that_patterns_decide(run, own, monkeypatch, capsys):
-    monkeypatch.setattr(presence, "nearest_release", lambda _: None)
+    monkeypatch.setattr(probing, "nearest_release", lambda _: None)
     assert run(own, LOOKALIKES["attention-causal-underflow"]).exit_code() == 0
     assert "by pattern only" in capsys.readouterr().err
     # This entry says that the bug gives -1, so another wrong index needs no release to be told apart.

@@ -58,14 +58,14 @@ def _excusing_loose_types(outcome: Outcome, source: Source) -> Outcome:
 
 class Session(Dispatcher):
     @cached_property
-    def release_near(self) -> Callable[[ProbedInstall], ProbedInstall | None]:
+    def _release_near(self) -> Callable[[ProbedInstall], ProbedInstall | None]:
         return cache(probing.nearest_release)
 
     def _is_a_new_refusal(self, tvm: ProbedInstall, case: Case, verdict: Verdict) -> bool:
         """Whether an own build's importer states a limit for a model that the nearest release gets right."""
         if (verdict.status, verdict.stage) != ("unsupported", Stage.IMPORT):
             return False
-        release = self.release_near(tvm)
+        release = self._release_near(tvm)
         if release is None:
             return False
         (theirs,) = Session.check(self, release, case, [verdict.path], "fast")

@@ -2,12 +2,13 @@
 
 from __future__ import annotations
 
-from functools import partial
+from functools import cache, partial
 
 from difftest.bugs import presence
 from difftest.bugs.known import KnownBug
 from difftest.ir.stages import Stage
 from difftest.oracle.verdicts import Verdict
+from difftest.runner import probing
 from difftest.runner.probing import ProbedInstall
 from difftest.runner.session import Route, Session
 from difftest.subjects.subject import Subject
@@ -19,6 +20,7 @@ class Inheritance:
 
     def __init__(self, session: Session) -> None:
         self._session = session
+        self._release_near = cache(probing.nearest_release)
 
     def is_inherited(
         self,
@@ -32,7 +34,7 @@ class Inheritance:
 
         With `bug`, an error may be worded otherwise, so long as the bug's matcher takes both wordings.
         """
-        release = self._session.release_near(tvm) if subject.tests_tvm else None
+        release = self._release_near(tvm) if subject.tests_tvm else None
         if release is None or failure.path not in release.paths:
             return None
         if failure.status.startswith("wrong") and not failure.results:
@@ -53,7 +55,7 @@ class Inheritance:
 
     def release_has(self, tvm: ProbedInstall, bug: KnownBug) -> bool:
         """A bug that the user promoted from their own build lists its version too, so the list cannot tell."""
-        release = self._session.release_near(tvm)
+        release = self._release_near(tvm)
         if release is None or not set(bug.matcher.paths) & set(release.paths):
             return False
         return presence.reproduces(self._session, release, bug)
