@@ -29,6 +29,7 @@ _SWEEPS: tuple[tuple[Callable[..., Case | None], tuple[str, ...], int], ...] = (
     (variants.stressed, _ALL, 8),
     (variants.aliased, _ALL, 2),
     (variants.run_twice, _ALL, 2),
+    (variants.among_idle_passes, _ALL, 2),
     (demanding, _ALL, 7),
     (respelled.loosely_typed, _ALL, 12),
     (respelled.with_other_operands, _ALL, 6),
