@@ -33,14 +33,22 @@ def test_known_bug(request, session, tvm, bug):
 
 
 # These releases do not have the bug, but cannot get its reproducer right either.
+_BEFORE_0_26 = {
+    "combine-parallel-matmul-unknown-dtype": "it meets combine-parallel-matmul-vector",
+    "conv-transpose-dilated-infinity": "a dilated transposed convolution is not legalized",
+}
 OUT_OF_REACH = {
     "0.26": {"partition-hint-mixes-widths": "it fails in other words"},
-    "0.25": dict.fromkeys(["partition-hint-mixes-widths", "c-packed-call-stack"], "it fails in other words"),
+    "0.25": {
+        **dict.fromkeys(["partition-hint-mixes-widths", "c-packed-call-stack"], "it fails in other words"),
+        **_BEFORE_0_26,
+    },
     "0.27": {
         "adaptive-pool-narrow-count": "it meets adaptive-pool-narrow-integer",
         "convert-layout-rms-norm": "it meets convert-layout-norm-weights",
     },
     "0.19": {
+        **_BEFORE_0_26,
         "convert-layout-norm-weights": "it meets debug-info-build",
         "convert-layout-scalar-reduction": "it meets reduce-scalar",
         "empty-view-as-reshape": "it meets empty-view-divide-by-zero",

@@ -11,12 +11,16 @@ import random
 from collections.abc import Sequence
 from functools import cache, partial
 
+import numpy as np
+
 from difftest.generate import structure
 from difftest.generate.builder import Rejected
 from difftest.generate.operands import Generator
+from difftest.generate.patterns.steps import last_call
 from difftest.ir import dtypes
 from difftest.ir.case import Case
 from difftest.ir.dims import Dim, Shape, symbol
+from difftest.ir.program import Binding
 from difftest.ir.spec import Spec
 from difftest.ops.op import ANY, Domain, Operand
 from difftest.ops.registry import COMMON, ELEMENTWISE, OPS
@@ -31,7 +35,7 @@ _DTYPE_GROUPS = (
 )  # fmt: skip
 
 
-class _Directed(Generator):
+class Directed(Generator):
     """A generator that can be told the dtype and rank of its next tensor. Each holds for one draw."""
 
     def __init__(self, seed: str, ops: Sequence[str]) -> None:
@@ -90,7 +94,7 @@ class _Directed(Generator):
 
 def single(op: str, dtype: str, rank: int, seed: object, plain: bool = False) -> Case | None:
     """One call of the op, with attributes drawn from the seed. A `plain` one has ordinary inputs only."""
-    g = _Directed(f"{op}/{dtype}/{rank}/{seed}", [op])
+    g = Directed(f"{op}/{dtype}/{rank}/{seed}", [op])
     if plain:
         g.symbolic = g.empty = g.special = False
         g.constant_share = 0
@@ -118,7 +122,7 @@ def singles(seed: int, position: int, ops: Sequence[str] = tuple(OPS)) -> Case |
     rows = _rows(seed, tuple(ops))
     turn, row = divmod(position, len(rows))
     op, group = rows[row]
-    g = _Directed(f"{seed}/{position}", [op])
+    g = Directed(f"{seed}/{position}", [op])
     for i, dtype in enumerate(group):
         g.directed_call(op, dtype, RANKS[(row + turn + i) % len(RANKS)])
     return g.finished()
@@ -138,7 +142,7 @@ def variations(seed: int, position: int, ops: Sequence[str] = tuple(OPS)) -> Cas
     if not turns:
         return None
     op = turns[position % len(turns)]
-    g = _Directed(f"{seed}/{position}/attributes", [op])
+    g = Directed(f"{seed}/{position}/attributes", [op])
     g.empty = g.special = False
     g.constant_share = 0
     for _ in range(3):
@@ -148,7 +152,7 @@ def variations(seed: int, position: int, ops: Sequence[str] = tuple(OPS)) -> Cas
 
 def calls_of(op: str, seed: str, ordinary: bool) -> Case | None:
     """Independent calls of the op, mostly in its plainest dtype. `ordinary` rules out empty and extreme operands."""
-    g = _Directed(f"{seed}/calls", [op])
+    g = Directed(f"{seed}/calls", [op])
     if ordinary:
         g.empty = g.special = False
         g.constant_share = g.pick([0, 0, 20])
@@ -161,7 +165,7 @@ def calls_of(op: str, seed: str, ordinary: bool) -> Case | None:
 
 
 def _toured(
-    g: _Directed, seed: int, position: int, varied: bool, ranks: Sequence[int] = RANKS[:3]
+    g: Directed, seed: int, position: int, varied: bool, ranks: Sequence[int] = RANKS[:3]
 ) -> Case | None:
     order = random.Random(seed).sample(list(g.ops), len(g.ops))
     g.symbolic = g.empty = g.special = False
@@ -180,12 +184,12 @@ def tour(seed: int, position: int, ops: Sequence[str] = tuple(OPS), varied: bool
 
     Each has its plainest dtype. In a `varied` tour, that holds only for the first round.
     """
-    return _toured(_Directed(f"{seed}/{position}", ops), seed, position, varied)
+    return _toured(Directed(f"{seed}/{position}", ops), seed, position, varied)
 
 
 def batched_tour(seed: int, position: int, ops: Sequence[str] = tuple(OPS)) -> Case | None:
     """A tour in which the first dimension is symbolic wherever an op allows it, as in a model for any batch size."""
-    g = _Directed(f"{seed}/{position}/batched", ops)
+    g = Directed(f"{seed}/{position}/batched", ops)
     g.always_batched = True
     for run, size in zip(g.builder.runs, g.shuffled((2, 3, 1))):
         run.sizes["n"] = size
@@ -195,7 +199,7 @@ def batched_tour(seed: int, position: int, ops: Sequence[str] = tuple(OPS)) -> C
 def edge_tour(seed: int, position: int, ops: Sequence[str] = tuple(OPS)) -> Case | None:
     """Four tours in turn, at the edges of what an op takes: a long axis, an empty one, the lowest rank and the highest."""
     turn, edge = divmod(position, 4)
-    g = _Directed(f"{seed}/{position}/edge", ops)
+    g = Directed(f"{seed}/{position}/edge", ops)
     # The long axis is just past what int8 and uint8 can count to.
     g.one_size, ranks = [(260, (1, 2)), (0, (1, 2, 3)), (None, (0,)), (None, (5,))][edge]
     return _toured(g, seed + edge, turn, varied=True, ranks=ranks)
@@ -208,7 +212,7 @@ def elementwise(seed: int, position: int, ops: Sequence[str] = tuple(OPS)) -> Ca
         return None
     turn, row = divmod(position, len(names))
     op = random.Random(seed).sample(names, len(names))[row]
-    g = _Directed(f"{seed}/{position}", [op])
+    g = Directed(f"{seed}/{position}", [op])
     g.always_broadcasts = turn % 2 == 0
     usual = [dtype for dtype in OPS[op].dtypes if dtype != "bfloat16"]
     for i, dtype in enumerate(usual):
@@ -226,7 +230,40 @@ def _pair_at(link: int, order: Sequence[str]) -> tuple[str, str]:
     return order[start % count], order[(start + stride) % count]
 
 
-def _new_chain(g: _Directed, producer: str, consumer: str, tries: int) -> list[Operand]:
+def _changes_nothing(g: Directed, binding: Binding) -> bool:
+    """As a reshape to the same shape, or a concat of one tensor. TVM may make no kernel for such a call."""
+    if (
+        binding.op in ELEMENTWISE
+        or len(binding.args) != 1
+        or binding.type != g.builder.types[binding.args[0]]
+    ):
+        return False
+    (result, *_), (operand, *_) = g.builder.values(binding.name), g.builder.values(binding.args[0])
+    return bool(np.array_equal(result.data, operand.data))
+
+
+def _link(g: Directed, consumer: str, x: Operand, plain: bool) -> list[Operand]:
+    """The consumer's results on `x`, the last of which carries the chain on."""
+    result = g.call(consumer, x)
+    if not plain:
+        return [result]
+    first = last_call(g)
+    if _changes_nothing(g, first):
+        raise Rejected("the consumer does nothing")
+    if consumer not in ELEMENTWISE or len(first.args) != 2:
+        return [result]
+
+    def on_the_other_side() -> Operand:
+        again = g.call(consumer, x)
+        if last_call(g).args.index(x.name) == first.args.index(x.name):
+            raise Rejected("it is the same side")
+        return again
+
+    other = g.builder.attempt(on_the_other_side, _TRIES)
+    return [other, result] if other else [result]
+
+
+def _new_chain(g: Directed, producer: str, consumer: str, plain: bool) -> list[Operand]:
     """The results of the producer on a new tensor and of the consumer on that, or none if no try fits."""
     shared = [dtype for dtype in OPS[producer].dtypes if dtype in OPS[consumer].dtypes]
     choices = shared or OPS[producer].dtypes
@@ -234,33 +271,33 @@ def _new_chain(g: _Directed, producer: str, consumer: str, tries: int) -> list[O
     def both() -> list[Operand]:
         dtype = g.pick(choices) if g.flag(25) else choices[0]
         x = g.directed_call(producer, dtype, g.pick(RANKS))
-        if x is None:
+        if x is None or (plain and _changes_nothing(g, last_call(g))):
             raise Rejected("the producer does not fit")
-        return [x, g.call(consumer, x)]
+        return [x, *_link(g, consumer, x, plain)]
 
-    return g.builder.attempt(both, tries) or []
+    return g.builder.attempt(both, tries=16 if plain else 4) or []
 
 
 def pairs(seed: int, position: int, ops: Sequence[str] = tuple(OPS), plain: bool = False) -> Case | None:
     """A chain in which each op reads the one before. A round tries every ordered pair of ops once.
 
     A `plain` one tries harder to fit each pair. It has no empty tensor, which would leave nothing to compare, and no
-    constant, which would be folded before the two ops meet.
+    constant, which would be folded before the two ops meet. Each of its calls does something, and an elementwise op
+    of two operands gets the producer on both sides.
     """
     order = random.Random(seed).sample(list(ops), len(ops))
-    g = _Directed(f"{seed}/{position}", ops)
+    g = Directed(f"{seed}/{position}", ops)
     g.special = False
     if plain:
         g.empty, g.constant_share = False, 0
-    tries = 16 if plain else 4
     results: list[Operand] = []
     last = None  # The op at the end of the chain, while it can be carried on.
     for link in range(position * LINKS, (position + 1) * LINKS):
         producer, consumer = _pair_at(link, order)
-        result = None
+        added = None
         if last == producer:
-            result = g.builder.attempt(partial(g.call, consumer, results[-1]), tries=2)
-        added = [result] if result else _new_chain(g, producer, consumer, tries)
+            added = g.builder.attempt(partial(_link, g, consumer, results[-1], plain), tries=2)
+        added = added or _new_chain(g, producer, consumer, plain)
         results += added
         last = consumer if added else None
     if not results:
