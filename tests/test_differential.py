@@ -74,6 +74,11 @@ def test_a_slice_of_a_dense_batch(checker):
 
 def test_the_variants_of_the_patterns(checker):
     for position in range(3):
-        for make in (variants.aliased, variants.stressed, variants.run_twice, variants.among_idle_passes):
+        for make in (
+            variants.later_patterns,
+            variants.stressed,
+            variants.run_twice,
+            variants.among_idle_passes,
+        ):
             checker.check(make(0, position, tuple(OPS)))
     checker.assert_nothing_new()

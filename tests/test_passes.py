@@ -198,7 +198,7 @@ def test_the_opening_batch_has_every_op_and_every_pass_that_has_programs(current
 
 
 @pytest.mark.parametrize(
-    "make", [variants.aliased, variants.stressed, variants.run_twice, variants.among_idle_passes]
+    "make", [variants.later_patterns, variants.stressed, variants.run_twice, variants.among_idle_passes]
 )
 def test_the_variants_are_valid_programs(make):
     cases = list(filter(None, (make(5, position, tuple(OPS)) for position in range(18))))

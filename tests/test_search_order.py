@@ -8,8 +8,9 @@ from handwritten import bind, case_of, f32
 
 from difftest.campaign.broad import BatchSort, BroadPlan
 from difftest.catalog.paths import taking_programs
-from difftest.generate import dense, sweep
+from difftest.generate import dense, loosened, sweep
 from difftest.ops.registry import COMMON, OPS
+from difftest.oracle import reference
 from difftest.runner import installs, probing
 from difftest.runner.installs import Install
 
@@ -90,3 +91,34 @@ def test_seven_dense_batches_chain_nearly_every_pair_of_common_ops():
                 makers[binding.name] = makers.get(binding.args[0]) if binding.op == "item" else binding.op
                 pairs.update((makers.get(arg), binding.op) for arg in binding.args)
     assert sum(set(pair) <= set(COMMON) for pair in pairs) > 0.88 * len(COMMON) ** 2
+
+
+def test_a_plain_chain_has_the_producer_on_both_sides_and_no_call_that_does_nothing():
+    ops, sides = ("exp", "subtract", "concat", "reshape"), set()
+    for position in range(2):  # One round of the pairs.
+        program = sweep.pairs(4, position, ops, plain=True).program
+        types, makers = program.types(), {b.name: b.op for b in program.walk()}
+        for b in program.tensor_ops():
+            assert b.op not in ("concat", "reshape") or b.type != types[b.args[0]]
+            if b.op == "subtract":
+                sides.update((makers[arg], side) for side, arg in enumerate(b.args) if arg in makers)
+    assert sides >= {(op, side) for op in ("exp", "concat", "reshape") for side in (0, 1)}
+
+
+@pytest.mark.parametrize(
+    ("tour", "is_loose"),
+    [(loosened.with_symbols, lambda dim: not isinstance(dim, int)), (loosened.emptied, lambda dim: dim == 0)],
+    ids=["symbolic", "empty"],
+)
+def test_ops_whose_samplers_want_fixed_sizes_get_loose_ones_too(tour, is_loose):
+    ops, reached = (
+        ("gather_nd", "scatter_elements", "quantize", "topk", "nn.conv2d", "vision.roi_align"),
+        set(),
+    )
+    for case in filter(None, (tour(1, position, ops) for position in range(4))):
+        assert reference.validated(case).digest == case.digest
+        types = case.program.types()
+        for b in case.program.tensor_ops():
+            assert any(is_loose(dim) for arg in b.args for dim in types[arg].shape)
+            reached.add(b.op)
+    assert reached == set(ops)

@@ -46,6 +46,24 @@ def test_a_spelling_keeps_the_results(session, tvm, spelling, text):
         assert [verdict.status for verdict in verdicts] == ["compared"] * 3
 
 
+@pytest.mark.parametrize("op", ["call_tir", "call_dps_packed"])
+def test_a_kernel_with_a_spare_result_gives_the_same(session, tvm, op):
+    case = case_of(bind(f"z = {op} x y", steps=("subtract",)), x=f32(1, 2), y=f32(5, 7))
+    case = replace(case, spec=Spec(spelling="tupled-results"))
+    assert "v0_[1]" in source_for(case, "relax.vm", tvm).code
+    (verdict,) = session.check(tvm, case, ["relax.vm"], "fast")
+    assert verdict.status == "compared", verdict.describe()
+
+
+@pytest.mark.parametrize("shape", [(0, 5), (5, 0), (0, 0, 0)])
+def test_a_zero_in_a_reshape_is_a_size(session, current, shape):
+    """To Relax, a 0 in a literal shape means the operand's own size."""
+    case = case_of(bind("y = reshape x", shape=shape), x=np.zeros((0, 3), "float32"))
+    for route in ("fast", "stock"):
+        (verdict,) = session.check(current, case, ["relax.vm"], route)
+        assert verdict.status == "compared", verdict.describe()
+
+
 def test_the_types_come_before_the_first_pass_that_makes_kernels(current):
     case = example("unknown-rank", "DeadCodeElimination", "LegalizeOps", "FoldConstant")
     steps = settings.steps(case.spec, source_for(case, "relax.vm", current), "relax.vm")

@@ -23,7 +23,7 @@ from difftest.runner.session import Route
 # The programs of each sweep that are added to a batch.
 _VARIANTS = {
     variants.lone_calls: 6,
-    variants.aliased: 2,
+    variants.later_patterns: 2,
     variants.stressed: 3,
     variants.run_twice: 2,
     variants.among_idle_passes: 1,

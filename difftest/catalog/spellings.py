@@ -4,6 +4,7 @@
   put in after the passes that can do without them.
 - `named-operands` binds to a variable the shape or the tuple that an op takes.
 - `symbolic-operands` gives an op a symbol for a number, such as a size or a diagonal. The symbol is learnt at run time.
+- `tupled-results` has each of the program's own kernels write a second result, which nothing reads.
 """
 
 from __future__ import annotations
@@ -23,19 +24,21 @@ NUMBERS = {
     "strided_slice": ("begin", "end"),
     **dict.fromkeys(("reshape", "full", "ones", "zeros"), ("shape",)),
 }
+_KERNELS = ("call_tir", "call_dps_packed")
 # The ops that each of the other spellings changes.
 OPS: dict[Spelling, tuple[str, ...]] = {
     "named-operands": ("reshape", "concat", "stack", "meshgrid", "einsum"),
     "symbolic-operands": tuple(NUMBERS),
+    "tupled-results": _KERNELS,
 }
 
 
-def obstacle(program: Program) -> str | None:
-    """Why the program has only the plain spelling, if so."""
+def obstacle(program: Program, spelling: Spelling) -> str | None:
+    """Why the program cannot be written so, if it cannot."""
     if program.functions or program.opaques() or any(binding.blocks for binding in program.walk()):
         return "a spelling takes no control flow, and no opaque op"
-    if any(binding.op in ("call_tir", "call_dps_packed") for binding in program.walk()):
-        return "a spelling takes no kernel of the program's own, which is made for whole types"
+    if spelling != "tupled-results" and any(binding.op in _KERNELS for binding in program.walk()):
+        return "this spelling takes no kernel of the program's own, which is made for whole types"
     if any(map(symbols_of, program.types().values())):
         return "a spelling takes only fixed sizes"
     if not all(isinstance(param.type, TensorType) for param in program.main.params):
@@ -45,6 +48,6 @@ def obstacle(program: Program) -> str | None:
 
 def spelled(case: Case | None, spelling: Spelling) -> Case | None:
     """None if the program cannot be written so."""
-    if case is None or obstacle(case.program):
+    if case is None or obstacle(case.program, spelling):
         return None
     return replace(case, spec=replace(case.spec, spelling=spelling))

@@ -9,7 +9,7 @@ import random
 from collections.abc import Callable
 from functools import partial
 
-from difftest.generate import partitions, respelled, sweep, variants
+from difftest.generate import loosened, partitions, respelled, sweep, variants
 from difftest.generate.pattern_sweep import patterned
 from difftest.generate.specs import demanding
 from difftest.ir.case import Case
@@ -22,17 +22,19 @@ _SWEEPS: tuple[tuple[Callable[..., Case | None], tuple[str, ...], int], ...] = (
     (sweep.elementwise, _ALL, 7),
     (sweep.singles, _ALL, 30),
     (sweep.edge_tour, _ALL, 10),
-    (sweep.batched_tour, _ALL, 3),
+    (sweep.batched_tour, _ALL, 2),
+    (loosened.with_symbols, _ALL, 4),
+    (loosened.emptied, _ALL, 2),
     (partial(sweep.pairs, plain=True), tuple(COMMON), 40),
     (variants.lone_calls, _ALL, 28),
     (patterned, _ALL, 31),
     (variants.stressed, _ALL, 8),
-    (variants.aliased, _ALL, 2),
+    (variants.later_patterns, _ALL, 3),
     (variants.run_twice, _ALL, 2),
     (variants.among_idle_passes, _ALL, 2),
     (demanding, _ALL, 7),
     (respelled.loosely_typed, _ALL, 12),
-    (respelled.with_other_operands, _ALL, 6),
+    (respelled.with_other_operands, _ALL, 7),
     (partitions.partitioned, _ALL, 4),
 )
 

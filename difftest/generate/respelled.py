@@ -13,7 +13,7 @@ from difftest.catalog import passes, pipelines, spellings
 from difftest.generate import aimed
 from difftest.generate.cases import build_case
 from difftest.generate.pattern_sweep import planted
-from difftest.generate.patterns import FLAT_PATTERNS
+from difftest.generate.patterns import FLAT_PATTERNS, aliases
 from difftest.ir.case import Case
 from difftest.ir.spec import Pass
 
@@ -39,14 +39,15 @@ def loosely_typed(seed: int, position: int, ops: Sequence[str]) -> Case | None:
 
 
 def with_other_operands(seed: int, position: int, ops: Sequence[str]) -> Case | None:
-    """A pattern or a few ops, of which some take a variable or a symbol in place of a literal."""
+    """A pattern or a few ops, of which some take a variable or a symbol in place of a literal, or give a tuple."""
     spelling = list(spellings.OPS)[position % len(spellings.OPS)]
     changed = [op for op in spellings.OPS[spelling] if op in ops]
     source = random.Random(f"{seed}/{position}/operands")
+    patterns = aliases.PATTERNS if spelling == "tupled-results" else FLAT_PATTERNS
     is_a_pattern = source.random() < 0.5
     for attempt in range(4 * _TRIES):
         if is_a_pattern:
-            case = planted(source.choice(FLAT_PATTERNS), f"{seed}/{position}/{attempt}/operands", ops)
+            case = planted(source.choice(patterns), f"{seed}/{position}/{attempt}/operands", ops)
         else:
             case = build_case(source.randrange, ops=ops, favoured=changed, max_ops=3, control_flow=False)
         if (

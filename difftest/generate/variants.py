@@ -13,7 +13,7 @@ from functools import cache
 from difftest.catalog import passes, pipelines
 from difftest.generate import sweep
 from difftest.generate.pattern_sweep import TRAITS, planted
-from difftest.generate.patterns import ALL_PATTERNS, Pattern, aliases
+from difftest.generate.patterns import ALL_PATTERNS, LATER_PATTERNS, Pattern
 from difftest.ir.case import Case
 from difftest.ir.spec import Pass
 from difftest.ops.registry import OPS
@@ -26,8 +26,8 @@ def _in_turn(patterns: Sequence[Pattern], key: str, position: int) -> Pattern:
     return random.Random(key).sample(patterns, len(patterns))[position % len(patterns)]
 
 
-def aliased(seed: int, position: int, ops: Sequence[str]) -> Case | None:
-    return planted(_in_turn(aliases.PATTERNS, f"{seed}/aliased", position), f"{seed}/{position}/aliased", ops)
+def later_patterns(seed: int, position: int, ops: Sequence[str]) -> Case | None:
+    return planted(_in_turn(LATER_PATTERNS, f"{seed}/later", position), f"{seed}/{position}/later", ops)
 
 
 def stressed(seed: int, position: int, ops: Sequence[str]) -> Case | None:

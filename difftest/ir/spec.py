@@ -20,7 +20,9 @@ from difftest.ir.groups import Group, GroupRecord, InputSet, SettingsRecord
 VERSION = 1
 DIALECTS = ("relax", "relay")
 # Other ways to write a program in Relax: see `catalog.spellings`.
-Spelling = Literal["unknown-rank", "unknown-sizes", "unknown-dtype", "named-operands", "symbolic-operands"]
+Spelling = Literal[
+    "unknown-rank", "unknown-sizes", "unknown-dtype", "named-operands", "symbolic-operands", "tupled-results"
+]
 # A file holds these settings inside its field `fusion`.
 _FUSION = ("excluded_ops", "min_group_size", "max_group_size", "start_index", "end_index")
 

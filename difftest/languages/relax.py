@@ -112,8 +112,6 @@ def check(binding: Binding, types: Mapping[str, Type], abilities: Abilities) -> 
         raise Unsupported("TVMScript's `emit_te` cannot add a kernel to the module from a local function")
     if _equates_intricate_sizes(binding, types):
         raise Unsupported("Relax need not prove two products of several symbols equal")
-    if binding.op == "reshape" and 0 in binding.attrs["shape"]:
-        raise Unsupported("to Relax's reshape, a 0 means the operand's own dimension")
     if binding.op not in (*STRUCTURAL, *_OWN_SPELLING):
         # Probing lists `R`, `R.nn` and `R.image`. An install has any other op if its support snapshot says so.
         if abilities.signatures and _function(binding.op, abilities) not in abilities.signatures:
@@ -122,6 +120,8 @@ def check(binding: Binding, types: Mapping[str, Type], abilities: Abilities) -> 
 
 
 class Writer:
+    kernels_have_a_spare_result = False
+
     def __init__(self, program: Program, abilities: Abilities, apart: Collection[str]) -> None:
         self.abilities, self.apart = abilities, apart
         self.types = program.types()
@@ -243,6 +243,10 @@ class Writer:
             case "grad.start_checkpoint" | "grad.end_checkpoint" if not args[0].isidentifier():
                 yield f"{name}_ = R.grad.no_grad({args[0]})"  # These take a variable only.
                 yield f"{name} = R.{b.op}({name}_)"
+            case "reshape" if self.has_a_new_zero(b):
+                # In a literal shape, a 0 means the operand's own size. In a variable it means 0.
+                yield f"{name}_ = {self.shape(b.attrs['shape'])}"
+                yield f"{name} = R.reshape({args[0]}, {name}_)"
             case "erased":
                 yield from self.erased(b, args[0])
             case "call_inspect":
@@ -256,6 +260,11 @@ class Writer:
                 yield f"{name} = R.match_cast({name}__, {self.type(b.type)})"
             case _:
                 yield f"{name} = {self.expression(b, args)}"
+
+    def has_a_new_zero(self, reshape: Binding) -> bool:
+        (operand,) = tensors_in(self.types[reshape.args[0]])
+        sizes = enumerate(reshape.attrs["shape"])
+        return any(size == 0 and operand.shape[axis : axis + 1] != (0,) for axis, size in sizes)
 
     def erased(self, b: Binding, operand: str) -> Iterator[str]:
         name, (tensor,) = self.names[b.name], tensors_in(b.type)
@@ -276,7 +285,7 @@ class Writer:
         name, field = self.names[b.name], b.attrs["field"]
         operands = [operand, f"R.prim_value({b.attrs['axis']:d})"] if field.endswith("_i") else [operand]
         yield f'{name}_ = relax.Call(tvm.ir.Op.get("relax.inspect.tensor_{field}"), [{", ".join(operands)}])'
-        store = _registered("store", "number, out", 'np.array(number, "int64")')
+        store = _registered("store", "number", 'np.array(number, "int64")')
         if store not in self.preamble:
             self.preamble.append(store)
         yield f'{name} = R.call_dps_packed("store", ({name}_,), {self.type(b.type)})'
@@ -355,20 +364,26 @@ class Writer:
         for i, step in enumerate(b.attrs["steps"]):
             operand = x if i % 2 else y
             formula = _KERNEL_STEPS[step].format(formula, operand, max=maximum)
+        # A spare result comes first, and is a copy of the second operand.
+        formulas = [y, formula] if self.kernels_have_a_spare_result else [formula]
         if b.op == "call_tir":
-            self.preamble.append(
-                f"def {name}(a, b):\n    return tvm.te.compute(a.shape, lambda *i: {formula})\n"
-            )
+            computed = ", ".join(f"tvm.te.compute(a.shape, lambda *i: {each})" for each in formulas)
+            self.preamble.append(f"def {name}(a, b):\n    return {computed}\n")
             return call("R.emit_te", name, *args)
-        self.preamble.append(_registered(name, "a, b, out", f"np.asarray({formula})"))
-        return call("R.call_dps_packed", quoted(name), tuple_of(args), self.type(b.type))
+        self.preamble.append(_registered(name, "a, b", *(f"np.asarray({each})" for each in formulas)))
+        types = ", ".join([self.type(b.type)] * len(formulas))
+        return call(
+            "R.call_dps_packed", quoted(name), tuple_of(args), f"[{types}]" if formulas[1:] else types
+        )
 
 
-def _registered(name: str, params: str, result: str) -> str:
-    """An external function that writes this array to its parameter `out`."""
+def _registered(name: str, params: str, *results: str) -> str:
+    """An external function that writes these arrays to further parameters."""
+    outs = ["spare", "out"][-len(results) :]
     return (
         f'@(getattr(tvm, "register_global_func", None) or tvm.register_func)("{name}", override=True)\n'
-        f"def {name}({params}):\n    out.copyfrom({result})\n"
+        f"def {name}({params}, {', '.join(outs)}):\n"
+        + "".join(f"    {out}.copyfrom({result})\n" for out, result in zip(outs, results))
     )
 
 

@@ -80,10 +80,24 @@ class _Symbolic(relax.Writer):
         yield f"{name} = R.match_cast({name}__, {self.type(b.type)})"
 
 
+class _Tupled(relax.Writer):
+    kernels_have_a_spare_result = True
+
+    def binding(self, b: Binding) -> Iterator[str]:
+        if b.op not in OPS["tupled-results"]:
+            yield from super().binding(b)
+            return
+        name, args = self.names[b.name], [self.names[arg] for arg in b.args]
+        yield f"{name}_ = {self.kernel(b, args)}"
+        yield f"{name} = {name}_[1]"
+
+
+_WRITERS = {"named-operands": _Named, "symbolic-operands": _Symbolic, "tupled-results": _Tupled}
+
+
 def lower(program: Program, spelling: Spelling, abilities: Abilities, apart: Collection[str]) -> Source:
     if spelling not in LOOSE:
-        writer_class = _Named if spelling == "named-operands" else _Symbolic
-        return relax.written_by(writer_class(program, abilities, apart), program)
+        return relax.written_by(_WRITERS[spelling](program, abilities, apart), program)
     writer = _Loose(program, abilities, apart)
     writer.spelling = spelling
     types = {}

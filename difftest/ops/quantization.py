@@ -7,6 +7,7 @@ from typing import Any
 import numpy as np
 
 from difftest.base.errors import require
+from difftest.ir.dims import Shape
 from difftest.ir.dtypes import int_range
 from difftest.ir.types import TensorType
 from difftest.ops import bounds
@@ -20,8 +21,12 @@ _REAL = ("float32", "float16")
 
 
 def _infer(a: Named, x: TensorType, scale: TensorType, zero: TensorType, results: Any) -> TensorType:
-    length = x.shape[axis_of(a.axis, x.rank)]
-    require(scale.shape in ((), (length,)), "the scale must be a scalar, or have the axis's length")
+    allowed: list[Shape] = [()]
+    if x.rank:
+        allowed.append((x.shape[axis_of(a.axis, x.rank)],))
+    else:
+        require(a.axis == -1, "a scalar has no axis")
+    require(scale.shape in allowed, "the scale must be a scalar, or have the axis's length")
     expect(scale, scale.shape, "float32")
     expect(zero, scale.shape, one_of(zero.dtype, ("int8", "int32")))
     return TensorType(x.shape, one_of(a.out_dtype, results))

@@ -240,7 +240,7 @@ def _unique(a: Named, x: Any) -> Any:
 
 
 def _quantized(a: Named, x: Any, scale: Any, zero: Any) -> Any:
-    x = x.movedim(a.axis, -1)
+    x = torch.atleast_1d(x).movedim(a.axis, -1)
     if a.out_dtype in dtypes.FLOATS:
         return ((x - zero) * scale).movedim(-1, a.axis)
     return ((x / scale).round() + zero).clamp(*dtypes.int_range(a.out_dtype)).movedim(-1, a.axis)

@@ -99,9 +99,12 @@ def _of_opaques(case: Case) -> str | None:
 
 
 def _of_spelling(case: Case, path: str, written: bool) -> str | None:
-    if not pipelines.spec_for(path, case.spec).spelling:
+    spelling = pipelines.spec_for(path, case.spec).spelling
+    if not spelling:
         return None
-    return spellings.obstacle(case.program) if written else "a module of your own is spelled as you wrote it"
+    if not written:
+        return "a module of your own is spelled as you wrote it"
+    return spellings.obstacle(case.program, spelling)
 
 
 def of_importer(path: str, tvm: ProbedInstall) -> str | None:

@@ -6,10 +6,19 @@ the pass fire and the rest are near misses. A pattern that is listed twice gets 
 
 from __future__ import annotations
 
-from difftest.generate.patterns import aliases, arithmetic, functions, images, limits, products, views
+from difftest.generate.patterns import (
+    aliases,
+    arithmetic,
+    degenerate,
+    functions,
+    images,
+    limits,
+    products,
+    views,
+)
 from difftest.generate.patterns.steps import Pattern
 
-__all__ = ["ALL_PATTERNS", "FLAT_PATTERNS", "PATTERNS", "Pattern", "aliases"]
+__all__ = ["ALL_PATTERNS", "FLAT_PATTERNS", "LATER_PATTERNS", "PATTERNS", "Pattern", "aliases"]
 
 FLAT_PATTERNS = (
     *products.PATTERNS,
@@ -20,4 +29,5 @@ FLAT_PATTERNS = (
 )
 PATTERNS = (*FLAT_PATTERNS, *functions.PATTERNS)
 # A seed picks among `PATTERNS` by position, so later families have a sweep of their own: see `generate.variants`.
-ALL_PATTERNS = (*PATTERNS, *aliases.PATTERNS)
+LATER_PATTERNS = (*aliases.PATTERNS, *degenerate.PATTERNS)
+ALL_PATTERNS = (*PATTERNS, *LATER_PATTERNS)
