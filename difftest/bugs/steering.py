@@ -4,6 +4,7 @@ from __future__ import annotations
 
 from collections.abc import Sequence
 from dataclasses import replace
+from functools import reduce
 
 from difftest.bugs import cures
 from difftest.bugs.matchers import Matcher
@@ -26,18 +27,11 @@ def _unwanted(
         support.obstacles(program, path, tvm.abilities).keys()
         | support.target_obstacles(program, target).keys()
     )
-    known = {name for matcher in avoid if matcher.applies(case, path) for name in matcher.culprits(case)}
+    known = {name for matcher in avoid for name in matcher.culprits(case)}
     if not blocked and not known:
         return frozenset(), False
     names = edits.enclosing(program, blocked | known) | (blocked & {p.name for p in program.main.params})
     return frozenset(names), bool(known - blocked)
-
-
-def _cured(case: Case, path: str, avoid: Sequence[Matcher]) -> Case:
-    for matcher in avoid:
-        if matcher.applies(case, path):
-            case = cures.cured(case, matcher)
-    return case
 
 
 def variants(
@@ -51,12 +45,14 @@ def variants(
     if (spec := offered(case.spec, tvm)) != case.spec:
         case = replace(case, spec=spec)
     for path in paths:
-        current: Case | None = _cured(case, path, avoid)
+        # Whether a matcher applies depends on the spec alone, which no cure or cut changes.
+        applying = [matcher for matcher in avoid if matcher.applies(case, path)]
+        current: Case | None = reduce(cures.cured, applying, case)
         steered = current is not case
         for _ in range(_ROUNDS):
             if current is None:
                 break
-            names, known = _unwanted(current, tvm, path, avoid)
+            names, known = _unwanted(current, tvm, path, applying)
             if not names:
                 break
             if (current, names) not in cuts:

@@ -8,6 +8,7 @@ from dataclasses import dataclass
 from itertools import product
 
 from difftest.base.errors import unknown
+from difftest.base.memo import kept_with
 from difftest.bugs import steering
 from difftest.bugs.matchers import Matcher
 from difftest.campaign.tally import Tally, ops_of
@@ -105,6 +106,7 @@ def explain_all(triager: Triager, done: Sequence[Checked]) -> None:
         triager.explain(checked.tvm, checked.subject, checked.verdicts, checked.route)
 
 
+@kept_with
 def _is_costly(matcher: Matcher) -> bool:
     """A crash or a hang costs a process, and the converter has a known bug for nearly every program."""
     return bool({"crash", "timeout"} & set(matcher.symptoms)) or PATHS[matcher.paths[0]].in_torch

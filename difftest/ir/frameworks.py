@@ -8,6 +8,7 @@ from __future__ import annotations
 
 from typing import Any
 
+from difftest.base.memo import kept_with
 from difftest.ir.program import Binding, Program
 
 ONNX, TORCH = "onnx", "torch"
@@ -30,6 +31,7 @@ def of_op(name: str) -> str | None:
     return None
 
 
+@kept_with
 def of_program(program: Program) -> str | None:
     """The framework, if the program is a model."""
     for binding in program.main.bindings:

@@ -122,62 +122,83 @@ def _after_a_symbol(case: Case) -> set[str]:
     return reached
 
 
-def facts(
-    case: Case, sizes: list[Mapping[str, int]], values: list[Callable[[str], list[Value]]]
-) -> dict[str, frozenset[str]]:
-    """The facts of every binding. For each input set, `sizes` and `values` come from the reference."""
-    program, found = case.program, {}
-    types = program.types()
-    producers = {b.name: b for b in program.walk()}
-    readers = Counter(name for b in producers.values() for name in b.args)
-    readers.update(block.result for block in program.blocks())
+def _surroundings(block: Block, places: tuple[str, ...]) -> Iterator[tuple[str, tuple[str, ...]]]:
+    """Each binding's name, and the facts of the blocks that it is in."""
+    form = () if block.dataflow else ("plain",)
+    for b in block.bindings:
+        yield b.name, (*places, *form)
+        for inner in b.blocks:
+            yield from _surroundings(inner, (*places, f"in={b.op}"))
 
-    halved, after_a_symbol = pipelines.halves(case.spec), _after_a_symbol(case)
-    spelling = case.spec.spelling
-    respelled = spellings.OPS.get(spelling, ()) if spelling else ()
 
-    @cache
-    def held(name: str) -> frozenset[str]:
+class Facts(Mapping[str, frozenset[str]]):
+    """The facts of every binding. For each input set, `sizes` and `values` come from the reference.
+
+    They are worked out on demand: steering makes many versions of a program, and asks little of most.
+    """
+
+    def __init__(
+        self, case: Case, sizes: list[Mapping[str, int]], values: list[Callable[[str], list[Value]]]
+    ) -> None:
+        program = case.program
+        self._sizes, self._values, self._types = sizes, values, program.types()
+        self._spelling, self._halved = case.spec.spelling, pipelines.halves(case.spec)
+        self._after_a_symbol = _after_a_symbol(case)
+        self._producers = {b.name: b for b in program.walk()}
+        self._readers = Counter(name for b in self._producers.values() for name in b.args)
+        self._readers.update(block.result for block in program.blocks())
+        self._surroundings = dict(_surroundings(program.main, ()))
+        for function in program.functions:
+            self._surroundings.update(_surroundings(function.body, ("in=function",)))
+        self._described: dict[str, frozenset[str]] = {}
+        self._contents: dict[str, frozenset[str]] = {}
+
+    def __iter__(self) -> Iterator[str]:
+        return iter(self._surroundings)
+
+    def __len__(self) -> int:
+        return len(self._surroundings)
+
+    def __getitem__(self, name: str) -> frozenset[str]:
+        if name not in self._described:
+            b = self._producers[name]
+            self._described[name] = self._own(b).union(self._in_context(b), self._surroundings[name])
+        return self._described[name]
+
+    def _held(self, name: str) -> frozenset[str]:
         """Of a block that never runs, only the constants are known."""
-        tensors = [value for named in values for value in named(name)]
-        if not tensors and name in producers and producers[name].op == "const":
-            tensors = [exact(producers[name].attrs["value"])]
-        return frozenset().union(*(contents.words(value, halved) for value in tensors))
+        if name not in self._contents:
+            tensors = [value for named in self._values for value in named(name)]
+            if not tensors and name in self._producers and self._producers[name].op == "const":
+                tensors = [exact(self._producers[name].attrs["value"])]
+            words = (contents.words(value, self._halved) for value in tensors)
+            self._contents[name] = frozenset().union(*words)
+        return self._contents[name]
 
-    def own(b: Binding) -> frozenset[str]:
+    def _own(self, b: Binding) -> frozenset[str]:
         """A cut leaves most bindings as they are, so these are kept with the binding."""
-        given, kept = ([types[name] for name in b.args], sizes, halved), memo(b, "facts")
+        given, kept = ([self._types[name] for name in b.args], self._sizes, self._halved), memo(b, "facts")
         if kept.get("given") != given:
             kept.update(given=given, facts=frozenset(_of_call(b, *given)))
         return frozenset(kept["facts"])
 
-    def in_context(b: Binding) -> Iterator[str]:
+    def _in_context(self, b: Binding) -> Iterator[str]:
         for place, name in enumerate(b.args):
-            if name in producers:
-                yield f"producer={producers[name].op_names[-1]}"
-            for word in held(name) & _OF_OPERANDS:
+            if name in self._producers:
+                yield f"producer={self._producers[name].op_names[-1]}"
+            for word in self._held(name) & _OF_OPERANDS:
                 yield f"operand{place}={word}"
+        spelling = self._spelling
+        is_respelled = spelling is not None and b.op in spellings.OPS.get(spelling, ())
         flags = {
-            "symbolic": b.name in after_a_symbol or (spelling == "symbolic-operands" and b.op in respelled),
-            f"spelling={spelling}": b.op in respelled,
-            "shared": readers[b.name] > 1,
-            "unused": b.name not in readers,
-            "extreme": any("extreme" in held(name) for name in (b.name, *b.args)),
-            "infinite": "infinite" in held(b.name),
+            "symbolic": b.name in self._after_a_symbol or (spelling == "symbolic-operands" and is_respelled),
+            f"spelling={spelling}": is_respelled,
+            "shared": self._readers[b.name] > 1,
+            "unused": b.name not in self._readers,
+            "extreme": any("extreme" in self._held(name) for name in (b.name, *b.args)),
+            "infinite": "infinite" in self._held(b.name),
         }
         yield from (flag for flag, holds in flags.items() if holds)
-
-    def visit(block: Block, places: tuple[str, ...]) -> None:
-        form = () if block.dataflow else ("plain",)
-        for b in block.bindings:
-            found[b.name] = own(b).union(in_context(b), places, form)
-            for inner in b.blocks:
-                visit(inner, (*places, f"in={b.op}"))
-
-    visit(program.main, ())
-    for function in program.functions:
-        visit(function.body, ("in=function",))
-    return found
 
 
 @cache

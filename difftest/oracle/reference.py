@@ -21,7 +21,7 @@ from difftest.ir.opaque import Evaluation
 from difftest.ir.program import UNTYPED, Binding, Block, Function, Program
 from difftest.ir.sizes import check_total
 from difftest.ir.types import TensorType, TupleType, Type, tensors_in, with_sizes
-from difftest.ops.facts import facts
+from difftest.ops.facts import Facts
 from difftest.ops.op import Named
 from difftest.ops.registry import OPS
 from difftest.ops.typecheck import type_structure, typed
@@ -308,6 +308,6 @@ def validated(case: Case) -> Case:
 
 
 @kept_with
-def facts_of(case: Case) -> dict[str, frozenset[str]]:
+def facts_of(case: Case) -> Facts:
     """See `ops.facts`."""
-    return facts(case, [r.sizes for r in runs(case)], [r.tensors for r in runs(case)])
+    return Facts(case, [r.sizes for r in runs(case)], [r.tensors for r in runs(case)])
