@@ -9,7 +9,11 @@ from handwritten import bind, block, case_of, f32
 from difftest.catalog import pipelines
 from difftest.edit import edits
 from difftest.generate.cases import build_case
+from difftest.ir.case import Case
+from difftest.ir.dims import symbol
+from difftest.ir.program import Block, Param, Program
 from difftest.ir.spec import Pass, Spec
+from difftest.ir.types import TensorType
 from difftest.ops.registry import calls
 from difftest.oracle import reference
 from difftest.reduce.problem import Problem
@@ -97,3 +101,17 @@ def test_cutting_settles_symbols_that_nothing_else_gives():
     case = case_of(bind("a = concat x x"), bind("b = abs a"), x=f32(1, 2), types={"x": "float32[n]"})
     cut = edits.without(case, {"a"})
     assert reference.expected(cut)[0][0].data.tolist() == [1, 2, 1, 2]
+
+
+def test_a_failure_that_needs_a_symbol_keeps_one_plain_axis():
+    n = symbol("n")
+    params = Param("x", TensorType((n,), "float32")), Param("y", TensorType((3, 4 * n, 2), "float32"))
+    inputs = {"x": np.ones(9, "float32"), "y": np.ones((3, 36, 2), "float32")}
+    case = reference.retyped(Case(Program(Block(params, (bind("z = exp y"),), "z")), (inputs,)))
+
+    def holds(candidate):
+        return any(b.op == "exp" and not b.type.is_static for b in candidate.program.walk())
+
+    best = reduced(case, holds).best
+    assert [str(param.type) for param in best.program.main.params] == ["float32[n]"]
+    assert best.inputs[0]["y"].shape == (1,)

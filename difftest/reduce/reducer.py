@@ -22,6 +22,7 @@ _POLISH = (
     tensors.simplify_dtypes,
     tensors.simplify_values,
     tensors.shrink_shapes,
+    tensors.simplify_symbols,
     tensors.shrink_attrs,
 )
 # Smaller tensors often let these succeed where they could not before.

@@ -9,12 +9,13 @@ from typing import Any
 
 import numpy as np
 
-from difftest.ir import arrays, dtypes
+from difftest.edit import edits
+from difftest.ir import arrays, dtypes, frameworks
 from difftest.ir.case import Case
-from difftest.ir.dims import volume
+from difftest.ir.dims import symbol, volume
 from difftest.ir.dtypes import Array
 from difftest.ir.program import Binding, Block, Param
-from difftest.ir.types import TensorType, TupleType, Type
+from difftest.ir.types import TensorType, TupleType, Type, symbols_of
 from difftest.ops.registry import OPS, unusual_attrs
 from difftest.reduce.problem import Candidates, plain_values
 
@@ -193,6 +194,41 @@ def shrink_shapes(case: Case) -> Candidates:
                 yield _edited(case, _dropping(axis, 0), name)
             if size > 1:
                 yield _edited(case, _resizing(lambda _: 1, axis), name)
+
+
+def _with_params(case: Case, types: Mapping[str, TensorType], edit: Callable[[str, Array], Array]) -> Case:
+    params = tuple(Param(p.name, types.get(p.name, p.type)) for p in case.program.main.params)
+    inputs = tuple({n: edit(n, a) if n in types else a for n, a in values.items()} for values in case.inputs)
+    return edits.with_main(replace(case, inputs=inputs), params=params)
+
+
+def _with_one_symbol(case: Case, types: Mapping[str, TensorType], size: int) -> Case:
+    """Each size such as `4*n + m` becomes `n`. A parameter that was there only to bind a symbol can then go."""
+    plain = symbol(min(name for type_ in types.values() for name in symbols_of(type_)))
+    plainer = {
+        name: replace(type_, shape=tuple(dim if isinstance(dim, int) else plain for dim in type_.shape))
+        for name, type_ in types.items()
+    }
+
+    def resize(name: str, array: Array) -> Array:
+        return np.resize(array, [dim if isinstance(dim, int) else size for dim in types[name].shape])
+
+    return edits.pruned(_with_params(case, plainer, resize))
+
+
+def simplify_symbols(case: Case) -> Candidates:
+    """For a failure that needs a symbol, which the other passes would lose or could not resize."""
+    params = case.program.main.params
+    types = {p.name: p.type for p in params if isinstance(p.type, TensorType) and not p.type.is_static}
+    if not types or frameworks.of_program(case.program):
+        return
+    yield from (_with_one_symbol(case, types, size) for size in (1, 2))
+    for name, type_ in types.items():
+        for axis in range(type_.rank):
+            lower = replace(type_, shape=type_.shape[:axis] + type_.shape[axis + 1 :])
+            if not lower.is_static:
+                drop = _dropping(axis, 0)
+                yield _with_params(case, {name: lower}, lambda _, array: drop(array))  # noqa: B023
 
 
 def _filling(level: int) -> ArrayEdit:

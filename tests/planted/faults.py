@@ -11,7 +11,9 @@ import time
 
 
 def _type(expr):
-    return expr.struct_info if hasattr(expr, "struct_info") else expr.ty
+    """Of a variable that holds a tuple, the first field's."""
+    type_ = expr.struct_info if hasattr(expr, "struct_info") else expr.ty
+    return type_.fields[0] if hasattr(type_, "fields") else type_
 
 
 class Site:
