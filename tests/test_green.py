@@ -17,6 +17,7 @@ from difftest.campaign.results import Results
 from difftest.catalog import releases
 from difftest.commands import setup
 from difftest.inputs import values
+from difftest.ir.case import Case
 from difftest.ir.spec import Pass, Spec
 from difftest.ir.types import TensorType
 from difftest.ops.values import make
@@ -31,7 +32,9 @@ from difftest.triage import likeness
 from difftest.triage.contrast import Contrast
 
 BUGS = {bug.name: bug for bug in known.load()}
-FAULTS = "short-argmax masked-attention long-softmax scaled-sin in-place-add branch-crash"
+FAULTS = (
+    "short-argmax masked-attention long-softmax scaled-sin in-place-add branch-crash transpose-matmul-raises"
+)
 
 
 @pytest.fixture(scope="module")
@@ -48,10 +51,10 @@ def run(session, tmp_path, current, home, monkeypatch):
     monkeypatch.setenv("DIFFTEST_HOME", str(home))
     monkeypatch.setattr(probing, "nearest_release", lambda tvm: None if tvm.release else current)
 
-    def results_of(tvm, *subjects, bugs=BUGS):
+    def results_of(tvm, *subjects, bugs=BUGS, budget=4):
         results, where = Results(tmp_path / "out"), {tvm: ["relax.vm"]}
         triager = setup.triager_for_files(session, where, results, list(bugs.values()))
-        triager.other_installs, triager.budget = lambda _: [], 4
+        triager.other_installs, triager.budget = lambda _: [], budget
         for subject in subjects:
             subject = subject if hasattr(subject, "case") else ProgramSubject(subject)
             explain_all(triager, check_subject(session, results.tally, where, subject))
@@ -103,6 +106,16 @@ def test_a_failure_that_the_list_lacks_is_inherited_and_hides_nothing(run, own, 
     results = run(own, argmax(0, 0, 0), argmax(7, 0, 8, 2), bugs=bugs)
     assert [f.title for f in results.new_findings()] == ["wrong-value on relax.vm: argmax (uint8)"]
     assert run(own, argmax(0, 0, 0), bugs={}).exit_code() == 1
+
+
+def test_a_new_fault_is_not_reduced_to_a_case_that_the_release_fails_otherwise(session, own, current, run):
+    """The plainest product with a transpose is of vectors, on which the release's pass raises too."""
+    spec, matrix = Spec((Pass("relax", "FuseTransposeMatmul"),)), np.ones((2, 2), "float32")
+    case = case_of(bind("t = permute_dims w"), bind("y = matmul x t"), x=matrix, w=matrix, spec=spec)
+    (finding,) = run(own, case, budget=40).new_findings()
+    reduced = reference.validated(Case.from_json(json.loads(finding.files["case.json"])))
+    assert reduced.digest != case.digest
+    assert [verdict.status for verdict in session.check(current, reduced, ["relax.vm"])] == ["compared"]
 
 
 def test_with_no_release_at_hand_the_run_says_that_patterns_decide(run, own, monkeypatch, capsys):

@@ -53,6 +53,16 @@ class Inheritance:
             return True
         return likeness.shares(subject.case, failure, theirs, route, ask)
 
+    def release_fails(self, tvm: ProbedInstall, subject: Subject, failure: Verdict, route: Route) -> bool:
+        """Whether the release fails on that path in any way."""
+        release = self._release_near(tvm)
+        if release is None:
+            return False
+        theirs = confirmation.rerun(self._session, release, subject, failure, route)
+        if theirs.status in likeness.MAY_STRAY:
+            self._session.worker(release).retire()
+        return theirs.failed
+
     def release_has(self, tvm: ProbedInstall, bug: KnownBug) -> bool:
         """A bug that the user promoted from their own build lists its version too, so the list cannot tell."""
         release = self._release_near(tvm)

@@ -208,8 +208,12 @@ class Triager:
         note(subject, failure)
         inquiry = Investigation(self.session, tvm, self.known.get(tvm.name, ()), self.budget, note)
         if self._is_inherited(tvm, subject, failure, route) is False:
-            # Otherwise a new fault could be reduced to an old one with the same symptom.
-            inquiry.is_another = partial(self._is_inherited, tvm)
+            if self._inheritance.release_fails(tvm, subject, failure, route):
+                # Otherwise a new fault could be reduced to an old one with the same symptom.
+                inquiry.is_another = partial(self._is_inherited, tvm)
+            else:
+                # The repro must pass once the change is mended, so no step may bring in any old fault.
+                inquiry.is_another = partial(self._inheritance.release_fails, tvm)
         confirmed = inquiry.confirmed(subject, failure, route)
         if confirmed and self._shows_as_known(tvm, (subject, failure), confirmed):
             hand_on(confirmed, "alone")

@@ -255,6 +255,7 @@ def _crash_on_a_branch(mod):
 
 # name: (pass, what happens to the module first)
 PASS_FAULTS = {
+    "transpose-matmul-raises": ("FuseTransposeMatmul", _raises),
     "in-place-add": ("DataflowUseInplaceCalls", _edited_text("R.add(", "R.subtract(")),
     "branch-crash": ("VMShapeLower", _crash_on_a_branch),
 }
