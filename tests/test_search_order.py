@@ -115,10 +115,17 @@ def test_ops_whose_samplers_want_fixed_sizes_get_loose_ones_too(tour, is_loose):
         ("gather_nd", "scatter_elements", "quantize", "topk", "nn.conv2d", "vision.roi_align"),
         set(),
     )
-    for case in filter(None, (tour(1, position, ops) for position in range(4))):
+    for case in filter(None, (tour(1, position, ops) for position in range(10))):
         assert reference.validated(case).digest == case.digest
         types = case.program.types()
         for b in case.program.tensor_ops():
             assert any(is_loose(dim) for arg in b.args for dim in types[arg].shape)
             reached.add(b.op)
     assert reached == set(ops)
+
+
+def test_each_operand_in_turn_is_a_constant():
+    program = loosened.with_constants(1, 0, ("where",)).program
+    constants = {b.name for b in program.walk() if b.op == "const"}
+    kinds = {tuple(arg in constants for arg in b.args) for b in program.tensor_ops()}
+    assert kinds >= {(True, False, False), (False, True, False), (False, False, True)}

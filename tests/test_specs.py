@@ -400,3 +400,9 @@ def test_only_the_pipeline_of_the_target_leaves_an_op_behind_a_folded_shape(sess
         "error",
     ]
     assert status("target", s=np.array([2, 8])) == "unsupported"
+
+
+def test_mixed_precision_may_choose_the_width_that_a_program_reads():
+    spec = Spec((Pass("relax", "ToMixedPrecision"),))
+    case = case_of(bind("a = call_inspect x", field="dtype_bits"), x=f32(1), spec=spec)
+    assert "free to choose" in precision.obstacle(case)

@@ -13,18 +13,19 @@ from difftest.generate import loosened, partitions, respelled, sweep, variants
 from difftest.generate.pattern_sweep import patterned
 from difftest.generate.specs import demanding
 from difftest.ir.case import Case
-from difftest.ops.registry import COMMON, OPS
+from difftest.ops.registry import COMMON, ELEMENTWISE, OPS
 
 _ALL = tuple(OPS)
 # Each sweep, the ops that it takes, and its programs in a batch.
-# A round of the patterns takes four batches, one of the pairs six, one of the singles thirty, and most others about ten.
+# A round of the patterns takes four batches, one of the singles thirty, and most others six to twelve.
 _SWEEPS: tuple[tuple[Callable[..., Case | None], tuple[str, ...], int], ...] = (
-    (sweep.elementwise, _ALL, 7),
-    (sweep.singles, _ALL, 30),
+    (sweep.elementwise, _ALL, 12),
+    (sweep.singles, tuple(op for op in OPS if op not in ELEMENTWISE), 17),
     (sweep.edge_tour, _ALL, 10),
     (sweep.batched_tour, _ALL, 2),
     (loosened.with_symbols, _ALL, 4),
     (loosened.emptied, _ALL, 2),
+    (loosened.with_constants, _ALL, 4),
     (partial(sweep.pairs, plain=True), tuple(COMMON), 40),
     (variants.lone_calls, _ALL, 28),
     (patterned, _ALL, 31),

@@ -1,13 +1,13 @@
-"""Tours in which each op gets a symbolic or an empty axis, though its own `sample` may never draw one.
+"""Tours in which each op gets a symbolic axis, an empty one or a constant, though its own `sample` may never draw one.
 
 A sampler that computes with sizes, as a gather's does for its indices, asks for fixed and filled tensors. So the call is
-drawn as usual, and then made again on operands of a looser type, wherever the op's type rule allows that.
+drawn as usual, and then made again on other operands, wherever the op's type rule allows that.
 """
 
 from __future__ import annotations
 
 import random
-from collections.abc import Sequence
+from collections.abc import Callable, Sequence
 from functools import partial
 
 from difftest.edit import edits
@@ -54,25 +54,47 @@ def _again(g: Directed, call: Binding, empty: bool) -> str:
     return result
 
 
-def _tour(seed: int, position: int, ops: Sequence[str], empty: bool) -> Case | None:
-    order = random.Random(f"{seed}/loosened/{empty}").sample(list(ops), len(ops))
-    g = Directed(f"{seed}/{position}/loosened/{empty}", ops)
+def _with_each_constant(g: Directed, call: Binding) -> list[str | None]:
+    """Legalizations and passes treat a constant operand in ways of their own. A lone one would only be folded."""
+
+    def with_constant_at(place: int) -> str:
+        args = list(call.args)
+        args[place] = g.builder.constant(g.builder.values(args[place])[0].array())
+        return g.builder.emit(call.op, args, **call.attrs)
+
+    places = range(len(call.args)) if len(call.args) > 1 else ()
+    return [g.builder.attempt(partial(with_constant_at, place)) for place in places]
+
+
+def _with_another_axis(g: Directed, call: Binding, empty: bool) -> list[str | None]:
+    return [g.builder.attempt(partial(_again, g, call, empty), _TRIES)]
+
+
+def _tour(
+    key: str, position: int, ops: Sequence[str], remade: Callable[[Directed, Binding], list[str | None]]
+) -> Case | None:
+    """`remade` makes a drawn call again, and gives the results, or None for each that did not fit."""
+    order = random.Random(key).sample(list(ops), len(ops))
+    g = Directed(f"{key}/{position}", ops)
     g.symbolic = g.empty = g.special = False
     g.constant_share = 0
-    results = []
+    results: list[str] = []
     for i in range(position * LINKS, (position + 1) * LINKS):
         op = order[i % len(order)]
         if g.directed_call(op, OPS[op].dtypes[0], g.pick(RANKS[:3])):
-            results.append(g.builder.attempt(partial(_again, g, last_call(g), empty), _TRIES))
-    if not any(results):
+            results += filter(None, remade(g, last_call(g)))
+    if not results:
         return None
-    case = g.builder.case(g.builder.emit("tuple", list(filter(None, results))), Spec(), dataflow=True)
-    return edits.pruned(case)
+    return edits.pruned(g.builder.case(g.builder.emit("tuple", results), Spec(), dataflow=True))
 
 
 def with_symbols(seed: int, position: int, ops: Sequence[str]) -> Case | None:
-    return _tour(seed, position, ops, empty=False)
+    return _tour(f"{seed}/symbols", position, ops, partial(_with_another_axis, empty=False))
 
 
 def emptied(seed: int, position: int, ops: Sequence[str]) -> Case | None:
-    return _tour(seed, position, ops, empty=True)
+    return _tour(f"{seed}/emptied", position, ops, partial(_with_another_axis, empty=True))
+
+
+def with_constants(seed: int, position: int, ops: Sequence[str]) -> Case | None:
+    return _tour(f"{seed}/constants", position, ops, _with_each_constant)

@@ -140,6 +140,8 @@ def _loose(case: Case) -> list[list[Value]] | str:
     integral = any(t.dtype != "float32" for b in products for t in tensors_in(b.type))
     if pipelines.halves(case.spec) and (integral or used & set(dtypes.FLOATS[1:])):
         return "ToMixedPrecision takes it that every float, and every product of tensors, is a float32"
+    if pipelines.halves(case.spec) and any(b.attrs.get("field") == "dtype_bits" for b in case.program.walk()):
+        return "ToMixedPrecision is free to choose the width that the program reads"
     try:
         done = [reference.run(case.program, inputs, _LooseRun(case)) for inputs in case.inputs]
     except Undefined as error:
