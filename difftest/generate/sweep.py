@@ -302,7 +302,13 @@ def pairs(seed: int, position: int, ops: Sequence[str] = tuple(OPS), plain: bool
         last = consumer if added else None
     if not results:
         return None
+    # Later ops would often hide a wrong value, so all are returned.
+    names, spec = [x.name for x in results], Spec()
     if g.flag(30):
-        return g.builder.case(structure.finish(g), Spec(pipeline="fused", opt_level=3), dataflow=True)
-    # Later ops would often hide a wrong value.
-    return g.builder.case(g.builder.emit("tuple", [x.name for x in results]), Spec(), dataflow=True)
+        spec = Spec(pipeline="fused", opt_level=3)
+        if not plain:
+            return g.builder.case(structure.finish(g), spec, dataflow=True)
+        # A value that is returned is not fused with its reader, so every other one stays inside.
+        read = {name for binding in g.builder.frames[0].bindings for name in binding.args}
+        names = [name for place, name in enumerate(names) if place % 2 or name not in read]
+    return g.builder.case(g.builder.emit("tuple", names), spec, dataflow=True)
