@@ -9,7 +9,7 @@ from handwritten import bind, case_of, f32
 from difftest.campaign.broad import BatchSort, BroadPlan
 from difftest.catalog.paths import taking_programs
 from difftest.generate import dense, loosened, sweep
-from difftest.ops.registry import COMMON, OPS
+from difftest.ops.registry import COMMON, OPS, calls
 from difftest.oracle import reference
 from difftest.runner import installs, probing
 from difftest.runner.installs import Install
@@ -27,6 +27,11 @@ def test_no_batch_of_either_sort_is_skipped_or_made_twice_and_the_dense_ones_com
     assert all(taken == list(range(len(taken))) for taken in numbers.values())
     early, late = (Counter(plan._sort(turn)[0] for turn in range(start, start + 12)) for start in (1, 100))
     assert (early[BatchSort.DENSE], late[BatchSort.DENSE]) == (8, 4)
+
+
+def test_a_run_begins_with_the_smallest_program_of_its_opening(current):
+    sizes = [len(calls(case.program)) for case in plan_on(current).batch(0)]
+    assert sizes[0] == min(sizes) < max(sizes)
 
 
 def test_a_dense_batch_takes_fewer_paths_unless_they_were_singled_out(current):

@@ -17,7 +17,7 @@ from difftest.generate.groups import prescribed
 from difftest.generate.passes import drawn
 from difftest.ir.case import Case
 from difftest.ir.spec import DIALECTS, Spec
-from difftest.ops.registry import OPS
+from difftest.ops.registry import OPS, calls
 from difftest.runner.session import Route
 
 # The programs of each sweep that are added to a batch.
@@ -88,7 +88,11 @@ class BroadPlan(Plan):
             if case := aimed.for_pass(dialect, name, self.seed, 0, self.ops):
                 with_passes.append(case)
                 met.update((step.dialect, step.name) for step in case.spec.passes)
-        return [case for pair in zip_longest(tours, with_passes) for case in pair if case]
+        cases = [case for pair in zip_longest(tours, with_passes) for case in pair if case]
+        # The user and the other jobs wait for the first result, and a tour can take many seconds.
+        smallest = min(range(len(cases)), key=lambda position: len(calls(cases[position].program)))
+        cases.insert(0, cases.pop(smallest))
+        return cases
 
     def _variants(self, index: int) -> list[Case]:
         cases = []
